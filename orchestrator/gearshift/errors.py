@@ -1,0 +1,84 @@
+"""The error tree. Whatever gearshift raises is a `GearshiftError`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from gearshift.result import Result
+
+Fault = Literal[
+    "auth",  # the key is missing or refused
+    "billing",  # the balance or quota is used up
+    "bad_request",  # the provider will never take this request
+    "window",  # the prompt does not fit the model
+    "refused",  # the provider or model declined to answer
+    "too_long",  # the reply passed its limit
+    "rate_limit",
+    "server",
+    "connection",
+    "timeout",
+    "incomplete",  # the stream was cut, empty or unreadable
+]
+
+
+class GearshiftError(Exception):
+    """The root of the tree. When it ends a run, `result` holds what was done."""
+
+    result: Result[Any] | None = None
+
+
+class ConfigError(GearshiftError):
+    """An argument or setting is wrong. The message names the cause and the fix."""
+
+
+class PlanError(ConfigError):
+    """A plan cannot run as written."""
+
+
+class PolicyError(GearshiftError):
+    """A routing policy raised, or chose a route that does not exist."""
+
+
+class CheckError(GearshiftError):
+    """A check returned something other than a bool or a `Verdict`."""
+
+
+class StorageError(GearshiftError):
+    """Stored data cannot be read or written."""
+
+
+class WorkspaceError(GearshiftError):
+    """A workspace could not be forked, or a fork's changes could not be applied."""
+
+
+class RunError(GearshiftError):
+    """A run did not end ok. Raised by `Result.raise_for_status`."""
+
+
+class ToolError(GearshiftError):
+    """Raise this in a tool to give the model a failure in your own words."""
+
+
+class ModelError(GearshiftError):
+    """A model call failed. `fault` says how, and `retry_after` how many seconds the provider asked us to wait."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        fault: Fault = "server",
+        model: str | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault: Fault = fault
+        self.model = model
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same request to the same model could succeed."""
+        return self.fault in ("rate_limit", "server", "connection", "timeout", "incomplete")

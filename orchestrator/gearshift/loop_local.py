@@ -1,0 +1,40 @@
+"""Values that belong to one event loop, such as connection pools."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class LoopLocal(Generic[T]):
+    """One value per event loop, made on first use and closed by `aclose` or when its loop shuts down."""
+
+    def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[object]] | None = None) -> None:
+        self._make = make
+        self._close = close
+        self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None]]] = {}
+
+    async def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if (held := self._held.get(loop)) is None:
+            value = self._make()
+            held = self._held[loop] = value, self._hold(loop, value)
+            await anext(held[1])
+        return held[0]
+
+    async def aclose(self) -> None:
+        """Close the running loop's value."""
+        if held := self._held.get(asyncio.get_running_loop()):
+            await held[1].aclose()
+
+    async def _hold(self, loop: asyncio.AbstractEventLoop, value: T) -> AsyncGenerator[None]:
+        # A loop closes its suspended async generators as it shuts down. That is the only such hook that needs no task.
+        try:
+            yield
+        finally:
+            self._held.pop(loop, None)
+            if self._close:
+                await self._close(value)

@@ -1,0 +1,92 @@
+"""Messages in a form that belongs to no provider. Backends convert them when they send."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from gearshift.errors import ConfigError
+
+_IMAGE_BYTES = 20 * 2**20
+_IMAGE_TOKENS = 1_000
+_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture in a task: an http(s) URL, which the provider fetches, or a `data:` URL."""
+
+    url: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str) or not self.url.startswith(("https://", "http://", "data:image/")):
+            raise ConfigError("Image(url) takes an http(s) or data: URL. For a file, use Image.from_file(path).")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Image:
+        """A PNG, JPEG, GIF or WebP picture of up to 20 MiB."""
+        if len(data) > _IMAGE_BYTES:
+            raise ConfigError("The image is over 20 MiB. Scale it down.")
+        for signature, media_type in _SIGNATURES.items():
+            if data.startswith(signature):
+                return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+        raise ConfigError("The image is not PNG, JPEG, GIF or WebP. Convert it to one of those.")
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Image:
+        try:
+            with Path(path).open("rb") as file:
+                return cls.from_bytes(file.read(_IMAGE_BYTES + 1))
+        except OSError as error:
+            raise ConfigError(f"Cannot read the image {path}: {error.strerror}.") from error
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool.
+
+    `id` is ours and unique within a history. `arguments` is always a JSON object. `opaque` holds what only the
+    provider that wrote the call understands, such as its own id and signature.
+    """
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One entry of a history.
+
+    A `notice` is gearshift speaking to the model, and is sent in the user's voice. A `tool` message answers the call
+    `call_id`. `opaque` (signed reasoning, say) is replayed only to the `model` that wrote it.
+    """
+
+    role: Literal["user", "assistant", "tool", "notice"]
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None
+    is_error: bool = False
+    model: str | None = None
+    opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+def text_tokens(text: str) -> int:
+    """A rough token count that needs no tokenizer: four ASCII characters to a token, others about one each."""
+    size = len(text)
+    return (size + 3) // 4 if text.isascii() else (size + 3) // 4 + (len(text.encode(errors="replace")) - size) * 3 // 8
+
+
+def message_tokens(messages: Iterable[Message]) -> int:
+    total = 0
+    for message in messages:
+        total += 4 + text_tokens(message.text) + _IMAGE_TOKENS * len(message.images)
+        for call in message.calls:
+            total += 8 + text_tokens(call.arguments)
+    return total

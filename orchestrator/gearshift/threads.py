@@ -1,0 +1,76 @@
+"""Runs blocking functions off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_IDLE_SECONDS = 10
+
+
+class _DaemonPool(Executor):
+    """Threads on demand. The standard pool is joined at exit, so one abandoned tool would hold the process open."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((future, partial(function, *args, **kwargs)))
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="gearshift-worker", daemon=True).start()
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._run(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+
+    def _run(self, future: Future[Any], job: Callable[[], Any]) -> None:
+        settle: Callable[[], None] | None = None
+        if future.set_running_or_notify_cancel():
+            try:
+                settle = partial(future.set_result, job())
+            except StopIteration as error:  # an asyncio future cannot carry this one
+                settle = partial(future.set_exception, RuntimeError(repr(error)))
+            except BaseException as error:
+                settle = partial(future.set_exception, error)
+        self._idle.release()
+        if settle:
+            settle()
+
+
+_pool = _DaemonPool()
+
+
+def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
+    """Start `function` in a thread. Cancelling the future abandons the thread, which cannot be stopped."""
+    return asyncio.get_running_loop().run_in_executor(_pool, contextvars.copy_context().run, function)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def settle(value: Any) -> Any:
+    """The value, awaited if it must be."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function: on the loop if it is async, else in a thread."""
+    if is_async(function):
+        return await function(*args, **kwargs)
+    return await settle(await in_thread(partial(function, *args, **kwargs)))
