@@ -1,0 +1,77 @@
+"""Prices, windows and abilities, from the table that litellm ships. litellm itself is not imported."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gearshift.backend import Price, Profile
+from gearshift.inference.model import Lane, Model
+from gearshift_adapters.models.providers import provider_of, split_id
+
+_TABLE = "model_prices_and_context_window_backup.json"
+_RATES = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
+_SUFFIXES: Mapping[Lane, str] = {"standard": "", "priority": "_priority", "flex": "_flex"}
+
+
+def describe(model: Model) -> Profile:
+    prior = provider_of(model).prior
+    if model.id.startswith(("ollama/", "ollama_chat/")) and not model.base_url and not model.id.endswith("cloud"):
+        return Profile(prices={"standard": Price(0, 0)}, prior=prior)
+    if not (facts := entry(model)):
+        return Profile(prior=prior)
+    return Profile(
+        prices=_prices(facts),
+        window=facts.get("max_input_tokens"),
+        tools=facts.get("supports_function_calling", True),
+        # The table often leaves an ability out. That means "no" only in an entry that lists others.
+        images=facts.get("supports_vision", "supports_function_calling" not in facts),
+        prior=prior,
+    )
+
+
+def entry(model: Model) -> Mapping[str, Any]:
+    """The table's entry for a model, or an empty one. It may read a file."""
+    if provider_of(model).self_hosted:
+        return {}
+    prefix, name = split_id(model.id)
+    return _look_up(prefix, name.removeprefix("responses/"))
+
+
+@lru_cache(maxsize=256)
+def _look_up(prefix: str, name: str) -> Mapping[str, Any]:
+    spec = find_spec("litellm")
+    try:
+        table = Path(spec.origin).with_name(_TABLE).read_text("utf-8") if spec and spec.origin else ""
+    except OSError:
+        return {}
+    # Decoding one entry is many times quicker than decoding all five megabytes.
+    for key in (f"{prefix}/{name}", name):
+        for match in re.finditer(re.escape(json.dumps(key)) + r"\s*:\s*(?=\{)", table):
+            found: dict[str, Any] = json.JSONDecoder().raw_decode(table, match.end())[0]
+            if "litellm_provider" in found and (key != name or found["litellm_provider"].startswith(prefix)):
+                return found
+    return {}
+
+
+def _prices(facts: Mapping[str, Any]) -> dict[Lane, Price]:
+    prices = {lane: price for lane, suffix in _SUFFIXES.items() if (price := _price(facts, suffix))}
+    if (times := facts.get("provider_specific_entry", {}).get("fast")) and (price := _price(facts, "", times)):
+        prices["priority"] = price
+    return prices
+
+
+def _price(facts: Mapping[str, Any], suffix: str, times: float = 1) -> Price | None:
+    rates = (facts.get(name + suffix) for name in _RATES)
+    usd_in, usd_out, read, write = (None if rate is None else round(rate * times * 1e6, 9) for rate in rates)
+    return None if usd_in is None or usd_out is None else Price(usd_in, usd_out, read, write)

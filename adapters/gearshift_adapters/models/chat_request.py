@@ -1,0 +1,53 @@
+"""Builds a chat completion request, the form that both HTTP backends send."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gearshift.backend import Request
+from gearshift_adapters.models.history import Json, chat_messages
+from gearshift_adapters.models.schemas import strict_schema
+from gearshift_adapters.models.target import Target
+
+STARTS_THINKING = "starts_thinking"
+"""The one entry of `Model.params` that is ours: the model's template opens `<think>`, so it only writes the end tag."""
+
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+def chat_request(request: Request, target: Target) -> Json:
+    """Everything but the model's name and the lane. The user's `params` win over our defaults."""
+    body: Json = {"stream_options": {"include_usage": True}}
+    if request.schema is not None and (response_format := _response_format(request, request.schema, target)):
+        body["response_format"] = response_format
+    body.update(request.model.params)
+    body.pop(STARTS_THINKING, None)
+    if request.max_tokens is not None:
+        name = next((name for name in TOKEN_LIMITS if name in body), target.provider.token_limit)
+        body[name] = min(body.get(name) or request.max_tokens, request.max_tokens)
+    if request.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)},
+            }
+            for tool in request.tools
+        ]
+    else:  # providers refuse these without tools
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
+    body["messages"] = chat_messages(request.system, request.messages, target)
+    body["stream"] = True
+    return body
+
+
+def _response_format(request: Request, schema: Mapping[str, Any], target: Target) -> Json | None:
+    provider = target.provider
+    if provider.schemas == "never" or (provider.schemas == "without_tools" and request.tools):
+        return None
+    strict = strict_schema(schema)
+    if strict is None and target.is_claude:  # it has no loose mode, and would close an open object
+        return None
+    named = {"name": "answer", "schema": strict or dict(schema), "strict": strict is not None}
+    return {"type": "json_schema", "json_schema": named}

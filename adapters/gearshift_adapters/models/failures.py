@@ -1,0 +1,141 @@
+"""Turns what a provider says of a failure into a `ModelError`."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+from gearshift.errors import Fault, ModelError
+from gearshift_adapters.models.target import Target
+
+_DETAIL_CHARACTERS = 400
+_BILLING = re.compile(
+    r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_(hard_limit|error|not)", re.I
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|invalid[_ ]api[_ ]key", re.I)
+_WINDOW = re.compile(
+    r"context[_ ]?(length|window|size|limit)|prompt is too long|input token count.{0,40}exceeds|reduce the length", re.I
+)
+_REFUSED = re.compile(r"content[_ ]?(policy|filter)", re.I)
+_BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed")
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+_RETRY_DELAY = re.compile(r"retryDelay\W{1,12}([\d.]+s)|try again in ((?:[\d.]+(?:ms|h|m|s))+)")
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def http_failure(target: Target, status: int, body: str, headers: Mapping[str, str] | None = None) -> ModelError:
+    """The error for a refused request."""
+    fault = _fault(status, body)
+    headers = {name.lower(): value for name, value in (headers or {}).items()}
+    text = f"{target.model.id} failed with status {status}: {_detail(target, body)}."
+    if fault == "auth":
+        text += f" Set {target.key_source} to a key that may use this model."
+    elif fault == "billing":
+        text += f" Add credit to the account, or set {target.key_source} to another key."
+    elif 300 <= status < 400:
+        text += " Redirects are not followed: give the final address as base_url."
+    elif status == 404:
+        text += " Check the model's name and base_url."
+    wait = retry_after(headers, body if fault == "rate_limit" else "")
+    return ModelError(text, fault=fault, model=target.model.id, status=status, retry_after=wait)
+
+
+def stream_failure(target: Target, error: Any) -> ModelError:
+    """The error for an `error` member inside a stream that began well."""
+    status = 500
+    if isinstance(error, dict):
+        for clue in (str(error.get(name)) for name in ("code", "status_code", "status", "type")):
+            if known := int(clue) if re.fullmatch(r"[45]\d\d", clue) else _STATUS_OF_TYPE.get(clue):
+                status = known
+                break
+    return http_failure(target, status, json.dumps({"error": error}))
+
+
+def failure(target: Target, fault: Fault, what: str, detail: str) -> ModelError:
+    """The error for a call that failed with no status."""
+    return ModelError(f"{target.model.id} {what}: {_detail(target, detail)}.", fault=fault, model=target.model.id)
+
+
+def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
+    """The seconds to wait, from lower-case headers or the body. None when no valid wait is stated."""
+    stated = headers.get("retry-after", "")
+    in_body = _RETRY_DELAY.search(body)
+    waits = (
+        _duration(headers.get("retry-after-ms", "")) / 1000,
+        _duration(stated),
+        _until(stated, headers.get("date", "")),
+        _duration(in_body[1] or in_body[2]) if in_body else math.nan,
+        _until_reset(headers),
+    )
+    return next((wait for wait in waits if 0 <= wait < math.inf), None)
+
+
+def _fault(status: int, body: str) -> Fault:
+    if status == 402 or _BILLING.search(body):
+        return "billing"
+    if status in (429, 498):  # 498 is Groq's full flex lane
+        return "rate_limit"
+    if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(body)):
+        return "auth"
+    if status == 413 or _WINDOW.search(body):
+        return "window"
+    if status in (408, 504):
+        return "timeout"
+    if status >= 500 or status in (409, 425) or _BAD_SAMPLE.search(body):
+        return "server"
+    return "refused" if _REFUSED.search(body) else "bad_request"
+
+
+def _detail(target: Target, body: str) -> str:
+    """The provider's own words, as one short printable line."""
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        found = body
+    for name in ("error", "detail", "message"):
+        if isinstance(found, dict):
+            found = found.get(name) or found
+    line = " ".join(target.redact(str(found)).split())[:_DETAIL_CHARACTERS]
+    return "".join(filter(str.isprintable, line)).rstrip(".") or "no reason given"
+
+
+def _duration(text: str) -> float:
+    """Seconds from `3`, `0.5` or `2m59.5s`, else NaN."""
+    try:
+        return float(text)
+    except ValueError:
+        if not text or _DURATION.sub("", text):
+            return math.nan
+        return sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION.findall(text))
+
+
+def _until(date: str, server_now: str) -> float:
+    """Seconds until an HTTP date, by the server's clock where it is given."""
+    try:
+        then, now = parsedate_tz(date), parsedate_tz(server_now)
+        return mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else math.nan
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def _until_reset(headers: Mapping[str, str]) -> float:
+    """Seconds until every used-up `x-ratelimit-*` allowance is back."""
+    resets = (
+        _duration(headers.get(name.replace("remaining", "reset"), ""))
+        for name, left in headers.items()
+        if name.startswith("x-ratelimit-remaining-") and left == "0"
+    )
+    return max((reset for reset in resets if reset >= 0), default=math.nan)

@@ -1,0 +1,117 @@
+"""Converts neutral messages to the chat format, for one target.
+
+Each message is converted by what came before it alone, so one request is a prefix of the next and prompt caches hold.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from gearshift.messages import Image, Message, ToolCall
+from gearshift_adapters.models.target import Target
+
+Json = dict[str, Any]
+
+MESSAGE_FIELDS = ("thinking_blocks", "reasoning_items", "reasoning_details", "provider_specific_fields")
+CALL_FIELDS = ("extra_content", "provider_specific_fields")
+
+
+def chat_messages(system: str, messages: Sequence[Message], target: Target) -> list[Json]:
+    chat: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
+    ids = _CallIds()
+    tool_images: list[Image] = []
+    for message in messages:
+        if message.role == "tool":
+            text = message.text if message.text.strip() else "(no output)"
+            chat.append({"role": "tool", "tool_call_id": ids.of_result(message.call_id or ""), "content": text})
+            tool_images += message.images
+            continue
+        if tool_images:
+            chat.append(_user("", tool_images))
+            tool_images = []
+        if message.role == "assistant":
+            if message.calls or message.text.strip():
+                chat.append(_assistant(message, ids, own=message.model == target.model.id))
+        elif message.images or message.text.strip():
+            chat.append(_user(message.text, message.images))
+    if tool_images:  # results take only text, and nothing may come between them
+        chat.append(_user("", tool_images))
+    if target.is_claude:
+        _mark_for_caching(chat)
+    return chat
+
+
+class _CallIds:
+    """Gives each call an id that the target takes: the one it wrote itself, or else nine letters and digits."""
+
+    def __init__(self) -> None:
+        self._sent: dict[str, str] = {}
+        self._taken: set[str] = set()
+
+    def of_call(self, ours: str, theirs: str | None) -> str:
+        sent = theirs or _digest(ours)
+        while sent in self._taken:
+            sent = _digest(ours + sent)
+        self._taken.add(sent)
+        self._sent[ours] = sent
+        return sent
+
+    def of_result(self, ours: str) -> str:
+        return self._sent.get(ours) or _digest(ours)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
+
+
+def _user(text: str, images: Sequence[Image]) -> Json:
+    if not images:
+        return {"role": "user", "content": text}
+    parts: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+    return {"role": "user", "content": parts + [{"type": "image_url", "image_url": {"url": i.url}} for i in images]}
+
+
+def _assistant(message: Message, ids: _CallIds, *, own: bool) -> Json:
+    entry: Json = {"role": "assistant"}
+    if message.text.strip():
+        entry["content"] = message.text
+    if message.calls:
+        entry["tool_calls"] = [_call(call, ids, call.opaque if own else {}) for call in message.calls]
+    if own and message.opaque:
+        entry.update({name: message.opaque[name] for name in MESSAGE_FIELDS if name in message.opaque})
+    return entry
+
+
+def _call(call: ToolCall, ids: _CallIds, opaque: Mapping[str, Any]) -> Json:
+    entry: Json = {
+        "id": ids.of_call(call.id, opaque.get("id")),
+        "type": "function",
+        "function": {"name": call.name, "arguments": call.arguments if _is_object(call.arguments) else "{}"},
+    }
+    for name in CALL_FIELDS:
+        if name in opaque:
+            entry[name] = opaque[name]
+    return entry
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(from_json(text, allow_inf_nan=False), dict)
+    except (ValueError, TypeError):
+        return False
+
+
+def _mark_for_caching(chat: list[Json]) -> None:
+    """Claude caches only up to a marker. Mark the system prompt, the end of the last request, and the end of this one."""
+    last_reply = max((at for at, entry in enumerate(chat) if entry["role"] == "assistant"), default=0)
+    for at, entry in enumerate(chat):
+        if entry["role"] == "assistant":
+            continue
+        if isinstance(entry["content"], str):  # marked or not, so that its form is the same in every request
+            entry["content"] = [{"type": "text", "text": entry["content"]}]
+        if entry["role"] == "system" or at in (last_reply - 1, len(chat) - 1):
+            entry["content"][-1]["cache_control"] = {"type": "ephemeral"}

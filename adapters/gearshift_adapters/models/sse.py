@@ -1,0 +1,63 @@
+"""Splits a stream of server-sent events."""
+
+from __future__ import annotations
+
+from gearshift.errors import ModelError
+
+EVENT_BYTES = 8 * 2**20
+_BOM = b"\xef\xbb\xbf"
+
+
+class EventSplitter:
+    """Turns blocks of bytes, cut anywhere, into the data of each event. Comments and empty events are dropped."""
+
+    __slots__ = ("_after_cr", "_data", "_partial")
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._data = bytearray()
+        self._after_cr = False
+
+    def feed(self, block: bytes) -> list[bytes]:
+        if self._after_cr:
+            block = block.removeprefix(b"\n")
+        elif not self._partial and not self._data and _is_one_plain_event(block):
+            return [block[6:-2]]
+        self._after_cr = block.endswith(b"\r")
+        lines = block.splitlines()
+        tail = lines.pop() if lines and not block.endswith((b"\n", b"\r")) else b""
+        if lines and self._partial:
+            lines[0] = bytes(self._partial) + lines[0]
+            self._partial.clear()
+        self._partial += tail
+        events = self._events(lines)
+        if len(self._partial) + len(self._data) > EVENT_BYTES:
+            raise ModelError(f"one event of the stream passed {EVENT_BYTES >> 20} MiB", fault="too_long")
+        return events
+
+    def end(self) -> list[bytes]:
+        """The last event, which some servers do not end with a blank line."""
+        return self.feed(b"\n\n")
+
+    def _events(self, lines: list[bytes]) -> list[bytes]:
+        events, data = [], self._data
+        for line in lines:
+            if not line:
+                if event := bytes(data).strip():
+                    events.append(event)
+                data.clear()
+            elif line.startswith(b"data:") or (line := line.removeprefix(_BOM)).startswith(b"data:"):
+                data += line[5:]  # JSON needs no line break between its tokens
+            elif line.startswith(b"error:"):  # llama.cpp's own field
+                events.append(b'{"error":' + line[6:] + b"}")
+        return events
+
+
+def _is_one_plain_event(block: bytes) -> bool:
+    """The usual block when the reader keeps up with the server."""
+    return (
+        block.startswith(b"data: {")
+        and block.endswith(b"}\n\n")
+        and block.find(b"\n") == len(block) - 2
+        and 13 not in block
+    )
