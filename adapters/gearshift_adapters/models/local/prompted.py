@@ -1,0 +1,133 @@
+"""Asks for tool calls through the prompt and a JSON schema, for models that have no format of their own.
+
+Each reply is one envelope: `{"tool": NAME, "arguments": {...}}` or `{"answer": ...}`.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gearshift.backend import Request, ToolSpec
+from gearshift.messages import Message, ToolCall
+from gearshift.prompts import paragraphs
+
+_TOOLS = """\
+You have these tools:
+{tools}
+To use a tool, reply {{"tool": "name", "arguments": {{...}}}}
+When you have what you need, reply {{"answer": {answer}}}"""
+_NEXT = 'If that is enough, reply with the "answer". If not, use another tool.'
+
+
+def with_prompted_tools(request: Request) -> Request:
+    """The same request as plain chat. If it has tools, the new schema is that of an envelope."""
+    messages = list(_plain_history(request))
+    if not request.tools:
+        return replace(request, messages=messages)
+    guide = _TOOLS.format(tools="\n".join(map(_describe, request.tools)), answer="{...}" if request.schema else '"..."')
+    system = paragraphs(request.system, guide)
+    return replace(request, system=system, messages=messages, tools=(), schema=_envelope_schema(request))
+
+
+def _describe(tool: ToolSpec) -> str:
+    """A signature, which takes a third of the tokens of the JSON schema. The grammar holds the model to the rest."""
+    properties = {name: part for name, part in tool.parameters.get("properties", {}).items() if isinstance(part, dict)}
+    required = tool.parameters.get("required", ())
+    signature = ", ".join(
+        f"{name}{'' if name in required else '?'}: {_type(part)}" for name, part in properties.items()
+    )
+    notes = [f"{name}: {part['description']}" for name, part in properties.items() if part.get("description")]
+    if definitions := tool.parameters.get("$defs"):
+        notes += [f"{name} is {_type(part)}" for name, part in definitions.items()]
+    return " ".join([f"- {tool.name}({signature}):", *tool.description.split(), *notes])
+
+
+def _type(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    if "$ref" in schema:
+        return str(schema["$ref"]).rpartition("/")[2]
+    if "enum" in schema:
+        return "|".join(map(_json, schema["enum"]))
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return "|".join(map(_type, options))
+    if "items" in schema:
+        return f"[{_type(schema['items'])}]"
+    if "properties" in schema:
+        return "{" + ", ".join(f"{name}: {_type(part)}" for name, part in schema["properties"].items()) + "}"
+    return str(schema.get("type", "any"))
+
+
+def _plain_history(request: Request) -> Iterator[Message]:
+    """Calls become envelopes and results become the user's words. Earlier turns never change, so they stay cached."""
+    calls: dict[str | None, ToolCall] = {}
+    for message in request.messages:
+        calls.update({call.id: call for call in message.calls})
+        if message.role == "tool":
+            call = calls.get(message.call_id) or ToolCall("", "tool")
+            outcome = "failed" if message.is_error else "returned"
+            if request.tools:
+                yield Message("assistant", f'{{"tool": {_json(call.name)}, "arguments": {call.arguments}}}')
+                yield Message("user", paragraphs(f"{call.name} {outcome}:\n{message.text}", _NEXT))
+            else:
+                yield Message("user", f"{call.name}({call.arguments}) {outcome}:\n{message.text}")
+        elif message.role != "assistant":
+            yield message
+        elif not request.tools:
+            if message.text:
+                yield Message("assistant", message.text)
+        elif not message.calls:
+            as_is = request.schema and message.text.startswith("{")
+            yield Message("assistant", f'{{"answer": {message.text if as_is else _json(message.text)}}}')
+
+
+def _envelope_schema(request: Request) -> dict[str, Any]:
+    definitions: dict[str, Any] = {}
+
+    def embed(schema: Mapping[str, Any]) -> dict[str, str]:
+        name = f"part{len(definitions)}"
+        definitions[name] = _rebase(schema, f"#/$defs/{name}")
+        return {"$ref": f"#/$defs/{name}"}
+
+    stuck_on = _stuck_on(request.messages)
+    options = [
+        _object(tool={"const": tool.name}, arguments=embed({"type": "object", **tool.parameters}))
+        for tool in request.tools
+        if tool.name != stuck_on
+    ]
+    options.append(_object(answer=embed(request.schema or {"type": "string", "minLength": 1})))
+    return {"anyOf": options, "$defs": definitions}
+
+
+def _stuck_on(messages: Sequence[Message]) -> str | None:
+    """The tool that was just called twice running, with the same arguments and result. Small models never stop."""
+    if [message.role for message in messages[-4:]] != ["assistant", "tool"] * 2:
+        return None
+    before, after = (
+        ([(call.name, call.arguments) for call in asked.calls], result.text)
+        for asked, result in (messages[-4:-2], messages[-2:])
+    )
+    return after[0][0][0] if before == after and after[0] else None
+
+
+def _rebase(node: Any, root: str) -> Any:
+    """A schema with its own references pointed at its new place."""
+    if isinstance(node, list | tuple):
+        return [_rebase(item, root) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    moved = {key: _rebase(value, root) for key, value in node.items()}
+    if isinstance(reference := node.get("$ref"), str) and reference.startswith("#"):
+        moved["$ref"] = root + reference[1:]
+    return moved
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

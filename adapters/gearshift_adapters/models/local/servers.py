@@ -1,0 +1,100 @@
+"""Keeps one llama.cpp server running for each model in use."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+import threading
+from dataclasses import dataclass, field
+
+from gearshift.errors import ConfigError
+from gearshift.inference.model import Model
+from gearshift.loop_local import LoopLocal
+from gearshift_adapters.models.local.catalog import Weights, locate, require_extra
+from gearshift_adapters.models.local.child import Child
+
+WINDOW = 8192
+
+
+def threads() -> int:
+    """Threads for one server. Beyond four, half of the processors are taken to be hyperthreads, which do not help."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min(usable, 4), usable // 2)
+
+
+def concurrency() -> int:
+    """Calls in flight on this machine. One call keeps a few cores busy, and a second would only slow it."""
+    return 1 if threads() < 8 else 2
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """A server that is ready for requests."""
+
+    process: Child
+    url: str
+    key: str = field(repr=False)
+    native_tools: bool
+
+
+class Servers:
+    """Shared by every event loop and thread that uses one backend."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: dict[tuple[str, int, int], tuple[Child, str]] = {}
+        self._one_progress_bar = LoopLocal(asyncio.Lock)
+
+    async def get(self, model: Model) -> Server:
+        """The model's server, fetched and started if need be."""
+        _, window, slots = identity = model.id, model.window or WINDOW, model.concurrency or concurrency()
+        started = self._started.get(identity)
+        if started is None or not started[0].alive:
+            require_extra()
+            weights = locate(model.id)
+            await self._fetch(model, weights)
+            with self._lock:
+                started = self._started.get(identity)
+                if started is None or not started[0].alive:
+                    key = secrets.token_urlsafe(32)
+                    job = {
+                        "path": str(weights.path),
+                        "key": key,
+                        "window": window,
+                        "slots": slots,
+                        "threads": threads(),
+                    }
+                    started = self._started[identity] = Child("serve", job, quiet=True), key
+        process, key = started
+        answer = await process.answer()
+        if "error" in answer:
+            raise ConfigError(
+                f"llama.cpp could not start {model.id} ({answer['error']}). "
+                f"Check that {locate(model.id).path} is whole and fits in memory."
+            )
+        return Server(process, answer["url"], key, answer["native_tools"])
+
+    async def aclose(self) -> None:
+        with self._lock:
+            started, self._started = self._started, {}
+        await asyncio.gather(*(process.stop() for process, _ in started.values()))
+
+    async def _fetch(self, model: Model, weights: Weights) -> None:
+        if os.path.exists(weights.path):  # noqa: PTH110 (Path.exists raises for a folder that cannot be read)
+            return
+        async with await self._one_progress_bar.get():
+            if os.path.exists(weights.path):  # noqa: PTH110
+                return
+            process = Child(
+                "fetch", {"path": str(weights.path), "repo": weights.repo, "file": weights.file}, quiet=False
+            )
+            try:
+                answer = await process.answer()
+            finally:
+                await process.stop()
+        if "error" in answer:
+            raise ConfigError(
+                f"Cannot fetch {model.id} from {weights.repo} into {weights.path.parent} ({answer['error']}). "
+                "Check the network and the folder (GEARSHIFT_CACHE moves it), or give the path of a .gguf file."
+            )
