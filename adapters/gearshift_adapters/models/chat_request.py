@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
+
+from pydantic_core import to_json
 
 from gearshift.backend import Request
 from gearshift_adapters.models.history import Json, chat_messages
@@ -40,6 +43,13 @@ def chat_request(request: Request, target: Target) -> Json:
     body["messages"] = chat_messages(request.system, request.messages, target)
     body["stream"] = True
     return body
+
+
+def encode(body: Json) -> bytes:
+    try:
+        return to_json(body)
+    except ValueError:  # half a surrogate pair, say from a file's name
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
 def _response_format(request: Request, schema: Mapping[str, Any], target: Target) -> Json | None:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import aiohttp
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 from yarl import URL
 
 from gearshift.backend import Backend, Profile, Reply, Request
@@ -21,7 +21,7 @@ from gearshift.inference.model import Model
 from gearshift.loop_local import LoopLocal
 from gearshift.threads import in_thread
 from gearshift_adapters.models import catalog
-from gearshift_adapters.models.chat_request import chat_request
+from gearshift_adapters.models.chat_request import chat_request, encode
 from gearshift_adapters.models.chat_stream import ChatReader
 from gearshift_adapters.models.failures import failure, http_failure
 from gearshift_adapters.models.history import Json
@@ -54,7 +54,7 @@ class _Address:
             url = url.with_user(None)
         headers.update(model.params.get("extra_headers") or {})
         try:
-            _encode(dict(model.params))
+            encode(dict(model.params))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"The params of {model.id} must be JSON values: {error}.") from None
         return cls(target, url, headers, proxy_for(url), trust_for(url))
@@ -87,7 +87,7 @@ class DirectBackend(Backend):
             # Leaving this block before the body has ended closes the connection, which stops the model.
             async with session.post(
                 address.url,
-                data=_encode(_body(request, target)),
+                data=encode(_body(request, target)),
                 headers=address.headers,
                 proxy=address.proxy,
                 ssl=address.trust,
@@ -148,13 +148,6 @@ def _body(request: Request, target: Target) -> Json:
     body.pop("extra_headers", None)
     body.update(body.pop("extra_body", None) or {})
     return body
-
-
-def _encode(body: Json) -> bytes:
-    try:
-        return to_json(body)
-    except ValueError:  # half a surrogate pair, say from a file's name
-        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
 async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -106,7 +106,7 @@ def _is_object(text: str) -> bool:
 
 
 def _mark_for_caching(chat: list[Json]) -> None:
-    """Claude caches only up to a marker. Mark the system prompt, the end of the last request, and the end of this one."""
+    """Claude caches only up to a marker. Mark the system prompt, and the ends of the last request and this one."""
     last_reply = max((at for at, entry in enumerate(chat) if entry["role"] == "assistant"), default=0)
     for at, entry in enumerate(chat):
         if entry["role"] == "assistant":

@@ -16,6 +16,22 @@ from gearshift.json_scanner import JsonScanner
 Finish = Literal["stop", "length", "refused"]
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
+
+
+def _mend(text: str) -> str:
+    """`text` with the halves of each surrogate pair joined, and any half left over replaced."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
 @dataclass(slots=True, eq=False)
 class CallDraft:
     """A tool call while it is being written."""
@@ -26,11 +42,17 @@ class CallDraft:
     opaque: dict[str, Any] = field(default_factory=dict)
     scanner: JsonScanner = field(default_factory=JsonScanner)
     closed: bool = False
+    cut: bool = False
+    """The token limit fell inside it, so even empty arguments are not what the model meant."""
 
     def arguments(self) -> dict[str, Any] | None:
         """The arguments, or None when they are not one whole JSON object."""
+        if self.cut:
+            return None
         try:
-            value = json.loads("".join(self.fragments).strip() or "{}", strict=False)
+            value = _DECODER.decode(_mend("".join(self.fragments)).strip() or "{}")
+            if isinstance(value, str):  # encoded twice
+                value = _DECODER.decode(value.strip() or "{}")
         except (ValueError, RecursionError):
             return None
         return {} if value is None else value if isinstance(value, dict) else None
@@ -51,7 +73,10 @@ class Reply:
         self._on_text = on_text
         self._on_call = on_call
         self._parts: list[str] = []
+        self._half_pair = ""
         self._by_index: dict[int | None, CallDraft] = {}
+        self._by_id: dict[str, CallDraft] = {}
+        self._may_repeat: dict[CallDraft, CallDraft] = {}
         self.calls: list[CallDraft] = []
         self.size = 0
         self.first_at: float | None = None
@@ -72,8 +97,10 @@ class Reply:
         """More of the visible answer."""
         if delta:
             self._progress(len(delta))
+            if self._half_pair or not delta.isascii():
+                delta = self._whole_characters(delta)
             self._parts.append(delta)
-            if self._on_text:
+            if delta and self._on_text:
                 self._on_text(delta)
 
     def add_reasoning(self, delta: str) -> None:
@@ -93,28 +120,37 @@ class Reply:
         """More of a tool call, with whichever fields the provider sent."""
         if not (id or name or arguments or opaque):
             return
-        self._progress(len(arguments or "") + len(name or ""))
-        call = self._call_for(index, id or "", name or "")
-        call.name = call.name or name or ""
+        id, name, rest = id or "", name or "", arguments or ""
+        call = self._call_for(index, id, name, rest)
+        self._progress(len(rest) or 1)
         call.opaque.update(opaque or {})
-        rest = arguments or ""
+        if name and name != call.name:
+            self._progress(len(name))
+            unnamed = not call.name
+            call.name = name if name.startswith(call.name) else call.name + name
+            if unnamed and call.closed:
+                self._complete(call)
         while rest:
             if call.closed:
                 rest = rest.lstrip()
                 if not rest.startswith("{"):
                     break
-                call = self._open(index, id or "", name or call.name)
+                earlier, call = call, self._open(index, id, call.name)
+                if id:
+                    self._may_repeat[call] = earlier
+                call.opaque.update(opaque or {})
             end = call.scanner.feed(rest)
             call.fragments.append(rest[:end])
             if end is None:
                 break
             rest, call.closed = rest[end:], True
-            if self._on_call and call.name:
-                self._on_call(call)
+            self._complete(call)
 
     def finish(self, reason: Finish = "stop") -> None:
         """The provider said that the reply is over. A stream that ends without this was cut."""
         self.finished = reason
+        if reason == "length" and self.calls and not self.calls[-1].closed:
+            self.calls[-1].cut = True
 
     def _progress(self, size: int) -> None:
         self.last_at = self._now()
@@ -124,17 +160,52 @@ class Reply:
         if self.size > self._limit:
             raise ModelError(f"the reply passed {self._limit:,} characters (Limits.reply)", fault="too_long")
 
-    def _call_for(self, index: int | None, id: str, name: str) -> CallDraft:
-        call = self._by_index.get(index)
-        if id and index is None:
-            call = next((known for known in reversed(self.calls) if known.provider_id == id), call)
-        if call is None or (id and call.provider_id and id != call.provider_id) or (name and call.name not in ("", name)):
+    def _whole_characters(self, delta: str) -> str:
+        """A server that counts in UTF-16 may end a delta halfway through a character."""
+        delta, self._half_pair = self._half_pair + delta, ""
+        if "\ud800" <= delta[-1] <= "\udbff":
+            delta, self._half_pair = delta[:-1], delta[-1]
+        return _mend(delta)
+
+    def _call_for(self, index: int | None, id: str, name: str, arguments: str) -> CallDraft:
+        """The call that a delta belongs to. Servers leave out, reuse and renumber both indexes and ids."""
+        placed, known = self._by_index.get(index), self._by_id.get(id)
+        if placed and index is not None and placed.provider_id == id:
+            known = placed
+        call = known or placed or self._by_index.get(None)
+        if call is None:
+            return self._open(index, id, name)
+        new_id = bool(id and call.provider_id) and id != call.provider_id
+        new_index = placed is None
+        midway = bool(call.fragments) and not call.closed
+        if name and call.name and name != call.name:  # another call, unless the name itself comes in pieces
+            belongs = bool(call.provider_id) and not (new_id or new_index or call.fragments)
+        elif name:
+            belongs = not new_id and (not new_index or (call is known and midway and bool(arguments)))
+        else:
+            belongs = not (new_id or new_index) or (bool(arguments) and not call.closed and bool(call.name))
+        if not belongs:
             return self._open(index, id, name)
         call.provider_id = call.provider_id or id
-        self._by_index[None] = call
+        self._note(call, index)
         return call
 
     def _open(self, index: int | None, id: str, name: str) -> CallDraft:
-        call = self._by_index[index] = self._by_index[None] = CallDraft(id, name)
+        self._progress(len(name))
+        call = CallDraft(id, name)
         self.calls.append(call)
+        self._note(call, index)
         return call
+
+    def _note(self, call: CallDraft, index: int | None) -> None:
+        self._by_index[index] = self._by_index[None] = call
+        if call.provider_id:
+            self._by_id[call.provider_id] = call
+
+    def _complete(self, call: CallDraft) -> None:
+        earlier = self._may_repeat.pop(call, None)
+        if earlier and earlier.arguments() == call.arguments():  # the same id and arguments: the server said it twice
+            self.calls.remove(call)
+            earlier.opaque.update(call.opaque)
+        elif call.name and self._on_call:
+            self._on_call(call)

@@ -1,0 +1,94 @@
+"""Imports litellm without its side effects, and clears up after it."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import logging
+import os
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from gearshift.errors import ConfigError
+
+# No .env file is read, and no price list, header list or tokenizer is fetched.
+_SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}
+# What the first call would otherwise import on the event loop.
+_NEEDED_LATER = ("litellm.responses.streaming_iterator", "openai.resources.chat")
+_FLUSH_SECONDS = 1
+
+_importing = threading.Lock()
+_users: Counter[asyncio.AbstractEventLoop] = Counter()
+
+
+def load() -> Any:
+    """The litellm module. The first call blocks for seconds."""
+    with _importing:
+        return _import()
+
+
+@cache
+def _import() -> Any:
+    ours = "litellm" not in sys.modules  # an application that imported it first keeps its own set-up
+    if ours:
+        for name, value in _SETTINGS.items():
+            os.environ.setdefault(name, value)
+    try:
+        litellm: Any = importlib.import_module("litellm")
+    except ImportError as error:
+        raise ConfigError(f"Cannot import litellm: {error}. Run: pip install litellm") from error
+    for name in _NEEDED_LATER:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    litellm.suppress_debug_info = True
+    if ours:
+        _restore_logging()
+    return litellm
+
+
+def _restore_logging() -> None:
+    """litellm gives its loggers a handler that prints, and puts filters on other libraries' loggers."""
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if not isinstance(logger, logging.Logger):
+            continue
+        if not name.startswith("LiteLLM"):
+            logger.filters = [each for each in logger.filters if not type(each).__module__.startswith("litellm")]
+        elif "LITELLM_LOG" not in os.environ:
+            logger.handlers = [each for each in logger.handlers if not type(each).__module__.startswith("litellm")]
+            logger.addHandler(logging.NullHandler())
+
+
+def join() -> asyncio.AbstractEventLoop:
+    """Count one more user of litellm's connections on the running loop."""
+    loop = asyncio.get_running_loop()
+    _users[loop] += 1
+    return loop
+
+
+async def leave(loop: asyncio.AbstractEventLoop) -> None:
+    """The last user of a loop ends litellm's background tasks and closes its connections there."""
+    _users[loop] -= 1
+    if _users[loop]:
+        return
+    del _users[loop]
+    from litellm import in_memory_llm_clients_cache as clients
+    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER as WORKER
+    from litellm.responses.streaming_iterator import drain_logging_tasks
+
+    # litellm's own close_litellm_async_clients would also close those that other loops are using.
+    suffix = clients.update_cache_key_with_event_loop("")
+    idle = [clients.cache_dict.pop(key) for key in list(clients.cache_dict) if key.endswith(suffix)]
+    for client in idle:
+        with suppress(Exception):
+            await client.close()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_FLUSH_SECONDS):
+            await drain_logging_tasks()
+            if not _users:
+                await WORKER.flush()
+    if not _users:
+        await WORKER.stop(timeout=_FLUSH_SECONDS)

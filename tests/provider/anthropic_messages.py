@@ -1,0 +1,95 @@
+"""The Anthropic Messages dialect."""
+
+import json
+import re
+
+from tests.provider.script import Tokens, event, require, require_strict, sign
+
+NAME = "anthropic"
+PATH = "/v1/messages"
+
+_ERRORS = {401: "authentication_error", 402: "billing_error", 429: "rate_limit_error", 529: "overloaded_error"}
+_PARAMETERS = {
+    *("model", "messages", "max_tokens", "system", "stream", "tools", "tool_choice", "thinking", "speed", "metadata"),
+    *("output_format", "output_config", "stop_sequences"),
+}
+
+
+def _event(kind, **fields):
+    return event({"type": kind, **fields}, kind)
+
+
+def error(status, message):
+    kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+KEEPALIVE = _event("ping")
+STREAM_ERROR = event(error(529, "Overloaded"), "error")
+
+
+def check(body):
+    require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
+    require(body.get("max_tokens"), "max_tokens is required")
+    require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks may have cache_control")
+    require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
+    require_strict(body.get("output_format") or body.get("output_config"))
+    unanswered, seen = set(), set()
+    for message in body["messages"]:
+        require(message["role"] in ("user", "assistant"), "a role is user or assistant")
+        require(message["content"], "a message must not be empty")
+        content = message["content"]
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        results = {block.get("tool_use_id") for block in blocks[: len(unanswered)]}
+        require(results == unanswered, "each tool_use needs its tool_result at the start of the next message")
+        require(sum(block["type"] == "tool_result" for block in blocks) == len(results), "unexpected tool_result")
+        unanswered = set()
+        for block in blocks:
+            if block["type"] == "text":
+                require(block["text"].strip(), "text blocks must not be blank")
+            elif block["type"] == "thinking":
+                require(block["signature"] == sign(body["model"], block["thinking"]), "invalid signature")
+            elif block["type"] == "tool_use":
+                require(re.fullmatch(r"[\w-]+", block["id"]) and block["id"] not in seen, "bad or repeated tool_use id")
+                require(isinstance(block["input"], dict), "input must be an object")
+                unanswered.add(block["id"])
+                seen.add(block["id"])
+
+
+def frames(answer, exchange):
+    """The events that open the reply, its deltas, and the events that close it."""
+    model, tokens = exchange.body["model"], answer.tokens or Tokens(0, 0)
+    blocks = []
+    if answer.reasoning:
+        thoughts = [
+            {"type": "thinking_delta", "thinking": part} for part in re.findall(r".{1,5}", answer.reasoning, re.S)
+        ]
+        signature = {"type": "signature_delta", "signature": sign(model, answer.reasoning)}
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, [*thoughts, signature]))
+    if answer.text:
+        blocks.append(
+            ({"type": "text", "text": ""}, [{"type": "text_delta", "text": part} for part in answer.pieces()])
+        )
+    for index, call in enumerate(answer.calls):
+        start = {
+            "type": "tool_use",
+            "id": call.id or f"toolu_{exchange.number}_{index}",
+            "name": call.name,
+            "input": {},
+        }
+        blocks.append((start, [{"type": "input_json_delta", "partial_json": part} for part in ["", *call.fragments()]]))
+    deltas = []
+    for index, (start, parts) in enumerate(blocks):
+        events = [_event("content_block_delta", index=index, delta=part) for part in parts]
+        events[0] = _event("content_block_start", index=index, content_block=start) + events[0]
+        events[-1] += _event("content_block_stop", index=index)
+        deltas += events
+    usage = {"input_tokens": tokens.input - tokens.cached, "cache_read_input_tokens": tokens.cached, "output_tokens": 1}
+    if answer.lane:
+        usage["speed"] = "fast" if answer.lane == "priority" else "standard"
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "content": [], "usage": usage}
+    reasons = {"stop": "tool_use" if answer.calls else "end_turn", "length": "max_tokens", "refused": "refusal"}
+    closing = _event(
+        "message_delta", delta={"stop_reason": reasons[answer.finish]}, usage={**usage, "output_tokens": tokens.output}
+    )
+    return [_event("message_start", message=message)], deltas, [closing, _event("message_stop")]
