@@ -1,0 +1,1 @@
+"""Strategies carry out routes, one module for each kind."""

@@ -1,0 +1,100 @@
+"""The arguments of one run, checked before anything is spent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import urandom
+from typing import Any, Literal, TypedDict
+
+from gearshift.budget import Budget
+from gearshift.checks import Check, CheckFunction
+from gearshift.errors import ConfigError
+from gearshift.inference.roster import Allow
+from gearshift.messages import Image, Message
+from gearshift.output import OutputType, output_type
+from gearshift.planning.plan import Plan
+from gearshift.planning.vetting import vet
+from gearshift.routing.routes import Route
+from gearshift.setup import Setup
+from gearshift.validation import unknown
+
+TaskInput = str | Sequence[str | Image]
+_NO_BUDGET = Budget()
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `Orchestrator.run` and its siblings, apart from `output`."""
+
+    budget: Budget | None
+    check: CheckFunction | None
+    plan: Plan | bool | Literal["auto"]
+    route: Route | str | None
+    history: Sequence[Message] | None
+    deps: Any
+    allow: Allow | None
+    run_id: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ask:
+    task: Message
+    output: OutputType
+    budget: Budget
+    check: Check | None
+    plan: Plan | bool | Literal["auto"]
+    route: Route | None
+    history: tuple[Message, ...]
+    deps: Any
+    allow: Allow | None
+    run_id: str
+
+    @classmethod
+    def of(cls, setup: Setup, task: TaskInput, output: Any, options: RunOptions) -> Ask:
+        if stray := options.keys() - RunOptions.__annotations__.keys():
+            raise ConfigError(unknown("option", stray.pop(), ["output", *RunOptions.__annotations__]))
+        budget, check, route = options.get("budget"), options.get("check"), options.get("route")
+        plan, allow, run_id = options.get("plan", "auto"), options.get("allow"), options.get("run_id")
+        if budget is not None and not isinstance(budget, Budget):
+            raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        if isinstance(plan, Plan):
+            for step in plan.steps:
+                vet(step, setup)
+        elif not isinstance(plan, bool) and plan != "auto":
+            raise ConfigError(f"plan is {plan!r}. Give 'auto', True, False or a Plan.")
+        if allow is not None and not callable(allow):
+            raise ConfigError("allow must be a function that takes a Model and returns a bool.")
+        if run_id is not None and not (isinstance(run_id, str) and run_id):
+            raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
+        return cls(
+            task=_task(task, setup.limits.task),
+            output=output_type(output),
+            budget=budget or _NO_BUDGET,
+            check=None if check is None else Check.of(check).given({}),
+            plan=plan,
+            route=None if route is None else setup.route(route),
+            history=_history(options.get("history") or ()),
+            deps=options.get("deps"),
+            allow=allow,
+            run_id=run_id or urandom(8).hex(),
+        )
+
+
+def _task(task: TaskInput, limit: int) -> Message:
+    parts = task if isinstance(task, list | tuple) else [task]
+    for part in parts:
+        if not isinstance(part, str | Image):
+            raise ConfigError(f"The task holds a {type(part).__name__}. Give text, or a list of text and Images.")
+    text = "\n\n".join(part for part in parts if isinstance(part, str))
+    images = tuple(part for part in parts if isinstance(part, Image))
+    if len(text) > limit:
+        raise ConfigError(f"The task is over {limit:,} characters. Shorten it, or raise Limits.task.")
+    if not text.strip() and not images:
+        raise ConfigError("The task is empty. Say what should be done.")
+    return Message("user", text, images)
+
+
+def _history(history: Sequence[Message]) -> tuple[Message, ...]:
+    if not isinstance(history, list | tuple) or not all(isinstance(message, Message) for message in history):
+        raise ConfigError("history must be a list of Messages, such as an earlier result.messages.")
+    return tuple(history)

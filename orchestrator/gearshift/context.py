@@ -1,0 +1,28 @@
+"""What tools and checks may know about the run that calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+Deps = TypeVar("Deps", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context(Generic[Deps]):
+    """Give a tool or check a parameter of this type to receive it. The model never sees that parameter."""
+
+    deps: Deps
+    workspace: Any = None
+    """The fork of the workspace that the call is running in."""
+    run_id: str = ""
+    step_id: str = ""
+    idempotency_key: str = ""
+    """Names this one call, for services that deduplicate requests."""
+    _seconds_left: Callable[[], float] = field(default=lambda: float("inf"), repr=False)
+
+    @property
+    def seconds_left(self) -> float:
+        """Seconds until the run's deadline; infinite when it has none."""
+        return self._seconds_left()

@@ -1,0 +1,195 @@
+"""The facade."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from gearshift.ask import Ask, RunOptions, TaskInput
+from gearshift.blocking import block_on
+from gearshift.budget import Limits
+from gearshift.checks import Check, CheckFunction
+from gearshift.errors import ConfigError, GearshiftError
+from gearshift.events import Event
+from gearshift.inference.fleet import Fleet
+from gearshift.inference.roster import Tier
+from gearshift.loop_local import LoopLocal
+from gearshift.pipeline import Pipeline
+from gearshift.planning.steps import whole_task
+from gearshift.result import Result
+from gearshift.routing.experience import Experience
+from gearshift.routing.plugin import LoadedPolicy
+from gearshift.routing.policy import Decision, Policy, PolicyFunction
+from gearshift.routing.router import decide
+from gearshift.routing.situation import Position
+from gearshift.run import Run, Traffic
+from gearshift.setup import Setup, specialist_toolsets
+from gearshift.specialist import Specialist
+from gearshift.stream import RunStream
+from gearshift.tools.approval import ApprovalRequest
+from gearshift.tools.tool import toolset
+from gearshift.workspace import Workspace
+
+T = TypeVar("T")
+
+
+class Orchestrator:
+    """Plans tasks, routes each step to the models that suit it, and runs tools. One serves many runs at once.
+
+    `async with agent:` warms it up and closes it. Without that, the first run warms up before its clock starts.
+
+    Args:
+        fast: A model id, a `Model`, or a list of either in order of preference. A missing tier borrows the nearest.
+        standard: Likewise.
+        planner: Likewise.
+        preset: Fills the tiers that are not given: a provider's name, "local", "local-tiny" or "auto".
+        tools: Functions that the models may call.
+        instructions: The system prompt.
+        specialists: Models set up for one kind of work, by name.
+        checks: Checks that the planner may attach to steps, by name.
+        workspace: Files to work on. Runs edit forks of it, and change it only when they end ok.
+        policy: Chooses routes: a `Policy`, a function, a registered name or "module:attribute".
+        limits: Bounds on turns, steps, tries and sizes.
+        approve: Allows or refuses each call of a tool marked `approval=True`.
+        state: A folder for what is learned. Without it nothing is written to disk.
+    """
+
+    def __init__(
+        self,
+        *,
+        fast: Tier | None = None,
+        standard: Tier | None = None,
+        planner: Tier | None = None,
+        preset: str | None = None,
+        tools: Iterable[Callable[..., Any]] = (),
+        instructions: str = "",
+        specialists: Mapping[str, Specialist] | None = None,
+        checks: Mapping[str, CheckFunction] | None = None,
+        workspace: Workspace | None = None,
+        policy: Policy | PolicyFunction | str = "adaptive",
+        limits: Limits | None = None,
+        approve: Callable[[ApprovalRequest], Any] | None = None,
+        state: str | PathLike[str] | None = None,
+    ) -> None:
+        for name, value, kind in (
+            ("instructions", instructions, str),
+            ("specialists", specialists, Mapping),
+            ("checks", checks, Mapping),
+            ("limits", limits, Limits),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise ConfigError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
+        if workspace is not None and not hasattr(workspace, "fork"):
+            raise ConfigError("workspace must be a workspace, such as gearshift_adapters.coding.Workspace(folder).")
+        specialists = dict(specialists or {})
+        self._setup = Setup(
+            tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
+            instructions=instructions,
+            specialists=specialists,
+            specialist_tools=specialist_toolsets(specialists),
+            checks={name: Check.of(function, name) for name, function in (checks or {}).items()},
+            workspace=workspace,
+            policy=LoadedPolicy(policy),
+            limits=limits or Limits(),
+            approve=approve,
+            experience=Experience(),
+        )
+        tiers = {"fast": fast, "standard": standard, "planner": planner}
+        self._fleet = Fleet(tiers, preset, {name: each.model for name, each in specialists.items()})
+        self._traffic = LoopLocal(Traffic)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._fleet.warm()
+        except BaseException:
+            await self._fleet.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._fleet.aclose()
+
+    @overload
+    async def run(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
+    @overload
+    async def run(self, task: TaskInput, *, output: type[T], **options: Unpack[RunOptions]) -> Result[T]: ...
+    @overload
+    async def run(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> Result[Any]: ...
+    async def run(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Result[Any]:
+        """Do a task, and return the most reliable answer that its budget allows.
+
+        Args:
+            task: Text, or a list of text and `Image`s.
+            output: The answer's type: any that pydantic validates.
+            budget: The deadline, money and accepted risk.
+            check: Judges the final answer, returning a bool or a `Verdict`.
+            plan: "auto" plans when that is worth it; or True, False, or a `Plan` of your own.
+            route: Pins the route of every model step.
+            history: An earlier `result.messages`.
+            deps: Anything, for tools, checks and policies to use.
+            allow: Says which models this run may call.
+            run_id: Names the run in logs, traces and feedback.
+
+        Raises:
+            GearshiftError: An argument is wrong, or no model could serve the run; then `.result` holds what was done.
+        """
+        return await self._run(Ask.of(self._setup, task, output, options))
+
+    @overload
+    def run_sync(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
+    @overload
+    def run_sync(self, task: TaskInput, *, output: type[T], **options: Unpack[RunOptions]) -> Result[T]: ...
+    @overload
+    def run_sync(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> Result[Any]: ...
+    def run_sync(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Result[Any]:
+        """`run` for synchronous code. It works in notebooks too."""
+        ask = Ask.of(self._setup, task, output, options)
+        return block_on(lambda: self._run(ask))
+
+    @overload
+    def stream(self, task: TaskInput, **options: Unpack[RunOptions]) -> RunStream[str]: ...
+    @overload
+    def stream(self, task: TaskInput, *, output: type[T], **options: Unpack[RunOptions]) -> RunStream[T]: ...
+    @overload
+    def stream(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> RunStream[Any]: ...
+    def stream(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> RunStream[Any]:
+        """`run` with its events: `async with agent.stream(task) as run: async for event in run: ...`."""
+        ask = Ask.of(self._setup, task, output, options)
+        return RunStream(lambda listener, keep: self._run(ask, listener, keep))
+
+    async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
+        """The route that the task would take as one step, and why. No model is called."""
+        ask = Ask.of(self._setup, task, output, options)
+        run = Run(ask, self._setup, await self._fleet.roster(), await self._traffic.get())
+        decision, _ = await decide(whole_task(run).job, Position())
+        return decision
+
+    def feedback(self, run_id: str, *, correct: bool) -> None:
+        """Teach the router whether the answer that a run returned was right."""
+        for outcome in self._setup.experience.feedback(run_id, correct):
+            self._setup.policy.observe(outcome)
+
+    async def _run(
+        self,
+        ask: Ask,
+        listener: Callable[[Event], None] | None = None,
+        keep: Callable[[Result[Any]], None] | None = None,
+    ) -> Result[Any]:
+        """The one path of every run. `keep` is given the result even when the run fails or is cancelled."""
+        roster = await self._fleet.warm()
+        pipeline = Pipeline(Run(ask, self._setup, roster, await self._traffic.get(), listener))
+        failure = None
+        try:
+            await pipeline.go()
+        except GearshiftError as error:
+            failure = error
+            raise
+        finally:
+            result = pipeline.result()
+            result._feedback = self.feedback
+            if failure:
+                failure.result = result
+            if keep:
+                keep(result)
+        return result

@@ -1,0 +1,120 @@
+"""One run from start to result: the deadline, the workspace's fork, and the report of what was done."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import anyio
+
+from gearshift.errors import GearshiftError, WorkspaceError
+from gearshift.events import TextDelta
+from gearshift.messages import Message
+from gearshift.output import as_text
+from gearshift.planning.solve import Answer, Solver
+from gearshift.planning.steps import best_answer
+from gearshift.result import Result
+from gearshift.run import Run, enclosing_job
+from gearshift.strategies.job import recount
+from gearshift.telemetry.cost import Cost
+from gearshift.telemetry.timing import Timing
+from gearshift.telemetry.trace import Trace
+from gearshift.workspace import Fork
+
+
+class Pipeline:
+    """`result` can be called however `go` ended: it returned, raised or was cancelled."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._solver = Solver(run)
+        self._patch: str | None = None
+
+    async def go(self) -> None:
+        run, solver = self._run, self._solver
+        with run.span("run", "run") as span:
+            try:
+                with anyio.CancelScope(deadline=run.deadline) as scope:
+                    await self._fork()
+                    await solver.solve()
+                if scope.cancelled_caught:
+                    solver.status, solver.reason = "deadline", "The deadline passed."
+                await self._commit()
+            except BaseException as raised:
+                error = _first_error(raised)
+                solver.status = "partial"
+                solver.reason = str(error) if isinstance(error, Exception) else "The run was cancelled."
+                if error is raised:
+                    raise
+                raise error from error.__cause__
+            finally:
+                span.attributes["outcome"] = solver.status
+                await self._discard()
+        if solver.status == "ok" and run.listener and (answer := solver.answer()):
+            attempt = answer.state.answer
+            if not (attempt and attempt.spoken):
+                run.emit(TextDelta(as_text(answer.value)))
+
+    def result(self) -> Result[Any]:
+        run, solver = self._run, self._solver
+        answer, spans = solver.answer(), run.recorder.spans
+        return Result.model_construct(
+            output=answer.value if answer else None,
+            status=solver.status,
+            reason=solver.reason,
+            run_id=run.ask.run_id,
+            steps=[state.result for state in run.steps.values()],
+            messages=self._messages(answer),
+            effects=run.effects,
+            patch=self._patch,
+            risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
+            timing=Timing.of(spans, spans[0].end),
+            cost=Cost.of(spans),
+            trace=Trace(run.ask.run_id, spans),
+        )
+
+    async def _fork(self) -> None:
+        """A run started inside one of its own orchestrator's tools works on the caller's fork."""
+        run, caller = self._run, enclosing_job.get()
+        if run.setup.workspace is not None:
+            inherited = caller.fork if caller and caller.run.setup is run.setup else None
+            run.fork = await (inherited or Fork(run.setup.workspace, run.line)).branch()
+
+    async def _commit(self) -> None:
+        run, solver = self._run, self._solver
+        if run.fork and solver.status == "ok":
+            self._patch = await run.fork.diff()
+            try:
+                await run.fork.commit()
+            except WorkspaceError as error:
+                solver.status, solver.reason = "partial", f"The changes were not applied, and are in the patch: {error}"
+
+    async def _discard(self) -> None:
+        run, solver = self._run, self._solver
+        if run.fork and solver.status != "ok":
+            try:
+                best = best_answer(run, solver.whole) if solver.whole else None
+                self._patch = self._patch or await run.fork.diff() or (best.patch if best else None)
+            finally:
+                await run.fork.discard()
+
+    def _messages(self, answer: Answer | None) -> list[Message]:
+        run, whole = self._run, self._solver.whole
+        if whole:
+            accepted = whole.answer if whole.answer and whole.answer.accepted else None
+            if attempt := accepted or whole.lead or best_answer(run, whole):
+                return attempt.messages
+        messages = [*run.ask.history, run.ask.task]
+        if effects := recount(run.effects):
+            messages.append(Message("notice", effects))
+        if answer:
+            messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))
+        return messages
+
+
+def _first_error(error: BaseException) -> BaseException:
+    """Task groups wrap errors in groups. Callers get the one that matters."""
+    while isinstance(error, BaseExceptionGroup):
+        leaves = [_first_error(each) for each in error.exceptions]
+        error = min(leaves, key=lambda leaf: (not isinstance(leaf, Exception), not isinstance(leaf, GearshiftError)))
+    return error

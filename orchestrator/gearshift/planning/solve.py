@@ -1,0 +1,122 @@
+"""Takes a task to its answer: as one step, or by a plan that is revised while it falls short."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from gearshift.output import InvalidOutput
+from gearshift.planning.plan import Plan, Step
+from gearshift.planning.planner import Planner
+from gearshift.planning.scheduler import Scheduler
+from gearshift.planning.steps import best_answer, perform, whole_task
+from gearshift.planning.triage import worth_planning
+from gearshift.prompts import prompt
+from gearshift.result import Status
+from gearshift.routing.situation import Position
+from gearshift.run import Run
+from gearshift.strategies.job import Job, StepState
+
+
+@dataclass(slots=True)
+class Answer:
+    """A candidate for the run's output, and the step that gave it."""
+
+    value: Any
+    state: StepState
+
+
+class Solver:
+    """What it has found can be read at any moment, so a deadline loses nothing."""
+
+    def __init__(self, run: Run) -> None:
+        self.status: Status = "partial"
+        self.reason: str | None = None
+        self.whole: StepState | None = None
+        """The one step, when there is no plan."""
+        self._run = run
+        self._scheduler = Scheduler(run)
+        self._answer: Answer | None = None
+
+    async def solve(self) -> None:
+        run, plan = self._run, self._run.ask.plan
+        if isinstance(plan, Plan):
+            await self._scheduler.follow(plan.steps)
+            await self._conclude()
+        elif (plan is True or (plan == "auto" and worth_planning(run))) and await (
+            planner := Planner(run, self._scheduler)
+        ).plan():
+            await self._conclude()
+            for _ in range(run.limits.replans):
+                if self.status == "ok" or self._cannot_go_on() or not await planner.revise():
+                    break
+                await self._conclude()
+        else:
+            await self._as_one_step()
+        self._raise_if_unserved()
+
+    def answer(self) -> Answer | None:
+        """The best complete answer so far."""
+        if self.whole:
+            best = best_answer(self._run, self.whole)
+            return Answer(best.value, self.whole) if best else None
+        ends = self._scheduler.ends()
+        if self.status != "ok" and len(ends) == 1 and best_answer(self._run, ends[0]):
+            return self._as_answer(ends[0]) or self._answer
+        return self._answer
+
+    async def _as_one_step(self) -> None:
+        work = whole_task(self._run)
+        state = self.whole = self._run.steps[work.job.step_id] = work.job.state
+        await perform(self._run, state, lambda: work, Position)
+        status, self.reason = state.result.status, state.result.reason
+        self.status = status if status in ("ok", "check_failed", "limit") else "partial"
+
+    async def _conclude(self) -> None:
+        """Find or write the answer from the steps, and put it to the final check."""
+        run, scheduler = self._run, self._scheduler
+        if self._fell_short():
+            return
+        ends = scheduler.ends()
+        answer = self._as_answer(ends[0]) if len(ends) == 1 else None
+        if answer is None:
+            names = (f"answer{number or ''}" for number in count())
+            writer = Step(
+                id=next(name for name in names if name not in run.steps),
+                task=prompt("answer"),
+                needs=[state.step.id for state in ends],
+                tools=[],
+            )
+            await scheduler.follow([writer])
+            if self._fell_short():
+                return
+            answer = Answer(run.steps[writer.id].result.output, run.steps[writer.id])
+        self._answer = answer
+        verdict = await Job(run=run, state=answer.state, check=run.ask.check, fork=run.fork).judge(answer.value)
+        self.status, self.reason = ("ok", None) if verdict else ("check_failed", verdict.feedback)
+        answer.state.rejection = self.reason
+
+    def _as_answer(self, state: StepState) -> Answer | None:
+        try:
+            return Answer(self._run.ask.output.convert(state.result.output), state)
+        except InvalidOutput:
+            return None
+
+    def _fell_short(self) -> bool:
+        failed = [state.result for state in self._scheduler.unfinished() if state.result.status != "skipped"]
+        if failed:
+            self.status = "limit" if all(result.status == "limit" for result in failed) else "partial"
+            self.reason = " ".join(f"Step {result.id!r} ended as {result.status}: {result.reason}" for result in failed)
+        return bool(failed)
+
+    def _cannot_go_on(self) -> bool:
+        return any(state.answer and state.answer.final for state in self._scheduler.unfinished())
+
+    def _raise_if_unserved(self) -> None:
+        """A run fails outright when models failed it and none finished a step or left an answer."""
+        if self.status == "ok" or self.answer():
+            return
+        attempts = [state.answer for state in self._run.steps.values() if state.answer]
+        if attempts and attempts[0].error and all(attempt.error for attempt in attempts):
+            raise attempts[0].error

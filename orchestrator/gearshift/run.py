@@ -1,0 +1,136 @@
+"""What the parts of one run share: its clock, money, records and listener."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from gearshift.context import Context
+from gearshift.errors import ConfigError
+from gearshift.events import Event, Notice
+from gearshift.inference.admission import Gates
+from gearshift.inference.roster import Endpoint, Roster
+from gearshift.inference.wallet import Wallet
+from gearshift.result import Effect
+from gearshift.telemetry.log import logger
+from gearshift.telemetry.spans import Recorder, Span, current_step
+from gearshift.tools.ordering import Line
+from gearshift.workspace import Fork
+
+if TYPE_CHECKING:
+    from gearshift.ask import Ask
+    from gearshift.setup import Setup
+    from gearshift.strategies.job import Job, StepState
+
+enclosing_job: ContextVar[Job | None] = ContextVar("gearshift_enclosing_job", default=None)
+"""Set inside a tool, so that a run started there can inherit from the run that called it."""
+
+
+@dataclass(slots=True)
+class Traffic:
+    """The queues that all an orchestrator's runs on one event loop share."""
+
+    gates: Gates = field(default_factory=Gates)
+    line: Line = field(default_factory=Line)
+
+
+class Run:
+    """Its clock starts when it is made."""
+
+    def __init__(
+        self, ask: Ask, setup: Setup, roster: Roster, traffic: Traffic, listener: Callable[[Event], None] | None = None
+    ) -> None:
+        self.ask = ask
+        self.setup = setup
+        self.limits = setup.limits
+        self.experience = setup.experience
+        self.roster = roster
+        self.gates = traffic.gates
+        self.line = traffic.line
+        self.listener = listener
+        self.loop = asyncio.get_running_loop()
+        self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
+
+        parent = job.run if (job := enclosing_job.get()) else None
+        seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
+        self.deadline = self.now() + min(seconds, parent.seconds_left() if parent else math.inf)
+        self.wallet: Wallet = Wallet(ask.budget.usd, parent.wallet if parent else None)
+        self.tool_slots = anyio.Semaphore(self.limits.concurrent_tools, fast_acquire=True)
+
+        self.steps: dict[str, StepState] = {}
+        self.effects: list[Effect] = []
+        self.fork: Fork | None = None
+        self.draft_numbers = itertools.count(1)
+        self.recorder = Recorder(self.now, self._log_span)
+        self.span = self.recorder.span
+        self._log = log.bind(run_id=ask.run_id) if (log := logger()) else None
+        self._call_numbers = itertools.count(_last_call_number(ask) + 1)
+        self._allowed = {each for each in roster.endpoints if ask.allow is None or ask.allow(each.model)}
+        self._require_usable_models()
+
+    def seconds_left(self) -> float:
+        return max(0.0, self.deadline - self.now())
+
+    def emit(self, event: Event) -> None:
+        if self.listener:
+            self.listener(event)
+
+    def log(self, event: str, step_id: str | None, **fields: Any) -> None:
+        if self._log:
+            self._log.info(event, step_id=step_id, **fields)
+
+    def notice(self, kind: str, text: str) -> None:
+        self.emit(Notice(kind, text, current_step()))
+        self.log("notice", current_step(), kind=kind)
+
+    def call_id(self) -> str:
+        return f"call_{next(self._call_numbers)}"
+
+    def context(self, fork: Fork | None, step_id: str, call_id: str) -> Context[Any]:
+        return Context(
+            deps=self.ask.deps,
+            workspace=fork.workspace if fork else None,
+            run_id=self.ask.run_id,
+            step_id=step_id,
+            idempotency_key=f"{self.ask.run_id}/{call_id}",
+            _seconds_left=self.seconds_left,
+        )
+
+    def allows(self, endpoint: Endpoint) -> bool:
+        return endpoint in self._allowed
+
+    def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:
+        """The allowed endpoints in the order to try them."""
+        allowed = [each for each in self.roster.with_fallbacks(tier) if each in self._allowed and each is not prefer]
+        return [prefer, *allowed] if prefer else allowed
+
+    def _require_usable_models(self) -> None:
+        if not self.endpoints("standard"):
+            names = ", ".join(endpoint.model.id for endpoint in self.roster.endpoints)
+            raise ConfigError(f"allow rules out the models of every tier ({names}). Let at least one through.")
+        if self.wallet.left < math.inf:
+            for endpoint in self.roster.endpoints:
+                if endpoint in self._allowed and endpoint.price() is None:
+                    raise ConfigError(
+                        f"A usd budget needs the price of {endpoint.model.id}, which is unknown. Give it in dollars "
+                        f"per million tokens: Model({endpoint.model.id!r}, price=(usd_in, usd_out))."
+                    )
+
+    def _log_span(self, span: Span) -> None:
+        if self._log:
+            costs = {"usd": span.usd, "first_token": span.first_token} if span.kind == "model" else {}
+            self.log(
+                f"{span.kind}.finished", span.step_id, name=span.name, status=span.status, seconds=span.seconds, **costs
+            )
+
+
+def _last_call_number(ask: Ask) -> int:
+    suffixes = (call.id.removeprefix("call_") for message in ask.history for call in message.calls)
+    return max((int(suffix) for suffix in suffixes if suffix.isdecimal() and len(suffix) < 10), default=0)

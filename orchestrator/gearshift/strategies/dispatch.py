@@ -1,0 +1,25 @@
+"""Hands a route to its strategy. Strategies get `execute` as an argument, to run the routes nested in theirs."""
+
+from __future__ import annotations
+
+from gearshift.errors import ConfigError
+from gearshift.routing.routes import Cascade, Ensemble, Race, Route, Single
+from gearshift.strategies.cascade import cascade
+from gearshift.strategies.ensemble import ensemble
+from gearshift.strategies.job import Attempt, Job
+from gearshift.strategies.race import race
+from gearshift.strategies.single import single
+
+
+async def execute(route: Route, job: Job) -> Attempt:
+    """The attempt that the route ends with, accepted or not."""
+    match route:
+        case Single():
+            return await single(route, job)
+        case Cascade():
+            return await cascade(route, job, execute)
+        case Race():
+            return await race(route, job, execute)
+        case Ensemble():
+            return await ensemble(route, job, execute)
+    raise ConfigError(f"There is no strategy for {route!r}. Use one of gearshift's own routes.")

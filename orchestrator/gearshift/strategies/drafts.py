@@ -1,0 +1,110 @@
+"""Routes that run side by side as drafts: each in its own fork, and none with effects until it is chosen."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import anyio
+from anyio.abc import TaskGroup
+
+from gearshift.routing.routes import Route
+from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.workspace import Fork
+
+Execute = Callable[[Route, Job], Awaitable[Attempt]]
+Proposal = tuple[tuple[str, str], ...]
+"""The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
+
+
+class Draft:
+    """It has an `attempt` once it has finished, or a `proposal` while it waits at its first effect."""
+
+    def __init__(self, report: Callable[[Draft], None]) -> None:
+        self.attempt: Attempt | None = None
+        self.proposal: Proposal | None = None
+        self.fork: Fork | None = None
+        self.scope = anyio.CancelScope()
+        self.chosen = anyio.Event()
+        self.ended = anyio.Event()
+        self._report = report
+
+    async def propose(self, proposal: Proposal) -> None:
+        """Returns only if this draft is chosen to go on alone."""
+        if not self.chosen.is_set():
+            self.proposal = proposal
+            self._report(self)
+            await self.chosen.wait()
+
+
+class Drafts:
+    """Iterate to get each draft as it finishes or proposes, then `choose` at most one."""
+
+    def __init__(self, job: Job, execute: Execute, tasks: TaskGroup) -> None:
+        self.all: list[Draft] = []
+        self._job = job
+        self._execute = execute
+        self._tasks = tasks
+        self._news: deque[Draft] = deque()
+        self._arrival = anyio.Event()
+        self._heard = 0
+
+    def start(self, route: Route, job: Job) -> Draft:
+        draft = Draft(self._report)
+        self.all.append(draft)
+        self._tasks.start_soon(self._write, draft, route, job)
+        return draft
+
+    def __aiter__(self) -> Drafts:
+        return self
+
+    async def __anext__(self) -> Draft:
+        if self._heard == len(self.all):
+            raise StopAsyncIteration
+        if not self._news:
+            self._arrival = anyio.Event()
+            await self._arrival.wait()
+        self._heard += 1
+        return self._news.popleft()
+
+    async def choose(self, draft: Draft) -> Attempt:
+        """Cancel the others, let `draft` finish, and keep its changes if it is accepted."""
+        for other in self.all:
+            if other is not draft:
+                other.scope.cancel()
+        if draft.proposal and self._job.draft:
+            await self._job.draft.propose(draft.proposal)
+        draft.chosen.set()
+        await draft.ended.wait()
+        assert draft.attempt
+        return await keep_changes(draft.attempt, draft.fork)
+
+    def _report(self, draft: Draft) -> None:
+        self._news.append(draft)
+        self._arrival.set()
+
+    async def _write(self, draft: Draft, route: Route, job: Job) -> None:
+        with draft.scope:
+            draft.fork = await job.fork.branch() if job.fork else None
+            draft.attempt = await self._execute(route, replace(job, draft=draft, fork=draft.fork, live=False))
+            draft.ended.set()
+            self._report(draft)
+
+
+@asynccontextmanager
+async def drafting(job: Job, execute: Execute) -> AsyncIterator[Drafts]:
+    """On leaving, every draft has stopped, and every fork that was not kept is gone."""
+    tasks = anyio.create_task_group()
+    drafts = Drafts(job, execute, tasks)
+    try:
+        async with tasks:
+            yield drafts
+            tasks.cancel_scope.cancel()
+    finally:
+        for draft in drafts.all:
+            if draft.attempt and draft.attempt.accepted and not draft.chosen.is_set():
+                job.drop(draft.attempt, "It was not chosen.")
+            if draft.fork:
+                await draft.fork.discard()

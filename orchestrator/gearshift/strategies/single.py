@@ -1,0 +1,157 @@
+"""The one loop of model turns and tool calls. Every other strategy is built from it."""
+
+from __future__ import annotations
+
+import re
+
+import anyio
+from anyio.abc import TaskGroup
+
+from gearshift.errors import ModelError
+from gearshift.inference.call import Call, Completion, Listener
+from gearshift.inference.caller import complete
+from gearshift.inference.reply import CallDraft
+from gearshift.inference.wallet import OverBudget
+from gearshift.messages import Message
+from gearshift.output import InvalidOutput
+from gearshift.prompts import prompt
+from gearshift.routing.routes import Single
+from gearshift.strategies.job import Attempt, Job
+from gearshift.strategies.voice import Voice
+from gearshift.tools.batch import Batch
+
+_WRITTEN_CALL = re.compile(
+    r'\s*(?:```\w*|<tool_call>)?\s*\{\s*"(?:name|tool)"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|parameters|args|input)"'
+)
+
+
+async def single(route: Single, job: Job) -> Attempt:
+    run = job.run
+    attempt = Attempt(number=next(run.draft_numbers), tier=route.tier, purpose=job.purpose, messages=list(job.messages))
+    job.state.attempts.append(attempt)
+    if job.draft is None:
+        job.state.lead = attempt
+    loop = _Loop(job, attempt)
+    with run.span("attempt", route.tier, purpose=job.purpose) as span:
+        try:
+            if loop.tools:
+                async with anyio.create_task_group() as tasks:
+                    await loop.answer(tasks)
+                    tasks.cancel_scope.cancel()
+            else:
+                await loop.answer(None)
+            if attempt.valid:
+                await _judge(job, attempt)
+        finally:
+            loop.close_batch()
+            attempt.seconds = run.recorder.elapsed() - span.start
+            span.attributes["outcome"] = attempt.status
+            if not attempt.accepted and not attempt.final:
+                job.drop(attempt, attempt.reason or "It was cancelled.")
+    return attempt
+
+
+async def _judge(job: Job, attempt: Attempt) -> None:
+    started = job.run.now()
+    verdict = await job.judge(attempt.value)
+    if job.check:
+        attempt.verdict, attempt.check_seconds = bool(verdict), job.run.now() - started
+    attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
+
+
+class _Loop(Listener):
+    def __init__(self, job: Job, attempt: Attempt) -> None:
+        self.tools = job.toolset(attempt.tier)
+        self._job = job
+        self._attempt = attempt
+        self._batch: Batch | None = None
+        self._call = Call(
+            tier=attempt.tier,
+            messages=attempt.messages,
+            system=job.system(attempt.tier),
+            tools=[tool.spec for tool in self.tools.values()],
+            schema=job.output.schema,
+            max_tokens=job.max_tokens,
+            purpose=job.purpose,
+            listener=self,
+        )
+
+    async def answer(self, tasks: TaskGroup | None) -> None:
+        """Take turns until the attempt has valid output, or has ended without."""
+        attempt, limits = self._attempt, self._job.run.limits
+        reasks = 0
+        while attempt.turns < limits.turns:
+            if (completion := await self._turn(tasks)) is None:
+                return
+            if completion.reply.calls:
+                await self._use_tools()
+                continue
+            attempt.text = completion.text
+            if completion.reply.finished == "length":
+                attempt.end("limit", "The answer was cut off at the model's token limit.")
+                return
+            try:
+                attempt.value, attempt.valid = self._read(completion.text), True
+                return
+            except InvalidOutput as error:
+                if (reasks := reasks + 1) > limits.reasks:
+                    attempt.end("check_failed", f"The output was not valid: {error}")
+                    return
+                self._job.drop(attempt, f"The output was not valid: {error}")
+                attempt.messages.append(Message("notice", prompt("reask", reason=error)))
+        attempt.end("limit", f"There was no answer after {limits.turns} turns (Limits.turns).")
+
+    async def _turn(self, tasks: TaskGroup | None) -> Completion | None:
+        attempt = self._attempt
+        self._voice = Voice(self._job, attempt, has_tools=bool(self.tools))
+        self._batch = Batch(self._job, attempt, self.tools, tasks)
+        attempt.turns += 1
+        try:
+            completion = await complete(self._job.run, self._call)
+        except ModelError as error:
+            attempt.error = error
+            attempt.end("failed", str(error))
+            return None
+        except OverBudget as error:
+            attempt.final = True
+            attempt.end("limit", str(error))
+            return None
+        self._voice.finish()
+        attempt.endpoint = self._call.prefer = completion.endpoint
+        attempt.output_tokens += completion.output_tokens
+        calls = self._batch.issue(completion.reply)
+        model = completion.endpoint.model.id
+        attempt.messages.append(
+            Message("assistant", completion.text, calls=calls, model=model, opaque=completion.reply.opaque)
+        )
+        return completion
+
+    async def _use_tools(self) -> None:
+        assert self._batch
+        started = self._job.run.now()
+        await self._batch.run()
+        self._attempt.tool_seconds += self._job.run.now() - started
+        self.close_batch()
+
+    def close_batch(self) -> None:
+        """Give every call of the turn its result, however the turn ended, so that the history stays valid."""
+        if self._batch:
+            self._attempt.messages += self._batch.close()
+            self._batch = None
+
+    def _read(self, text: str) -> object:
+        if (written := _WRITTEN_CALL.match(text)) and written[1] in self.tools:
+            raise InvalidOutput("it is a tool call written as text, so nothing ran. Make a real tool call.")
+        return self._job.output.parse(text)
+
+    def text(self, delta: str) -> None:
+        self._voice.hear(delta)
+
+    def call(self, draft: CallDraft) -> None:
+        assert self._batch
+        self._batch.start_early(draft)
+
+    def failed(self) -> str:
+        assert self._batch
+        self._batch.restart()
+        return self._voice.fail()

@@ -1,0 +1,57 @@
+"""Turns a model's streamed text into events: text for the user where that is safe, and draft text otherwise."""
+
+from __future__ import annotations
+
+from gearshift.events import DraftDelta, TextDelta
+from gearshift.strategies.job import Attempt, Job
+
+
+class Voice:
+    """The text of one turn. What has gone out as a `TextDelta` is never repeated."""
+
+    def __init__(self, job: Job, attempt: Attempt, *, has_tools: bool) -> None:
+        self._job = job
+        self._attempt = attempt
+        self._emit = job.run.listener
+        self._live = job.live
+        self._has_tools = has_tools
+        self._said: list[str] = []
+        self._drafted = False
+        self._held: str | None = ""
+        """The opening of a live stream, kept back until it is known to be neither a tool call nor a repeat."""
+        self._before = ""
+
+    def hear(self, delta: str) -> None:
+        if self._emit is None:
+            return
+        if self._live and self._held is not None:
+            self._held += delta
+            opening = self._held.lstrip()
+            if self._before.startswith(self._held) or (not self._before and not opening):
+                return
+            if self._has_tools and not self._before and opening[0] in "{<":
+                self._live = False
+            delta, self._held = self._held.removeprefix(self._before), None
+        if self._live:
+            self._say(delta)
+        else:
+            self._drafted = True
+            self._emit(DraftDelta(self._job.step_id, self._attempt.number, delta))
+
+    def finish(self) -> None:
+        if self._live and self._held and self._before:
+            self._say(self._held.removeprefix(self._before))
+        self._attempt.spoken = bool(self._said)
+
+    def fail(self) -> str:
+        """The stream broke. Returns what the user has had, which the next try must go on from."""
+        if self._drafted:
+            self._job.drop(self._attempt, "Its stream failed.")
+        self._before, self._held, self._live, self._drafted = "".join(self._said), "", self._job.live, False
+        return self._before
+
+    def _say(self, text: str) -> None:
+        if text and self._emit:
+            self._said.append(text)
+            self._attempt.final = True
+            self._emit(TextDelta(text))

@@ -1,0 +1,94 @@
+"""Spans: the record of what a run did, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, Literal
+
+from gearshift.inference.backend import Usage
+
+SpanKind = Literal["run", "plan", "step", "attempt", "model", "tool", "check", "wait"]
+_CONTAINERS = frozenset({"run", "plan", "step", "attempt"})
+
+
+@dataclass(slots=True)
+class Span:
+    """One stretch of work or waiting. Times are seconds since the run began."""
+
+    id: int
+    parent: int | None
+    kind: SpanKind
+    name: str
+    start: float
+    end: float
+    step_id: str | None = None
+    status: Literal["ok", "error", "cancelled"] = "ok"
+    first_token: float | None = None
+    """For a model call: seconds from its start to its first content."""
+    usage: Usage | None = None
+    usd: float | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+_container: ContextVar[Span | None] = ContextVar("gearshift_span", default=None)
+
+
+class Recorder:
+    """Collects the spans of one run."""
+
+    def __init__(self, clock: Callable[[], float], on_end: Callable[[Span], None]) -> None:
+        self.spans: list[Span] = []
+        self._clock = clock
+        self._origin = clock()
+        self._on_end = on_end
+
+    def elapsed(self) -> float:
+        return self._clock() - self._origin
+
+    def span(self, kind: SpanKind, name: str, **attributes: Any) -> _Recording:
+        """Use with `with`. The span's parent is the run, plan, step or attempt that the caller is inside."""
+        parent = None if kind == "run" else _container.get()
+        step_id = name if kind == "step" else parent.step_id if parent else None
+        now = self.elapsed()
+        span = Span(
+            len(self.spans), parent.id if parent else None, kind, name, now, now, step_id, attributes=attributes
+        )
+        self.spans.append(span)
+        return _Recording(self, span)
+
+    def end(self, span: Span) -> None:
+        span.end = self.elapsed()
+        self._on_end(span)
+
+
+class _Recording:
+    __slots__ = ("_recorder", "_span", "_token")
+
+    def __init__(self, recorder: Recorder, span: Span) -> None:
+        self._recorder = recorder
+        self._span = span
+        self._token: Token[Span | None] | None = None
+
+    def __enter__(self) -> Span:
+        if self._span.kind in _CONTAINERS:
+            self._token = _container.set(self._span)
+        return self._span
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if error is not None:
+            self._span.status = "error" if isinstance(error, Exception) else "cancelled"
+        if self._token:
+            _container.reset(self._token)
+        self._recorder.end(self._span)
+
+
+def current_step() -> str | None:
+    span = _container.get()
+    return span.step_id if span else None

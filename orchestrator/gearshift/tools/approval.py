@@ -1,0 +1,41 @@
+"""Asks the application whether a call may run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gearshift import threads
+from gearshift.checks import Verdict
+from gearshift.context import Context
+
+if TYPE_CHECKING:
+    from gearshift.strategies.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What `approve` is given. It returns True to allow the call; False, a reason or a `Verdict` to refuse it."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    """As the tool will get them: validated, with defaults filled in."""
+    context: Context[Any]
+
+
+async def refusal(job: Job, call_id: str, name: str, values: Mapping[str, Any]) -> str | None:
+    """Why the call may not run, or None when it may. Anything short of a clear yes is a no."""
+    run = job.run
+    if run.setup.approve is None:
+        return "Refused: this tool needs approval, and there is nobody to give it."
+    request = ApprovalRequest(name, values, run.context(job.fork, job.step_id, call_id))
+    try:
+        with run.span("wait", "approval", tool=name):
+            answer = await threads.call(run.setup.approve, request)
+    except Exception as error:
+        return f"Refused: asking for approval raised {type(error).__name__}: {error}"
+    if answer is True or (isinstance(answer, Verdict) and answer):
+        return None
+    reason = answer.feedback if isinstance(answer, Verdict) else answer if isinstance(answer, str) else ""
+    return f"Refused: {reason or 'the user did not approve this call.'}"

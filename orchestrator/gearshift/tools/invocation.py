@@ -1,0 +1,207 @@
+"""One call of one tool, from its arguments to its result. It runs at most once."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from gearshift import threads
+from gearshift.errors import ToolError
+from gearshift.events import ToolFinished, ToolStarted
+from gearshift.output import as_text
+from gearshift.prompts import clip
+from gearshift.result import Effect
+from gearshift.run import enclosing_job
+from gearshift.tools.approval import refusal
+from gearshift.tools.ordering import Claim, calling_tool, resource_keys
+from gearshift.tools.tool import Tool, Toolset
+from gearshift.validation import unknown
+
+if TYPE_CHECKING:
+    from gearshift.strategies.job import Job
+
+
+class Invocation:
+    """Its steps are `record`, `seek_approval`, `join_line` and `perform`. Once it has a result they do nothing."""
+
+    def __init__(self, job: Job, tools: Toolset, name: str, arguments: dict[str, Any]) -> None:
+        self.id = job.run.call_id()
+        self.name = name
+        self.arguments = arguments
+        self.value: Any = None
+        self.output = "Not started: the run was stopped first."
+        self.is_error = True
+        self.pending = True
+        """It has no result yet, and is not in line."""
+        self._job = job
+        self._over = False
+        self._done: anyio.Event | None = None
+        self._scope: anyio.CancelScope | None = None
+        self._claim: Claim | None = None
+        self._effect: Effect | None = None
+        tool = tools.get(name)
+        self.in_fork = bool(tool and job.fork and name in job.fork.tools)
+        self.has_effects = bool(tool and not tool.read_only)
+        self.needs_approval = bool(tool and tool.approval)
+        if tool is None:
+            self.refuse(unknown("tool", name, tools))
+            return
+        self._tool: Tool[..., Any] = job.fork.tools[name] if job.fork and self.in_fork else tool
+        try:
+            self._values = self._tool.signature.validate(arguments)
+        except Exception as error:  # a validator of the user's may raise anything
+            self.refuse(_describe(error))
+
+    def record(self, *, chosen: bool = False) -> None:
+        """List a call with effects in the run's ledger. A draft's call is only a proposal until the draft is chosen."""
+        job = self._job
+        if self.has_effects and self.pending and (chosen or self.in_fork or job.draft is None):
+            self._effect = Effect(self.name, self.arguments, "not_started", job.step_id, self.id)
+            job.run.effects.append(self._effect)
+            job.state.effects.append(self._effect)
+            if job.fork and self.in_fork:
+                job.fork.effects.append(self._effect)
+
+    async def seek_approval(self) -> None:
+        if (
+            self.pending
+            and self.needs_approval
+            and (reason := await refusal(self._job, self.id, self.name, self._values))
+        ):
+            self.refuse(reason)
+
+    def join_line(self) -> None:
+        if not self.pending:
+            return
+        tool = self._tool
+        try:
+            claim = Claim(
+                reads=resource_keys(tool.reads, self._values) if tool.reads else [],
+                writes=resource_keys(tool.writes, self._values) if tool.writes else [],
+                exclusive=tool.exclusive,
+                scope=self._job.fork if self.in_fork else None,
+                parent=calling_tool.get(),
+            )
+            self._job.run.line.join(claim)
+        except Exception as error:
+            self.refuse(_describe(error))
+        else:
+            self._claim, self.pending = claim, False
+
+    async def perform(self) -> None:
+        if self._over:
+            return
+        try:
+            with anyio.CancelScope() as self._scope:
+                await self._wait_for_turn()
+                try:
+                    await self._run()
+                finally:
+                    self._job.run.tool_slots.release()
+        finally:
+            self._end()
+
+    async def wait(self) -> None:
+        if not self._over:
+            self._done = self._done or anyio.Event()
+            await self._done.wait()
+
+    def refuse(self, reason: str) -> None:
+        self._settle(reason, is_error=True)
+        self._end()
+
+    def abandon(self) -> None:
+        """Stop it, or see that it never starts."""
+        if self._scope is None:
+            self._end()
+        elif not self._over:
+            self._scope.cancel()
+
+    async def _wait_for_turn(self) -> None:
+        run = self._job.run
+        if self._claim and self._claim.turn:
+            with run.span("wait", "conflict", tool=self.name):
+                await self._claim.turn.wait()
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        try:
+            run.tool_slots.acquire_nowait()
+        except anyio.WouldBlock:
+            with run.span("wait", "tool slot", tool=self.name):
+                await run.tool_slots.acquire()
+
+    async def _run(self) -> None:
+        job, tool, run = self._job, self._tool, self._job.run
+        context = run.context(job.fork, job.step_id, self.id) if tool.signature.wants_context else None
+        function = tool.signature.bind(tool.function, self._values, context)
+        doubt = " It may have taken effect." if self.has_effects else ""
+        self._settle(f"Interrupted while running.{doubt}", is_error=True, status="unknown")
+        run.emit(ToolStarted(job.step_id, self.id, self.name, self.arguments))
+        inside = calling_tool.set(self._claim), enclosing_job.set(job)
+        try:
+            with run.span("tool", self.name, call_id=self.id) as span:
+                assert self._scope
+                self._scope.deadline = math.inf if tool.timeout is None else run.now() + tool.timeout
+                try:
+                    self.value = await (function() if threads.is_async(tool.function) else self._in_thread(function))
+                    self._settle("Done." if self.value is None else as_text(self.value), is_error=False, status="done")
+                except (Exception, SystemExit) as error:
+                    self._settle(_describe(error), is_error=True, status="done")
+                    span.status = "error"
+        except anyio.get_cancelled_exc_class():
+            if tool.timeout is not None and span.seconds >= tool.timeout - 1e-6:
+                self._settle(f"Timed out after {tool.timeout:g} s.{doubt}", is_error=True, status="unknown")
+            raise
+        finally:
+            calling_tool.reset(inside[0])
+            enclosing_job.reset(inside[1])
+            run.emit(ToolFinished(job.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
+        run, claim = self._job.run, self._claim
+        assert claim
+        state, lock = ["queued"], threading.Lock()
+
+        def work() -> Any:
+            with lock:
+                if state[0] == "abandoned":
+                    return None
+                state[0] = "running"
+            try:
+                return function()
+            finally:
+                with lock, suppress(RuntimeError):  # the loop may have closed by now
+                    if state[0] == "abandoned":
+                        run.loop.call_soon_threadsafe(partial(run.line.leave, claim))
+                    state[0] = "ended"
+
+        try:
+            return await threads.settle(await threads.in_thread(work))
+        finally:
+            with lock:
+                claim.holders += state[0] == "running"
+                state[0] = "abandoned"
+
+    def _settle(self, output: str, *, is_error: bool, status: Any = "not_started") -> None:
+        self.output, self.is_error = output, is_error
+        if effect := self._effect:
+            effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error
+
+    def _end(self) -> None:
+        if self._over:
+            return
+        self._over, self.pending = True, False
+        if self._claim:
+            self._job.run.line.leave(self._claim)
+        if self._done:
+            self._done.set()
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
