@@ -30,7 +30,7 @@ async def backend():
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Answers every request with one file, or with `server.status`. It stops half way while `server.flowing` is clear."""
+    """Answers every request with one file, or with `server.status`. Half way, it waits for `server.flowing`."""
 
     def do_HEAD(self):
         self.send_response(self.server.status)

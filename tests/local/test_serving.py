@@ -36,7 +36,7 @@ class Sky(BaseModel):
 class Report(BaseModel):
     sky: Sky
     day: date
-    code: str = Field(pattern=r"^[A-Z]\d{2}$")
+    code: str = Field(pattern=r"^[A-Z][0-9]{2}$")
 
 
 async def ask(backend, model, *messages, on_text=None, **options):

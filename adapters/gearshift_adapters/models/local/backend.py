@@ -24,8 +24,8 @@ _DEFAULTS = {
     "extra_headers": {"Connection": "close"},  # llama.cpp hangs up after a stream without saying that it will
 }
 _DYING_SECONDS = 0.5
-# Speed falls with the size of the weights: these are tokens a second, for one thread and one gigabyte.
-_READ_RATE, _WRITE_RATE = 22, 7
+# Speed falls with the size of the weights: these are rough tokens a second, for one thread and one gigabyte.
+_READ_RATE, _WRITE_RATE = 35, 12
 _TYPICAL_PROMPT = 200
 
 

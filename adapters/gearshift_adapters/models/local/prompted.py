@@ -92,25 +92,32 @@ def _envelope_schema(request: Request) -> dict[str, Any]:
         definitions[name] = _rebase(schema, f"#/$defs/{name}")
         return {"$ref": f"#/$defs/{name}"}
 
-    stuck_on = _stuck_on(request.messages)
+    withheld = _going_in_circles(request.messages)
     options = [
         _object(tool={"const": tool.name}, arguments=embed({"type": "object", **tool.parameters}))
         for tool in request.tools
-        if tool.name != stuck_on
+        if tool.name not in withheld
     ]
     options.append(_object(answer=embed(request.schema or {"type": "string", "minLength": 1})))
     return {"anyOf": options, "$defs": definitions}
 
 
-def _stuck_on(messages: Sequence[Message]) -> str | None:
-    """The tool that was just called twice running, with the same arguments and result. Small models never stop."""
-    if [message.role for message in messages[-4:]] != ["assistant", "tool"] * 2:
-        return None
-    before, after = (
-        ([(call.name, call.arguments) for call in asked.calls], result.text)
-        for asked, result in (messages[-4:-2], messages[-2:])
-    )
-    return after[0][0][0] if before == after and after[0] else None
+def _going_in_circles(messages: Sequence[Message]) -> set[str]:
+    """The tools whose calls have only repeated earlier calls and results since anything new was learned.
+
+    Small models would repeat them for ever, so they are withheld until a call or the user brings something new.
+    """
+    calls = {call.id: call for message in messages for call in message.calls}
+    seen: set[tuple[str, str, str]] = set()
+    repeated: set[str] = set()
+    for message in messages:
+        if call := calls.get(message.call_id or ""):
+            outcome = call.name, call.arguments, message.text
+            repeated = repeated | {call.name} if outcome in seen else set()
+            seen.add(outcome)
+        elif message.role != "assistant":
+            seen, repeated = set(), set()
+    return repeated
 
 
 def _rebase(node: Any, root: str) -> Any:

@@ -1,0 +1,26 @@
+import pytest
+
+from gearshift import Model
+from gearshift.backend import Request, ToolSpec
+from gearshift.messages import Message, ToolCall
+from gearshift_adapters.models.local.prompted import with_prompted_tools
+
+
+@pytest.mark.parametrize(
+    ("turns", "offered"),
+    [
+        ("test:red edit:1 test:green", ["test", "edit"]),
+        ("test:red edit:1 test:red", ["edit"]),
+        ("test:red edit:1 test:red edit:2", ["test", "edit"]),
+        ("test:red edit:1 test:red edit:1", []),
+    ],
+)
+def test_only_tools_that_go_in_circles_are_withheld(turns, offered):
+    history = [Message("user", "Fix it.")]
+    for number, turn in enumerate(turns.split()):
+        name, result = turn.split(":")
+        call = ToolCall(str(number), name)
+        history += [Message("assistant", calls=(call,)), Message("tool", result, call_id=call.id)]
+    tools = [ToolSpec(name, "", {}) for name in ("test", "edit")]
+    request = with_prompted_tools(Request(model=Model("local/smollm2-135m"), messages=history, tools=tools))
+    assert [option["properties"]["tool"]["const"] for option in request.schema["anyOf"][:-1]] == offered
