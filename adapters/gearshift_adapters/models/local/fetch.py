@@ -34,7 +34,7 @@ def fetch(target: Path, repo: str, file: str | None) -> None:
 
 
 def _job(settings: dict[str, Any]) -> dict[str, str]:
-    hub_logging.set_verbosity_error()
+    hub_logging.set_verbosity(hub_logging.ERROR)
     try:
         fetch(Path(settings["path"]), settings["repo"], settings["file"])
     except Exception as error:
