@@ -46,7 +46,7 @@ async def test_text_streams_in_pieces_with_the_providers_usage(link):
     assert "Be brief." in json.dumps(link.provider.last.body)
 
 
-@only("direct-chat", "litellm-chat", "litellm-responses")
+@only("direct-chat", "litellm-chat")  # on its Responses bridge, litellm estimates missing usage and leaves no sign
 async def test_usage_is_not_invented(link):
     assert (await link.ask(Answer("a b c", tokens=None))).usage is None
 
