@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 
 from filelock import FileLock
 from huggingface_hub import hf_hub_download
-from huggingface_hub.utils import logging as hub_logging
 
 from gearshift_adapters.models.local.child import work
 from gearshift_adapters.models.local.convert import SOURCES, convert
@@ -34,7 +34,7 @@ def fetch(target: Path, repo: str, file: str | None) -> None:
 
 
 def _job(settings: dict[str, Any]) -> dict[str, str]:
-    hub_logging.set_verbosity(hub_logging.ERROR)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         fetch(Path(settings["path"]), settings["repo"], settings["file"])
     except Exception as error:
