@@ -1,0 +1,39 @@
+"""Shows how a run went."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rich.text import Text
+
+from gearshift import Result, StepResult
+from gearshift_adapters.terminal.console import cell, console, print_table, status_style
+
+_PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
+_NAME, _REASON = 40, 400
+
+
+def print_summary(result: Result[Any]) -> None:
+    """Print each step's route, the status, the time split and the cost on stderr."""
+    out, timing = console(), result.timing
+    out.line()
+    if result.steps:
+        print_table(out, map(_row, result.steps), ("step", "route", "model", "status"))
+        out.line()
+    status = f"{result.status}: {result.reason}" if result.reason else result.status
+    parts = (f"{name} {seconds:.2f} s" for name in _PARTS if (seconds := round(getattr(timing, name), 2)))
+    facts = {
+        "status": cell(status, status_style(result.status), limit=_REASON),
+        "time": cell(f"{timing.wall:.2f} s: {', '.join(parts)}".removesuffix(": ")),
+        "cost": cell(str(result.cost)),
+    }
+    print_table(out, ((cell(name, "dim"), fact) for name, fact in facts.items()))
+
+
+def _row(step: StepResult) -> tuple[Text, ...]:
+    return (
+        cell(step.id, "bold", limit=_NAME),
+        cell(str(step.decision.route) if step.decision else "-", "cyan"),
+        cell(step.model or "-"),
+        cell(step.status, status_style(step.status)),
+    )
