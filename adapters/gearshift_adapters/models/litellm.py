@@ -133,6 +133,7 @@ def _arguments(request: Request, prepared: _Prepared) -> Json:
     elif "speed" not in lane or facts.get("supports_fast_mode"):
         arguments = {**lane, **arguments}
     if target.prefix == "anthropic":
+        arguments["client"] = litellm_runtime.http_client()
         if not any(name in arguments for name in TOKEN_LIMITS):
             arguments["max_tokens"] = min(_CLAUDE_TOKENS, facts.get("max_output_tokens", _CLAUDE_TOKENS))
         thinks = facts.get("thinking_on_by_default") or facts.get("thinking_always_on")

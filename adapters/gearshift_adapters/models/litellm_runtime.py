@@ -18,7 +18,11 @@ from gearshift.errors import ConfigError
 # No .env file is read, and no price list, header list or tokenizer is fetched.
 _SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}
 # What the first call would otherwise import on the event loop.
-_NEEDED_LATER = ("litellm.responses.streaming_iterator", "openai.resources.chat")
+_NEEDED_LATER = (
+    "litellm.proxy.openai_files_endpoints.common_utils",
+    "litellm.responses.streaming_iterator",
+    "openai.resources.chat",
+)
 _FLUSH_SECONDS = 1
 
 _importing = threading.Lock()
@@ -47,7 +51,17 @@ def _import() -> Any:
     litellm.suppress_debug_info = True
     if ours:
         _restore_logging()
+        _rehearse(litellm)
     return litellm
+
+
+def _rehearse(litellm: Any) -> None:
+    """A first call loads a tokenizer and a hundred modules, stalling the loop. Make it here, with a mock reply."""
+    messages = [{"role": "user", "content": "hi"}]
+    with suppress(Exception):
+        litellm.token_counter(model="gpt-4o", text="hi")
+        list(litellm.completion("openai/gpt-4o", messages, stream=True, api_key="none", mock_response="ok"))
+        litellm.llms.custom_httpx.http_handler.get_ssl_configuration()
 
 
 def _restore_logging() -> None:
@@ -60,6 +74,13 @@ def _restore_logging() -> None:
         elif "LITELLM_LOG" not in os.environ:
             logger.handlers = [each for each in logger.handlers if not type(each).__module__.startswith("litellm")]
             logger.addHandler(logging.NullHandler())
+
+
+def http_client() -> Any:
+    """The running loop's client. litellm's default is shared by all loops, and follows redirects with the key."""
+    from litellm.llms.custom_httpx.http_handler import get_async_httpx_client
+
+    return get_async_httpx_client(llm_provider="gearshift", params={"follow_redirects": False})
 
 
 def join() -> asyncio.AbstractEventLoop:
