@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import accumulate
 from typing import Any, Literal, Self
 
 import anyio
@@ -77,6 +79,10 @@ class ScriptedBackend(Backend):
         turn = _as_turn(await settle(entry(request)) if callable(entry) else entry)
 
         pieces: list[str | Call] = [*re.findall(r"\s*\S+\s*|\s+", as_text(turn.text)), *turn.calls]
+        kept = list(accumulate(len(piece) if isinstance(piece, str) else 0 for piece in pieces))
+        if request.max_tokens and (room := bisect(kept, 4 * request.max_tokens)) < len(pieces):
+            seconds = turn.first_token + max(0.0, (turn.seconds or 0.0) - turn.first_token) * room / len(pieces)
+            turn, pieces = replace(turn, seconds=seconds, finish="length"), pieces[:room]
         start = anyio.current_time() + turn.first_token
         writing = max(0.0, (turn.seconds or 0.0) - turn.first_token)
         await anyio.sleep_until(start)

@@ -12,7 +12,7 @@ from gearshift.messages import Message
 if TYPE_CHECKING:
     from gearshift.inference.reply import Reply
 
-Purpose = Literal["plan", "step", "draft", "distill", "refine"]
+Purpose = Literal["plan", "step", "draft", "distill", "refine", "select"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from gearshift.routing.router import route_and_run
 from gearshift.routing.situation import Position
 from gearshift.run import Run
 from gearshift.strategies.job import Attempt, Job, StepState, briefing
+from gearshift.strategies.race import ballot
 from gearshift.tools.invocation import Invocation
 
 
@@ -53,6 +54,7 @@ def planned_job(
 ) -> Work:
     """A step of a plan. It sees the task and the outputs that it needs, and nothing of how they were reached."""
     step, ask = state.step, run.ask
+    state.needs = [each.step.id for each in inputs]
     outputs = {each.step.id: each.result.output for each in inputs}
     check = check_of(step, run.setup)
     job = Job(run=run, state=state, fork=run.fork, plan_valid=plan_valid)
@@ -95,20 +97,22 @@ async def perform(run: Run, state: StepState, prepare: Callable[[], Work], posit
         finally:
             if best := best_answer(run, state):
                 result.output, result.model = best.value, best.endpoint.model.id if best.endpoint else None
-            span.attributes["outcome"] = result.status
+            span.attributes |= {"outcome": result.status, "needs": list(state.needs)}
             run.emit(
                 StepFinished(step.id, result.status, result.output, result.reason, run.recorder.elapsed() - span.start)
             )
 
 
 def best_answer(run: Run, state: StepState) -> Attempt | None:
-    """The accepted answer, or else the latest complete one from the most reliable model that finished one."""
+    """The accepted answer, or else a complete one from the most reliable model: its commonest, then its latest."""
     if state.answer and state.answer.accepted:
         return state.answer
 
-    def merit(attempt: Attempt) -> tuple[bool, float, bool]:
+    votes = [ballot(attempt.value) for attempt in state.attempts if attempt.valid]
+
+    def merit(attempt: Attempt) -> tuple[bool, float, bool, int]:
         reliability = -run.experience.error_rate(attempt.endpoint, attempt.tier) if attempt.endpoint else -1.0
-        return attempt.verdict is True, reliability, attempt.verdict is None
+        return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(ballot(attempt.value))
 
     return max((attempt for attempt in reversed(state.attempts) if attempt.valid), key=merit, default=None)
 

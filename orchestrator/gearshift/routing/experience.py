@@ -13,7 +13,7 @@ from gearshift.inference.backend import Request, Usage
 from gearshift.inference.model import Prior
 from gearshift.inference.roster import Endpoint
 from gearshift.routing.policy import Forecast, Outcome
-from gearshift.routing.routes import Cascade, Ensemble, Race, Route, Single
+from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
 from gearshift.routing.situation import Situation
 from gearshift.telemetry.spans import Span
 
@@ -84,7 +84,7 @@ class Experience:
             draft, refine = (self._expect(Single(tier), situation) for tier in route.tiers())
             usd = route.rounds * (route.drafts * draft[1] + refine[1]) + refine[1]
             return route.rounds * (1.3 * draft[0] + refine[0]) + refine[0], usd, 0.6 * refine[2]
-        assert isinstance(route, Cascade | Race)
+        assert isinstance(route, Cascade | Race | Council)
         seconds, usd, wrong = self._expect(route.routes[0], situation)
         for part in route.routes[1:] if situation.has_check else ():
             then = self._expect(part, situation)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from pydantic_core import core_schema
 
 from gearshift.errors import ConfigError
-from gearshift.validation import require_choice, require_count
+from gearshift.validation import require_choice, require_count, require_number
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +96,18 @@ class Race(_Group):
 
 @dataclass(frozen=True, slots=True, init=False)
 class Council(_Group):
-    """Specialists answer side by side, and their answers are merged."""
+    """The specialists that the task concerns answer side by side, and the `merger` tier merges their answers."""
 
     kind = "council"
+    merger: str
+
+    def __init__(self, *routes: Route | str, merger: str = "standard") -> None:
+        _Group.__init__(self, *routes)
+        object.__setattr__(self, "merger", merger)
+
+    def tiers(self) -> Iterator[str]:
+        yield from _Group.tiers(self)
+        yield self.merger
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,11 +126,17 @@ class Ensemble(Route):
     """Cut each draft at this length and distil it unfinished."""
     quorum: int | None = None
     """Move on once this many drafts are in."""
+    draft_seconds: float | None = None
+    """Cut the drafts after this long, and distil them unfinished."""
+    keep: int = 2
+    """The k of top-k and random-k."""
 
     def __post_init__(self) -> None:
-        for name in ("drafts", "rounds", "summary_tokens", "draft_tokens", "quorum"):
+        for name in ("drafts", "rounds", "summary_tokens", "draft_tokens", "quorum", "keep"):
             if (value := getattr(self, name)) is not None:
                 require_count(f"Ensemble's {name}", value)
+        if self.draft_seconds is not None:
+            require_number("Ensemble's draft_seconds", self.draft_seconds)
         require_choice("distiller", self.distill, ("summary", "top-k", "random-k"))
         if self.quorum is not None and self.quorum > self.drafts:
             raise ConfigError(f"Ensemble has quorum={self.quorum} but {self.drafts} drafts. Lower the quorum.")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gearshift.errors import ConfigError
-from gearshift.routing.routes import Cascade, Ensemble, Race, Route, Single
+from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
 from gearshift.strategies.cascade import cascade
+from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
 from gearshift.strategies.job import Attempt, Job
 from gearshift.strategies.race import race
@@ -22,4 +23,6 @@ async def execute(route: Route, job: Job) -> Attempt:
             return await race(route, job, execute)
         case Ensemble():
             return await ensemble(route, job, execute)
+        case Council():
+            return await council(route, job, execute)
     raise ConfigError(f"There is no strategy for {route!r}. Use one of gearshift's own routes.")

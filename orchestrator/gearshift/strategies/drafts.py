@@ -10,6 +10,7 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
+from gearshift.prompts import paragraphs
 from gearshift.routing.routes import Route
 from gearshift.strategies.job import Attempt, Job, keep_changes
 from gearshift.workspace import Fork
@@ -26,6 +27,8 @@ class Draft:
         self.attempt: Attempt | None = None
         self.proposal: Proposal | None = None
         self.fork: Fork | None = None
+        self.writing: list[str] = []
+        """The text of its current turn, so far."""
         self.scope = anyio.CancelScope()
         self.chosen = anyio.Event()
         self.ended = anyio.Event()
@@ -37,6 +40,18 @@ class Draft:
             self.proposal = proposal
             self._report(self)
             await self.chosen.wait()
+
+    async def account(self) -> str:
+        """What it has to say so far, for another model to read; empty if nothing."""
+        attempt = self.attempt
+        calls = ", ".join(f"{name}({arguments})" for name, arguments in self.proposal or ())
+        changes = await self.fork.diff() if self.fork else None
+        return paragraphs(
+            attempt.text if attempt else "".join(self.writing),
+            calls and f"It proposes to call {calls}. That has not been done.",
+            changes and f"It tried these changes, which have been undone:\n{changes}",
+            f"It was not accepted: {attempt.reason}" if attempt and attempt.status == "check_failed" else None,
+        )
 
 
 class Drafts:
@@ -69,6 +84,10 @@ class Drafts:
         self._heard += 1
         return self._news.popleft()
 
+    def has_majority(self, draft: Draft) -> bool:
+        """Whether most of the drafts make the same proposal as this one."""
+        return bool(draft.proposal) and 2 * sum(each.proposal == draft.proposal for each in self.all) > len(self.all)
+
     async def choose(self, draft: Draft) -> Attempt:
         """Cancel the others, let `draft` finish, and keep its changes if it is accepted."""
         for other in self.all:
@@ -99,9 +118,10 @@ async def drafting(job: Job, execute: Execute) -> AsyncIterator[Drafts]:
     tasks = anyio.create_task_group()
     drafts = Drafts(job, execute, tasks)
     try:
-        async with tasks:
-            yield drafts
-            tasks.cancel_scope.cancel()
+        with job.run.span("drafts", "drafts"):
+            async with tasks:
+                yield drafts
+                tasks.cancel_scope.cancel()
     finally:
         for draft in drafts.all:
             if draft.attempt and draft.attempt.accepted and not draft.chosen.is_set():

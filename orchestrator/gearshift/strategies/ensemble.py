@@ -2,47 +2,75 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from gearshift.errors import ModelError
-from gearshift.inference.call import Call
-from gearshift.inference.caller import complete
-from gearshift.inference.wallet import OverBudget
-from gearshift.messages import Message
-from gearshift.prompts import clip, prompt
+import anyio
+
+from gearshift.prompts import prompt
 from gearshift.routing.routes import Ensemble, Single
-from gearshift.strategies.drafts import Draft, Execute, drafting
+from gearshift.strategies.distill import distill
+from gearshift.strategies.drafts import Draft, Drafts, Execute, drafting
 from gearshift.strategies.job import Attempt, Job
+from gearshift.strategies.race import ballot
+
+_CLEAR_AGREEMENT = 0.75
 
 
 async def ensemble(route: Ensemble, job: Job, execute: Execute) -> Attempt:
+    run = job.run
     informed = job
-    approaches = prompt("approaches").splitlines()
-    for _ in range(route.rounds):
-        written: list[Draft] = []
+    answers: list[Attempt] = []
+    for number in range(route.rounds):
+        started = run.now()
         async with drafting(job, execute) as drafts:
-            for number in range(route.drafts):
-                varied = informed.told(approaches[number % len(approaches)])
-                drafts.start(Single(route.drafter), replace(varied, purpose="draft", max_tokens=route.draft_tokens))
-            async for draft in drafts:
-                written.append(draft)
-                passed = draft.attempt is not None and draft.attempt.accepted and job.check is not None
-                backers = sum(other.proposal == draft.proposal for other in written) if draft.proposal else 0
-                if passed or backers > route.drafts / 2:
-                    return await drafts.choose(draft)
-                if len(written) == route.quorum:
-                    break
-        informed = job.told(prompt("refine", summary=await _distill(route, job, written)))
-    return await execute(Single(route.refiner), replace(informed, purpose="refine"))
+            _start_round(route, informed, drafts, number)
+            if winner := await _hear_round(route, job, drafts):
+                return await drafts.choose(winner)
+            heard = (
+                drafts.all if route.draft_seconds is not None else [d for d in drafts.all if d.attempt or d.proposal]
+            )
+            accounts = [account for draft in heard if (account := await draft.account())]
+        attempts = [draft.attempt for draft in drafts.all if draft.attempt]
+        answers += [attempt for attempt in attempts if attempt.accepted]
+        if len(attempts) == route.drafts and all(attempt.error for attempt in attempts):
+            break
+        if accounts:
+            # Built from the task alone, so each round's summary replaces the last.
+            informed = job.told(prompt("refine", summary=await distill(route, job, accounts)))
+        if run.seconds_left() < 2 * (run.now() - started):  # another round would leave the refiner no time
+            break
+    refined = await execute(Single(route.refiner), replace(informed, purpose="refine"))
+    if refined.accepted or refined.final or not answers or job.fork or job.state.effects:
+        return refined
+    run.notice("refiner_failed", f"The best draft stands, because the refiner failed: {refined.reason}")
+    votes = [ballot(attempt.value) for attempt in answers]
+    return max(reversed(answers), key=lambda attempt: votes.count(ballot(attempt.value)))
 
 
-async def _distill(route: Ensemble, job: Job, written: list[Draft]) -> str:
-    texts = [draft.attempt.text if draft.attempt else f"Proposes to call {draft.proposal}" for draft in written]
-    listing = "\n\n".join(f"Draft {number}:\n{text}" for number, text in enumerate(texts, 1) if text)
-    ask = Message("notice", prompt("distill", drafts=listing, words=route.summary_tokens // 2))
-    call = Call(tier=route.refiner, messages=[*job.messages, ask], max_tokens=route.summary_tokens, purpose="distill")
-    try:
-        listing = (await complete(job.run, call)).text
-    except (ModelError, OverBudget):
-        job.run.notice("distill_failed", "The drafts could not be summed up, so the refiner gets them cut short.")
-    return clip(listing, 4 * route.summary_tokens)
+def _start_round(route: Ensemble, job: Job, drafts: Drafts, round_number: int) -> None:
+    approaches = prompt("approaches").splitlines()
+    job = replace(job, purpose="draft", max_tokens=route.draft_tokens)
+    for number in range(round_number * route.drafts, (round_number + 1) * route.drafts):
+        drafts.start(Single(route.drafter), job.told(approaches[number % len(approaches)]))
+
+
+async def _hear_round(route: Ensemble, job: Job, drafts: Drafts) -> Draft | None:
+    """Listen until the quorum or the time limit. Returns a draft only if it settles the step."""
+    agreement = max(2, math.ceil(_CLEAR_AGREEMENT * route.drafts))
+    votes: list[object] = []
+    heard = 0
+    with anyio.move_on_after(route.draft_seconds):
+        async for draft in drafts:
+            if drafts.has_majority(draft):
+                return draft
+            if draft.attempt and draft.attempt.accepted:
+                if job.check:
+                    return draft
+                votes.append((ballot(draft.attempt.value), await draft.fork.diff() if draft.fork else None))
+                if votes.count(votes[-1]) >= agreement:
+                    return draft
+            heard += not (draft.attempt and draft.attempt.error)
+            if heard == route.quorum:
+                break
+    return None

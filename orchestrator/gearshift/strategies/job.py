@@ -76,6 +76,8 @@ class StepState:
     result: StepResult
     attempts: list[Attempt] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    needs: Sequence[str] = ()
+    """The steps whose outputs it took."""
     lead: Attempt | None = None
     """The latest attempt that could cause effects, so the one whose messages tell what happened."""
     answer: Attempt | None = None
@@ -121,6 +123,10 @@ class Job:
     def after(self, failed: Attempt) -> Job:
         """A copy for the next route, which hears what was wrong and what has already been done."""
         return self.told(briefing(failed.text, failed.reason, self.state.effects))
+
+    def talk(self) -> list[Message]:
+        """Its messages without tool calls and results, for a call that is offered no tools."""
+        return [Message(m.role, m.text, m.images) for m in self.messages if m.role != "tool" and (m.text or m.images)]
 
     def toolset(self, tier: str | None = None) -> Toolset:
         setup = self.run.setup

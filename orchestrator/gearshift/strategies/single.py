@@ -106,6 +106,8 @@ class _Loop(Listener):
         self._voice = Voice(self._job, attempt, has_tools=bool(self.tools))
         self._batch = Batch(self._job, attempt, self.tools, tasks)
         attempt.turns += 1
+        if self._job.draft:
+            self._job.draft.writing.clear()
         try:
             completion = await complete(self._job.run, self._call)
         except ModelError as error:
@@ -145,6 +147,8 @@ class _Loop(Listener):
         return self._job.output.parse(text)
 
     def text(self, delta: str) -> None:
+        if self._job.draft:
+            self._job.draft.writing.append(delta)
         self._voice.hear(delta)
 
     def call(self, draft: CallDraft) -> None:

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from gearshift.inference.backend import Usage
 
-SpanKind = Literal["run", "plan", "step", "attempt", "model", "tool", "check", "wait"]
-_CONTAINERS = frozenset({"run", "plan", "step", "attempt"})
+SpanKind = Literal["run", "plan", "step", "drafts", "attempt", "model", "tool", "check", "wait"]
+_CONTAINERS = frozenset({"run", "plan", "step", "drafts", "attempt"})
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Recorder:
         return self._clock() - self._origin
 
     def span(self, kind: SpanKind, name: str, **attributes: Any) -> _Recording:
-        """Use with `with`. The span's parent is the run, plan, step or attempt that the caller is inside."""
+        """Use with `with`. The span's parent is the innermost container that the caller is inside."""
         parent = None if kind == "run" else _container.get()
         step_id = name if kind == "step" else parent.step_id if parent else None
         now = self.elapsed()

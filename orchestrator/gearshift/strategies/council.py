@@ -1,0 +1,69 @@
+"""The specialists that a task concerns answer side by side, and their answers are merged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gearshift.errors import ModelError
+from gearshift.inference.call import Call
+from gearshift.inference.caller import complete
+from gearshift.inference.wallet import OverBudget
+from gearshift.messages import Message
+from gearshift.output import TEXT
+from gearshift.prompts import clip, prompt
+from gearshift.routing.routes import Council, Route, Single
+from gearshift.strategies.drafts import Execute, drafting
+from gearshift.strategies.job import Attempt, Job
+
+_TASK_CHARACTERS = 6_000
+_STEM = 5
+
+
+async def council(route: Council, job: Job, execute: Execute) -> Attempt:
+    members = await _relevant(route.routes, job)
+    if len(members) == 1:
+        return await execute(members[0], job)
+    async with drafting(job, execute) as drafts:
+        for member in members:
+            drafts.start(member, replace(job, output=TEXT, check=None, purpose="draft"))
+        async for draft in drafts:
+            if drafts.has_majority(draft) and job.output is TEXT and job.check is None:
+                return await drafts.choose(draft)
+        accounts = [(member, await draft.account()) for member, draft in zip(members, drafts.all, strict=True)]
+    answers = "\n\n".join(f"{member}:\n{account}" for member, account in accounts if account)
+    # The merger gets every member's tools, so that it can carry out what one of them proposed.
+    tiers = [route.merger, *(tier for member in members for tier in member.tiers())]
+    tools = {name: tool for tier in tiers for name, tool in job.toolset(tier).items()}
+    informed = job.told(prompt("merge", answers=answers)) if answers else job
+    return await execute(Single(route.merger), replace(informed, tools=tools, purpose="refine"))
+
+
+async def _relevant(members: Sequence[Route], job: Job) -> Sequence[Route]:
+    """The fast model picks. Failing that, or with no time for it, shared words do; failing that, everyone answers."""
+    specialists = job.run.setup.specialists
+    seats = {name: specialists[name].description for name in map(str, members) if name in specialists}
+    if len(seats) < 2:
+        return members
+    task = clip(job.state.step.task or "", _TASK_CHARACTERS)
+    asked = await _picked_by_model(seats, task, job) if job.run.ask.budget.first_token is None else set()
+    picked = asked or {name for name, description in seats.items() if _stems(f"{name} {description}") & _stems(task)}
+    return [member for member in members if not picked or str(member) in picked or str(member) not in seats]
+
+
+async def _picked_by_model(seats: Mapping[str, str], task: str, job: Job) -> set[str]:
+    listing = "\n".join(f"- {name}: {description}" for name, description in seats.items())
+    names = {"type": "array", "items": {"type": "string", "enum": list(seats)}, "maxItems": len(seats)}
+    schema = {"type": "object", "properties": {"specialists": names}, "required": ["specialists"]}
+    question = Message("user", prompt("select", task=task, specialists=listing))
+    try:
+        reply = await complete(job.run, Call(tier="fast", messages=[question], schema=schema, purpose="select"))
+    except (ModelError, OverBudget):
+        return set()
+    return {name for name in seats if f'"{name}"' in reply.text}
+
+
+def _stems(text: str) -> set[str]:
+    common = prompt("common_words").split()
+    return {word.removesuffix("s")[:_STEM] for word in re.findall(r"[^\W_]{3,}", text.lower()) if word not in common}

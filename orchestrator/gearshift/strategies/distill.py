@@ -1,0 +1,63 @@
+"""Reduces a round's drafts to a summary within a token bound."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Sequence
+
+from gearshift.errors import ModelError
+from gearshift.inference.call import Call
+from gearshift.inference.caller import complete
+from gearshift.inference.wallet import OverBudget
+from gearshift.messages import Message, text_tokens
+from gearshift.prompts import clip, prompt
+from gearshift.routing.routes import Ensemble
+from gearshift.strategies.job import Job
+
+
+async def distill(route: Ensemble, job: Job, drafts: Sequence[str]) -> str:
+    bound = route.summary_tokens
+    if route.distill == "random-k":
+        chance = random.Random(f"{job.run.ask.run_id}/{job.step_id}/{len(job.state.attempts)}")
+        return _listing(chance.sample(drafts, min(route.keep, len(drafts))), bound)
+    if route.distill == "top-k":
+        return _listing(await _best(route, job, drafts), bound)
+    if len(drafts) == 1 and text_tokens(drafts[0]) <= bound:
+        return _within(drafts[0], bound)
+    summary = await _consult(route, job, prompt("distill", drafts=_listing(drafts), words=bound // 2), bound)
+    return _within(summary, bound) if summary.strip() else _listing(drafts, bound)
+
+
+async def _best(route: Ensemble, job: Job, drafts: Sequence[str]) -> Sequence[str]:
+    if len(drafts) <= route.keep:
+        return drafts
+    ranking = await _consult(route, job, prompt("rank", drafts=_listing(drafts), keep=route.keep), route.summary_tokens)
+    named = [int(number) - 1 for number in re.findall(r"\b\d{1,4}\b", ranking)]
+    order = dict.fromkeys([index for index in named if 0 <= index < len(drafts)] + list(range(len(drafts))))
+    return [drafts[index] for index in order][: route.keep]
+
+
+async def _consult(route: Ensemble, job: Job, question: str, max_tokens: int) -> str:
+    """The refiner's answer, or nothing if it fails: the drafts are still worth passing on."""
+    messages = [*job.talk(), Message("notice", question)]
+    try:
+        call = Call(tier=route.refiner, messages=messages, max_tokens=max_tokens, purpose="distill")
+        return (await complete(job.run, call)).text
+    except (ModelError, OverBudget) as error:
+        job.run.notice("distill_failed", f"The drafts could not be distilled, so they are passed on cut short. {error}")
+        return ""
+
+
+def _listing(drafts: Sequence[str], tokens: int | None = None) -> str:
+    entries = [f"Draft {number}:\n{draft}" for number, draft in enumerate(drafts, 1)]
+    return "\n\n".join(entries if tokens is None else (_within(entry, tokens // len(entries) - 1) for entry in entries))
+
+
+def _within(text: str, tokens: int) -> str:
+    """Cut from the middle, since a draft's conclusion is at its end."""
+    kept, room = text, len(text)
+    while room and text_tokens(kept) > tokens:
+        room = max(0, min(room - 1, room * tokens // text_tokens(kept)))
+        kept = clip(text, room) if room else ""
+    return kept

@@ -1,0 +1,33 @@
+"""How many of a run's output tokens had to be written one after another."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gearshift.telemetry.spans import Span
+
+
+def sequential_tokens(spans: Sequence[Span]) -> int:
+    """The longest chain: drafts count as their longest, and a step follows only the steps that it needs."""
+    children: dict[int | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        children[span.parent].append(span)
+
+    def length(span: Span) -> int:
+        if span.usage:
+            return span.usage.output
+        if span.kind == "drafts":
+            return max(map(length, children[span.id]), default=0)
+        floor = longest = 0
+        steps: dict[str, int] = {}
+        for child in children[span.id]:
+            if child.kind == "step":
+                before = max((steps.get(name, 0) for name in child.attributes.get("needs", ())), default=0)
+                steps[child.name] = max(floor, before) + length(child)
+                longest = max(longest, steps[child.name])
+            else:
+                floor = longest = longest + length(child)
+        return longest
+
+    return sum(map(length, children[None]))
