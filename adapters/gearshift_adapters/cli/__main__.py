@@ -1,0 +1,3 @@
+from gearshift_adapters.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""The options that commands share. A command takes a group by naming it as a parameter's type."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from gearshift import Budget, Model, Orchestrator
+    from gearshift.ask import RunOptions
+
+Json = Annotated[bool, Option("--json", help="Print JSON on stdout instead of text.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    """Which models work, by what policy, and within what budget."""
+
+    preset: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Fills the tiers not named: a provider, local, local-tiny or auto. With no model named it is auto: "
+            "the first provider with a key in the environment, else local.",
+        ),
+    ] = None
+    fast: Annotated[str | None, Option(metavar="MODEL", help="The fast model: provider/name or a .gguf file.")] = None
+    standard: Annotated[str | None, Option(metavar="MODEL", help="The standard model.")] = None
+    planner: Annotated[str | None, Option(metavar="MODEL", help="The model that writes plans.")] = None
+    base_url: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="An OpenAI-compatible server for the named models. Its key, if any, is read from GEARSHIFT_API_KEY.",
+        ),
+    ] = None
+    seconds: Annotated[float | None, Option(metavar="N", help="The deadline.")] = None
+    risk: Annotated[float | None, Option(metavar="P", help="The accepted chance of being wrong or late: 0 to 1.")] = (
+        None
+    )
+    usd: Annotated[float | None, Option(metavar="N", help="The most to spend, in US dollars.")] = None
+    policy: Annotated[
+        str, Option(metavar="NAME", help="Chooses routes: a policy's name, or module:attribute in this folder.")
+    ] = "adaptive"
+
+    def build(self, **keywords: Any) -> tuple[Orchestrator, Budget]:
+        """The orchestrator and budget that the options describe. `keywords` go to `Orchestrator`, and win."""
+        from gearshift import Budget, ConfigError, Orchestrator
+
+        try:
+            budget = Budget(seconds=self.seconds, risk=self.risk, usd=self.usd)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("Budget.", "--")) from None
+        named = {"fast": self.fast, "standard": self.standard, "planner": self.planner}
+        tiers = {tier: self._model(name) for tier, name in named.items() if name is not None}
+        if self.base_url is not None and not tiers:
+            raise ConfigError("--base-url needs a model to ask for. Name one with --standard, --fast or --planner.")
+        if ":" in self.policy:
+            sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
+        preset = "auto" if self.preset is None and not tiers else self.preset
+        return Orchestrator(**{**tiers, "preset": preset, "policy": self.policy, **keywords}), budget
+
+    def _model(self, name: str) -> Model:
+        from gearshift import Model
+        from gearshift_adapters.models.providers import PROVIDERS
+
+        if self.base_url is None:
+            return Model(name)
+        provider, slash, _ = name.partition("/")
+        if name.strip() and not (slash and provider in PROVIDERS):
+            name = f"openai/{name}"
+        return Model(name, base_url=self.base_url, api_key=os.environ.get("GEARSHIFT_API_KEY") or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions:
+    """One task, and how to go about it."""
+
+    task: Annotated[str, Argument(metavar="TASK", help="What to do, or - to read it from stdin.")]
+    plan: Annotated[
+        bool | None, Option("--plan/--no-plan", help="Always or never plan. By default, plan when it is worth it.")
+    ] = None
+    route: Annotated[
+        str | None, Option(metavar="NAME", help="Pin every step to fast, standard, planner or ensemble.")
+    ] = None
+
+    def read(self) -> str:
+        """The task's text. It may wait for stdin, so call it before the event loop starts."""
+        from gearshift import ConfigError, Limits
+
+        try:
+            text = _read_stdin(Limits().task + 1) if self.task == "-" else self.task
+            text.encode()
+        except UnicodeError:
+            raise ConfigError("The task is not UTF-8 text. Convert it to UTF-8.") from None
+        return text
+
+    def run_options(self, budget: Budget) -> RunOptions:
+        return {"budget": budget, "plan": "auto" if self.plan is None else self.plan, "route": self.route}
+
+
+def _read_stdin(characters: int) -> str:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
+    return sys.stdin.read(characters) if sys.stdin else ""
