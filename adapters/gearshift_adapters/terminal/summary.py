@@ -21,10 +21,10 @@ def print_summary(result: Result[Any]) -> None:
         print_table(out, map(_row, result.steps), ("step", "route", "model", "status"))
         out.line()
     status = f"{result.status}: {result.reason}" if result.reason else result.status
-    parts = (f"{name} {seconds:.2f} s" for name in _PARTS if (seconds := round(getattr(timing, name), 2)))
+    parts = (f"{name} {getattr(timing, name):.2f}" for name in _PARTS)
     facts = {
         "status": cell(status, status_style(result.status), limit=_REASON),
-        "time": cell(f"{timing.wall:.2f} s: {', '.join(parts)}".removesuffix(": ")),
+        "time": cell(f"{timing.wall:.2f} s: {', '.join(parts)}"),
         "cost": cell(str(result.cost)),
     }
     print_table(out, ((cell(name, "dim"), fact) for name, fact in facts.items()))
