@@ -17,6 +17,7 @@ from gearshift.planning.plan import Plan
 from gearshift.planning.vetting import vet
 from gearshift.routing.routes import Route
 from gearshift.setup import Setup
+from gearshift.threads import is_async
 from gearshift.validation import unknown
 
 TaskInput = str | Sequence[str | Image]
@@ -62,8 +63,10 @@ class Ask:
                 vet(step, setup)
         elif not isinstance(plan, bool) and plan != "auto":
             raise ConfigError(f"plan is {plan!r}. Give 'auto', True, False or a Plan.")
-        if allow is not None and not callable(allow):
-            raise ConfigError("allow must be a function that takes a Model and returns a bool.")
+        if allow is not None and (not callable(allow) or is_async(allow)):
+            raise ConfigError(
+                "allow must be a plain function, not an async one, that takes a Model and returns a bool."
+            )
         if run_id is not None and not (isinstance(run_id, str) and run_id):
             raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
         return cls(

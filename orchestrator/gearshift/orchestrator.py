@@ -85,7 +85,7 @@ class Orchestrator:
         specialists = dict(specialists or {})
         self._setup = Setup(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
-            instructions=instructions,
+            instructions=instructions or "",
             specialists=specialists,
             specialist_tools=specialist_toolsets(specialists),
             checks={name: Check.of(function, name) for name, function in (checks or {}).items()},

@@ -78,8 +78,6 @@ class _Typed(OutputType):
         raise InvalidOutput(summarize(telling))
 
     def convert(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.parse(value)
         try:
             return self._adapter.validate_python(value)
         except ValidationError:

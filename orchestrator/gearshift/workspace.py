@@ -46,12 +46,15 @@ class Fork:
         """A fork of this one. Shielded, since a copy made and then lost could never be discarded."""
         async with self._between_calls(Claim(reads=[EVERYTHING], scope=self, parent=calling_tool.get())):
             with anyio.CancelScope(shield=True):
-                return Fork(await settle(self.workspace.fork()), self._line, self)
+                copy = await settle(self.workspace.fork())
+        return Fork(copy, self._line, self)
 
     async def diff(self) -> str | None:
-        diff = getattr(self.workspace, "diff", None)
+        if not self._open or (diff := getattr(self.workspace, "diff", None)) is None:
+            return None
         with anyio.CancelScope(shield=True):
-            return await settle(diff()) or None if diff and self._open else None
+            patch: str | None = await settle(diff())
+        return patch or None
 
     async def commit(self) -> None:
         assert self._parent

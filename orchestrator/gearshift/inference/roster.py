@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gearshift import registry
 from gearshift.errors import ConfigError
@@ -24,10 +23,13 @@ _NEAREST: dict[str, tuple[str, ...]] = {
 
 
 def as_models(name: str, tier: Tier) -> tuple[Model, ...]:
-    entries: Sequence[Any] = tier if isinstance(tier, list | tuple) else [tier]
-    if not entries or not all(isinstance(entry, str | Model) for entry in entries):
+    entries: Sequence[object] = tier if isinstance(tier, list | tuple) else [tier]
+    models = tuple(
+        each if isinstance(each, Model) else Model(each) for each in entries if isinstance(each, str | Model)
+    )
+    if not models or len(models) < len(entries):
         raise ConfigError(f"{name} must be a model id, a Model, or a non-empty list of them.")
-    return tuple(entry if isinstance(entry, Model) else Model(entry) for entry in entries)
+    return models
 
 
 @dataclass(frozen=True, slots=True)

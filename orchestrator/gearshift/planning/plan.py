@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,7 +92,7 @@ class Plan:
     steps: Sequence[Step]
 
     def __post_init__(self) -> None:
-        steps = tuple(self.steps)
+        steps = tuple(self.steps) if isinstance(self.steps, Iterable) else ()
         if not steps or not all(isinstance(step, Step) for step in steps):
             raise PlanError("A plan needs a list of one or more Steps.")
         object.__setattr__(self, "steps", steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import anyio
@@ -24,6 +24,8 @@ class Scheduler:
         self.run = run
         self.needs: dict[str, list[str]] = {}
         """What each step that still counts needs: the finished steps, and all of the latest plan's."""
+        self.ends: list[StepState] = []
+        """The steps that the answer comes from: those that no other needs, as of the latest valid plan."""
 
     async def follow(self, steps: Iterable[Step]) -> None:
         """Run steps that are all known at the start."""
@@ -39,11 +41,15 @@ class Scheduler:
     def unfinished(self) -> list[StepState]:
         return [state for name in self.needs if (state := self.run.steps[name]).result.status != "ok"]
 
-    def ends(self) -> list[StepState]:
-        """The steps that no other needs, apart from answers that the final check has refused."""
-        counting = {name: needs for name, needs in self.needs.items() if self.run.steps[name].rejection is None}
-        needed = {need for needs in counting.values() for need in needs}
-        return [state for name, state in self.run.steps.items() if name in counting and name not in needed]
+    def adopt(self, graph: Mapping[str, list[str]]) -> None:
+        """Let a valid plan replace the unfinished steps. A refused answer counts only if that plan builds on it."""
+        finished = self.finished()
+        used = {need for needs in graph.values() for need in needs}
+        kept = {name for name, state in finished.items() if state.rejection is None or name in used}
+        counting = kept | (graph.keys() - finished.keys())
+        self.needs = {name: needs for name, needs in {**self.needs, **graph}.items() if name in counting}
+        needed = {need for needs in self.needs.values() for need in needs}
+        self.ends = [state for name, state in self.run.steps.items() if name in self.needs and name not in needed]
 
 
 @dataclass(slots=True)
@@ -94,9 +100,8 @@ class Schedule:
         """The plan is complete. Raises `PlanError` if it cannot run."""
         graph = dependencies(list(self.steps.values()), self._finished)
         if self._nodes:
-            kept = {name: needs for name, needs in self._scheduler.needs.items() if name in self._finished}
-            self._scheduler.needs = kept | graph
-        ends = self._scheduler.ends()
+            self._scheduler.adopt(graph)
+        ends = self._scheduler.ends
         self._only_end = ends[0] if len(ends) == 1 else None
         writer = int(self._only_end is None)
         self._model_steps += writer

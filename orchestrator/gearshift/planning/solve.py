@@ -44,14 +44,8 @@ class Solver:
         if isinstance(plan, Plan):
             await self._scheduler.follow(plan.steps)
             await self._conclude()
-        elif (plan is True or (plan == "auto" and worth_planning(run))) and await (
-            planner := Planner(run, self._scheduler)
-        ).plan():
-            await self._conclude()
-            for _ in range(run.limits.replans):
-                if self.status == "ok" or self._cannot_go_on() or not await planner.revise():
-                    break
-                await self._conclude()
+        elif plan is True or (plan == "auto" and worth_planning(run)):
+            await self._by_planner()
         else:
             await self._as_one_step()
         self._raise_if_unserved()
@@ -61,10 +55,21 @@ class Solver:
         if self.whole:
             best = best_answer(self._run, self.whole)
             return Answer(best.value, self.whole) if best else None
-        ends = self._scheduler.ends()
+        ends = self._scheduler.ends
         if self.status != "ok" and len(ends) == 1 and best_answer(self._run, ends[0]):
             return self._as_answer(ends[0]) or self._answer
         return self._answer
+
+    async def _by_planner(self) -> None:
+        planner = Planner(self._run, self._scheduler)
+        if not await planner.plan():
+            await self._as_one_step()
+            return
+        await self._conclude()
+        for _ in range(self._run.limits.replans):
+            if self.status == "ok" or self._cannot_go_on() or not await planner.revise():
+                return
+            await self._conclude()
 
     async def _as_one_step(self) -> None:
         work = whole_task(self._run)
@@ -78,7 +83,7 @@ class Solver:
         run, scheduler = self._run, self._scheduler
         if self._fell_short():
             return
-        ends = scheduler.ends()
+        ends = scheduler.ends
         answer = self._as_answer(ends[0]) if len(ends) == 1 else None
         if answer is None:
             names = (f"answer{number or ''}" for number in count())

@@ -15,9 +15,19 @@ async def cascade(route: Cascade, job: Job, execute: Execute) -> Attempt:
     for rung in route.routes[1:]:
         if attempt.accepted or attempt.final:
             break
+        if _already_down(rung, attempt, job):
+            continue
         job.run.notice("escalation", f"Escalating from {attempt.tier} to {rung}: {attempt.reason}")
         attempt = await _rung(rung, job.after(attempt), execute)
     return attempt
+
+
+def _already_down(rung: Route, failed: Attempt, job: Job) -> bool:
+    """Whether failover has just used up its tries of every model that `rung` could call."""
+    if failed.error is None or not failed.error.retryable:
+        return False
+    tried = job.run.endpoints(failed.tier)
+    return all(endpoint in tried for tier in rung.tiers() for endpoint in job.run.endpoints(tier))
 
 
 async def _rung(route: Route, job: Job, execute: Execute) -> Attempt:

@@ -29,7 +29,7 @@ class Voice:
             opening = self._held.lstrip()
             if self._before.startswith(self._held) or (not self._before and not opening):
                 return
-            if self._has_tools and not self._before and opening[0] in "{<":
+            if self._has_tools and not self._before and opening[0] in "{<`":
                 self._live = False
             delta, self._held = self._held.removeprefix(self._before), None
         if self._live:

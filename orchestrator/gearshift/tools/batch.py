@@ -35,9 +35,8 @@ class Batch:
         call = self._invocation(draft)
         if call.pending and (call.has_effects or call.needs_approval):
             self._held_back = True  # and so is every later read, which may depend on this call
-        if call.pending and not self._held_back and self._tasks:
-            call.join_line()
-            self._tasks.start_soon(call.perform)
+        if call.pending and not self._held_back:
+            self._start(call)
 
     def restart(self) -> None:
         """Forget a reply that failed part-way."""
@@ -66,11 +65,7 @@ class Batch:
         await self._clear_effects([call for call in waiting if call.has_effects])
         for call in waiting:
             await call.seek_approval()
-            call.join_line()
-            if call is waiting[-1] or self._tasks is None:
-                await call.perform()
-            else:
-                self._tasks.start_soon(call.perform)
+            self._start(call)
         for call in self._issued:
             await call.wait()
 
@@ -83,6 +78,11 @@ class Batch:
         return [
             Message("tool", clip(call.output, room), call_id=call.id, is_error=call.is_error) for call in self._issued
         ]
+
+    def _start(self, call: Invocation) -> None:
+        assert self._tasks  # there are none only where there are no tools, and then every call is refused
+        call.join_line()
+        self._tasks.start_soon(call.perform)
 
     async def _clear_effects(self, effects: list[Invocation]) -> None:
         """Wait until effects are allowed: the plan is valid and, outside a fork, this draft has been chosen."""

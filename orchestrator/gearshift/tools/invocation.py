@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import threading
 from collections.abc import Callable
@@ -150,7 +151,9 @@ class Invocation:
                 try:
                     self.value = await (function() if threads.is_async(tool.function) else self._in_thread(function))
                     self._settle("Done." if self.value is None else as_text(self.value), is_error=False, status="done")
-                except (Exception, SystemExit) as error:
+                except (Exception, SystemExit, asyncio.CancelledError) as error:
+                    if _is_our_cancellation(error):
+                        raise
                     self._settle(_describe(error), is_error=True, status="done")
                     span.status = "error"
         except anyio.get_cancelled_exc_class():
@@ -201,6 +204,12 @@ class Invocation:
             self._job.run.line.leave(self._claim)
         if self._done:
             self._done.set()
+
+
+def _is_our_cancellation(error: BaseException) -> bool:
+    """A tool that awaits some other cancelled task gets a `CancelledError` too. That is only the tool's failure."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 def _describe(error: BaseException) -> str:

@@ -59,6 +59,8 @@ def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]:
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]) -> Any:
     """Make a sync or async function a tool. Its schema comes from its signature and docstring.
 
+    Given a tool, it returns a copy with these options changed.
+
     Args:
         name: What the model calls it; by default the function's name.
         description: What the model reads about it; by default the docstring.
@@ -71,6 +73,9 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     """
     if function is None:
         return partial(tool, **options)
+    if isinstance(function, Tool):
+        declared = {name: getattr(function, name) for name in _Options.__annotations__ if name != "description"}
+        return tool(function.function, **{**declared, "description": function.spec.description, **options})
     if not callable(function):
         raise ConfigError(f"{function!r} is not a function, so it cannot be a tool.")
     if stray := options.keys() - _Options.__annotations__.keys():
@@ -80,6 +85,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     if not _NAME.fullmatch(name):
         raise ConfigError(f"{name!r} cannot name a tool. Use tool(f, name=...) with up to 64 letters, digits, _ or -.")
     signature = Signature(function, f"Tool {name!r}")
+    if signature.names[:1] == ["self"]:
+        raise ConfigError(f"Tool {name!r} is a method with no instance. Make the tool from one: tool(instance.{name}).")
     spec = ToolSpec(name, options.pop("description", signature.description), signature.schema)
     changes = bool(options.get("writes") or options.get("exclusive"))
     if options.get("read_only") and options.get("writes"):
