@@ -19,8 +19,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON on stdout instead of te
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentOptions:
-    """Which models work, by what policy, and within what budget."""
+class ModelOptions:
+    """Which models work."""
 
     preset: Annotated[
         str | None,
@@ -40,6 +40,34 @@ class AgentOptions:
             help="An OpenAI-compatible server for the named models. Its key, if any, is read from GEARSHIFT_API_KEY.",
         ),
     ] = None
+
+    def models(self) -> dict[str, Any]:
+        """The tiers and preset, as `Orchestrator` takes them."""
+        from gearshift import ConfigError
+
+        named = {"fast": self.fast, "standard": self.standard, "planner": self.planner}
+        tiers = {tier: self._model(name) for tier, name in named.items() if name is not None}
+        if self.base_url is not None and not tiers:
+            raise ConfigError("--base-url needs a model to ask for. Name one with --standard, --fast or --planner.")
+        preset = "auto" if self.preset is None and not tiers else self.preset
+        return {**tiers, "preset": preset}
+
+    def _model(self, name: str) -> Model:
+        from gearshift import Model
+        from gearshift_adapters.models.providers import PROVIDERS
+
+        if self.base_url is None:
+            return Model(name)
+        provider, slash, _ = name.partition("/")
+        if name.strip() and not (slash and provider in PROVIDERS):
+            name = f"openai/{name}"
+        return Model(name, base_url=self.base_url, api_key=os.environ.get("GEARSHIFT_API_KEY") or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions(ModelOptions):
+    """Which models work, by what policy, and within what budget."""
+
     seconds: Annotated[float | None, Option(metavar="N", help="The deadline.")] = None
     risk: Annotated[float | None, Option(metavar="P", help="The accepted chance of being wrong or late: 0 to 1.")] = (
         None
@@ -57,25 +85,9 @@ class AgentOptions:
             budget = Budget(seconds=self.seconds, risk=self.risk, usd=self.usd)
         except ConfigError as error:
             raise ConfigError(str(error).replace("Budget.", "--")) from None
-        named = {"fast": self.fast, "standard": self.standard, "planner": self.planner}
-        tiers = {tier: self._model(name) for tier, name in named.items() if name is not None}
-        if self.base_url is not None and not tiers:
-            raise ConfigError("--base-url needs a model to ask for. Name one with --standard, --fast or --planner.")
         if ":" in self.policy:
             sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
-        preset = "auto" if self.preset is None and not tiers else self.preset
-        return Orchestrator(**{**tiers, "preset": preset, "policy": self.policy, **keywords}), budget
-
-    def _model(self, name: str) -> Model:
-        from gearshift import Model
-        from gearshift_adapters.models.providers import PROVIDERS
-
-        if self.base_url is None:
-            return Model(name)
-        provider, slash, _ = name.partition("/")
-        if name.strip() and not (slash and provider in PROVIDERS):
-            name = f"openai/{name}"
-        return Model(name, base_url=self.base_url, api_key=os.environ.get("GEARSHIFT_API_KEY") or None)
+        return Orchestrator(**{**self.models(), "policy": self.policy, **keywords}), budget
 
 
 @dataclass(frozen=True, kw_only=True)

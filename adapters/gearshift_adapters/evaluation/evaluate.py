@@ -1,0 +1,175 @@
+"""Sets an evaluation up: live, recorded or replayed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gearshift import Budget, ConfigError, Limits, Model
+from gearshift.backend import Backend, Profile, Reply, Request
+from gearshift.inference.fleet import Fleet
+from gearshift.inference.roster import TIERS, Endpoint, Roster
+from gearshift.routing.plugin import LoadedPolicy
+from gearshift.validation import require_count
+from gearshift_adapters.evaluation.clock import VirtualClock
+from gearshift_adapters.evaluation.knowledge import copy_of
+from gearshift_adapters.evaluation.report import Report, Score
+from gearshift_adapters.evaluation.scoring import Judge
+from gearshift_adapters.evaluation.trials import Bench, fresh_policy
+from gearshift_adapters.models.recording import Recording
+from gearshift_adapters.models.replay import Recorder, ReplayBackend, describe_tiers
+from gearshift_adapters.task_files import Row
+
+CONTENDERS = ("adaptive", "fast", "standard")
+_Path = str | PathLike[str]
+
+
+async def evaluate(
+    tasks: Iterable[Row],
+    *,
+    models: Mapping[str, Any] | None = None,
+    contenders: Sequence[str] = CONTENDERS,
+    budgets: Sequence[Budget] = (Budget(),),
+    scorer: Callable[..., Any] | None = None,
+    check: Callable[..., Any] | None = None,
+    record: _Path | None = None,
+    replay: _Path | None = None,
+    state: _Path | None = None,
+    seed: bool = False,
+    concurrency: int = 1,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """Run every task, as one step, with every contender under every budget.
+
+    Args:
+        tasks: As `read_tasks` gives them.
+        models: `fast`, `standard`, `planner` and `preset`, as `Orchestrator` takes them. A replay needs none.
+        contenders: Policies by name or "module:attribute", and the routes "fast", "standard", "planner", "ensemble".
+        budgets: One for each deadline.
+        scorer: Says whether an answer is right, in place of `matches`. No run sees it.
+        check: The check of every run.
+        record: A file to keep calls in. A call that it holds already is not made again.
+        replay: A recording to take every call from.
+        state: The folder of what the router has learned. Each contender starts from a copy.
+        seed: Afterwards, run each tier on each task and teach `state` the outcomes.
+        concurrency: Tasks at once, when models are called.
+        progress: Told how many runs are done, and of how many.
+    """
+    rows = _vetted(tasks, scored=scorer is not None)
+    scoring, checking = scorer and Judge("scorer", scorer), check and Judge("check", check)
+    require_count("concurrency", concurrency)
+    for contender in contenders:
+        LoadedPolicy(fresh_policy(contender))
+    if record and replay:
+        raise ConfigError("Choose record or replay. Recording replays the calls that its file holds already.")
+    if seed and state is None:
+        raise ConfigError("There is no state to seed. Name its folder.")
+    folder = None if state is None else Path(state)
+
+    async with AsyncExitStack() as stack:
+        knowledge = stack.enter_context(copy_of(folder))
+        clock, recorder, recording = VirtualClock() if record or replay else None, None, None
+        if replay:
+            recording = Recording.read(Path(replay))
+            if models:
+                recording.require_models(describe_tiers(await _fleet(models).roster()))
+        else:
+            roster = await (await stack.enter_async_context(aclosing(_fleet(models or {})))).warm()
+            if record:
+                recording = stack.enter_context(Recording.writing(Path(record), describe_tiers(roster)))
+                recorder = Recorder(recording, roster)
+        if recording and clock:
+            tiers = ReplayBackend(recording, partial(clock.outside, recorder.record) if recorder else None).tiers()
+        else:
+            tiers = _borrowed(roster)
+
+        distinct = [tier for number, tier in enumerate(TIERS) if tiers[tier] not in map(tiers.get, TIERS[:number])]
+        total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * (seed + bool(recorder)))
+        done = itertools.count(1)
+        progress(0, total)
+        bench = Bench(
+            rows=rows,
+            tiers=tiers,
+            scorer=scoring,
+            check=checking,
+            concurrency=1 if clock else concurrency,
+            advance=lambda: progress(next(done), total),
+            clock=clock,
+        )
+        if recording and recorder:
+            untimed = ReplayBackend(recording, recorder.record, timed=False).tiers()
+            for tier in distinct:
+                await replace(bench, tiers=untimed, concurrency=concurrency).sample(
+                    tier, Limits().drafts if check else 1
+                )
+
+        async def compare() -> Report:
+            scores = []
+            for budget, contender in itertools.product(budgets, contenders):
+                with copy_of(knowledge) as own:
+                    scores.append(await bench.score(contender, budget, own))
+            seeded = [await bench.score(tier, Budget(), folder, teach=True) for tier in distinct if seed]
+            return Report(scores=scores, seeded=seeded, warnings=_warnings([*scores, *seeded], recording))
+
+        return await (clock.run(compare) if clock else compare())
+
+
+def _vetted(tasks: Iterable[Row], *, scored: bool) -> list[Row]:
+    rows = list(tasks)
+    if not rows:
+        raise ConfigError("There are no tasks.")
+    if not scored and (row := next((row for row in rows if row.expected is None), None)):
+        where = f"The task on line {row.line}" if row.line else f"Task {row.id!r}"
+        raise ConfigError(f"{where} has no expected answer. Give it one under 'expected', or give a scorer.")
+    return rows
+
+
+def _fleet(models: Mapping[str, Any]) -> Fleet:
+    return Fleet({tier: models.get(tier) for tier in TIERS}, models.get("preset"), {})
+
+
+class _Borrowed(Backend):
+    """A warm backend that stays open when a contender's orchestrator closes."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    def describe(self, model: Model) -> Profile:
+        return self._endpoint.profile
+
+    async def stream(self, request: Request, reply: Reply) -> None:
+        await self._endpoint.backend.stream(replace(request, model=self._endpoint.model), reply)
+
+
+def _borrowed(roster: Roster) -> dict[str, list[Model]]:
+    models = {endpoint: replace(endpoint.model, backend=_Borrowed(endpoint)) for endpoint in roster.endpoints}
+    return {tier: [models[endpoint] for endpoint in roster.own(tier)] for tier in TIERS}
+
+
+def _warnings(scores: Sequence[Score], recording: Recording | None) -> list[str]:
+    trials = [trial for score in scores for trial in score.trials]
+    warnings = []
+    if recording and recording.truncated:
+        warnings.append(f"The recording {recording.path} was truncated. The whole calls before the cut were used.")
+    if missing := [trial for trial in trials if trial.outcome == "not_recorded"]:
+        warnings.append(
+            f"{len(missing):,} of {len(trials):,} runs needed a call that was not recorded, so their rows have no "
+            f"score. Task {missing[0].id!r}: {missing[0].reason} Record to the same file to add only what it lacks."
+        )
+    if stand_ins := sum(trial.stand_ins for trial in trials):
+        warnings.append(
+            f"Retries after a rejected answer that were not recorded: {stand_ins:,}. Each was given one of the "
+            "model's first tries at the task, written without the check's feedback."
+        )
+    if failed := [trial for trial in trials if trial.outcome == "failed"]:
+        warnings.append(
+            f"{len(failed):,} of {len(trials):,} runs failed, and count as not right. "
+            f"Task {failed[0].id!r}: {failed[0].reason}"
+        )
+    return warnings
