@@ -52,6 +52,8 @@ class Limits:
     """Tries of each model per call."""
     concurrent_tools: int = 16
     """Tool calls running at once in one run."""
+    background_wait: float = 1.0
+    """Seconds that a background tool may take before the model is given a handle."""
     tool_output: int = 30_000
     """Characters of one tool result that the model is shown."""
     turn_output: int = 120_000
@@ -70,6 +72,8 @@ class Limits:
             if field.type is int:
                 low = 0 if field.name in ("replans", "reroutes", "reasks") else 1
                 require_count(f"Limits.{field.name}", getattr(self, field.name), low=low)
+            elif field.type is float:
+                require_number(f"Limits.{field.name}", getattr(self, field.name))
         if isinstance(self.routes, str) or not self.routes:
             raise ConfigError(f"Limits.routes is {self.routes!r}. Give a tuple of one or more of {ROUTE_KINDS}.")
         for kind in self.routes:

@@ -76,7 +76,7 @@ async def test_in_tools_each_call_gets_a_true_result_and_the_next_turn_works():
     agent = agent_of(model, tools=[nap], limits=Limits(concurrent_tools=1))
     result = await cut_short(agent)
     finished, running, queued = (message.text for message in tool_results(result.messages))
-    assert finished == "slept 1"
+    assert finished.startswith("slept 1")
     assert "may have taken effect" in running
     assert "Not started" in queued
     assert [effect.status for effect in result.effects] == ["done", "unknown", "not_started"]

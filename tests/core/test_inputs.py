@@ -47,7 +47,7 @@ async def test_tools_and_checks_are_given_a_context_that_the_model_never_sees():
     agent = agent_of(model, tools=[look])
     result = await agent.run("go", route="fast", deps={"a": "apple"}, check=check, run_id="r", budget=Budget(seconds=9))
     assert result.status == "ok"
-    assert [message.text for message in tool_results(result.messages)] == ["apple", "apple"]
+    assert [message.text.splitlines()[0] for message in tool_results(result.messages)] == ["apple", "apple"]
     assert list(model.requests[0].tools[0].parameters["properties"]) == ["key"]
     assert {(each.run_id, each.step_id) for each in contexts} == {("r", result.steps[0].id)}
     assert len({each.idempotency_key for each in contexts}) == 3

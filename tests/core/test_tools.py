@@ -91,7 +91,7 @@ async def test_sync_tools_run_side_by_side_off_the_loop():
 @virtual
 async def test_calls_overlap_and_results_keep_call_order():
     result, results = await use([nap], *(Call("nap", seconds=seconds) for seconds in (3, 1, 2)))
-    assert [each.text for each in results] == ["slept 3", "slept 1", "slept 2"]
+    assert [each.text.splitlines()[0] for each in results] == ["slept 3", "slept 1", "slept 2"]
     assert result.timing.wall == about(3)
 
 

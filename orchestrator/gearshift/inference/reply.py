@@ -41,6 +41,8 @@ class CallDraft:
     fragments: list[str] = field(default_factory=list)
     opaque: dict[str, Any] = field(default_factory=dict)
     scanner: JsonScanner = field(default_factory=JsonScanner)
+    position: int = 0
+    """How many calls of the reply began before it."""
     closed: bool = False
     cut: bool = False
     """The token limit fell inside it, so even empty arguments are not what the model meant."""
@@ -192,7 +194,7 @@ class Reply:
 
     def _open(self, index: int | None, id: str, name: str) -> CallDraft:
         self._progress(len(name))
-        call = CallDraft(id, name)
+        call = CallDraft(id, name, position=len(self.calls))
         self.calls.append(call)
         self._note(call, index)
         return call

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -13,9 +13,11 @@ from anyio.abc import TaskGroup
 from gearshift.prompts import paragraphs
 from gearshift.routing.routes import Route
 from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.tools.invocation import Invocation
 from gearshift.workspace import Fork
 
 Execute = Callable[[Route, Job], Awaitable[Attempt]]
+Reads = dict[Hashable, Invocation]
 Proposal = tuple[tuple[str, str], ...]
 """The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
 
@@ -23,7 +25,9 @@ Proposal = tuple[tuple[str, str], ...]
 class Draft:
     """It has an `attempt` once it has finished, or a `proposal` while it waits at its first effect."""
 
-    def __init__(self, report: Callable[[Draft], None]) -> None:
+    def __init__(self, report: Callable[[Draft], None], reads: Reads) -> None:
+        self.reads = reads
+        self._repeats: Counter[Hashable] = Counter()
         self.attempt: Attempt | None = None
         self.proposal: Proposal | None = None
         self.fork: Fork | None = None
@@ -40,6 +44,12 @@ class Draft:
             self.proposal = proposal
             self._report(self)
             await self.chosen.wait()
+
+    def share(self, key: Hashable, call: Invocation) -> Invocation | None:
+        """The same read by another draft, if one came first. A draft's own repeats are separate, so it can poll."""
+        self._repeats[key] += 1
+        first = self.reads.setdefault((key, self._repeats[key]), call)
+        return None if first is call else first
 
     async def account(self) -> str:
         """What it has to say so far, for another model to read; empty if nothing."""
@@ -65,9 +75,10 @@ class Drafts:
         self._news: deque[Draft] = deque()
         self._arrival = anyio.Event()
         self._heard = 0
+        self._reads: Reads = job.draft.reads if job.draft else {}
 
     def start(self, route: Route, job: Job) -> Draft:
-        draft = Draft(self._report)
+        draft = Draft(self._report, self._reads)
         self.all.append(draft)
         self._tasks.start_soon(self._write, draft, route, job)
         return draft

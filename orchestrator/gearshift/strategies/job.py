@@ -82,6 +82,8 @@ class StepState:
     """The latest attempt that could cause effects, so the one whose messages tell what happened."""
     answer: Attempt | None = None
     """The attempt that the step ended with."""
+    spoke: bool = False
+    """Some of its text has gone to the user."""
     risk: float = 0.0
     rejection: str | None = None
     """Why the run's final check refused this step's output."""
@@ -136,7 +138,10 @@ class Job:
     def system(self, tier: str | None = None) -> str:
         setup = self.run.setup
         specialist = setup.specialists.get(tier or "") or setup.specialists.get(self.state.step.specialist or "")
-        return paragraphs(setup.instructions, specialist.instructions if specialist else None, self.output.instructions)
+        advice = prompt("tools") if self.toolset(tier) else None
+        return paragraphs(
+            setup.instructions, specialist.instructions if specialist else None, advice, self.output.instructions
+        )
 
     async def judge(self, value: Any) -> Verdict:
         if self.check is None:

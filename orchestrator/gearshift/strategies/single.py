@@ -19,6 +19,7 @@ from gearshift.routing.routes import Single
 from gearshift.strategies.job import Attempt, Job
 from gearshift.strategies.voice import Voice
 from gearshift.tools.batch import Batch
+from gearshift.tools.session import Session
 
 _WRITTEN_CALL = re.compile(
     r'\s*(?:```\w*|<tool_call>)?\s*\{\s*"(?:name|tool)"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|parameters|args|input)"'
@@ -34,13 +35,13 @@ async def single(route: Single, job: Job) -> Attempt:
     loop = _Loop(job, attempt)
     with run.span("attempt", route.tier, purpose=job.purpose) as span:
         try:
-            if loop.tools:
+            if loop.session.tools:
                 async with anyio.create_task_group() as tasks:
                     await loop.answer(tasks)
                     tasks.cancel_scope.cancel()
             else:
                 await loop.answer(None)
-            if attempt.valid:
+            if attempt.valid and attempt.status == "cancelled":  # which it is until something ends it
                 await _judge(job, attempt)
         finally:
             loop.close_batch()
@@ -61,7 +62,8 @@ async def _judge(job: Job, attempt: Attempt) -> None:
 
 class _Loop(Listener):
     def __init__(self, job: Job, attempt: Attempt) -> None:
-        self.tools = job.toolset(attempt.tier)
+        self.session = Session(job, job.toolset(attempt.tier))
+        self._model_seconds = 0.0
         self._job = job
         self._attempt = attempt
         self._batch: Batch | None = None
@@ -69,7 +71,6 @@ class _Loop(Listener):
             tier=attempt.tier,
             messages=attempt.messages,
             system=job.system(attempt.tier),
-            tools=[tool.spec for tool in self.tools.values()],
             schema=job.output.schema,
             max_tokens=job.max_tokens,
             purpose=job.purpose,
@@ -84,15 +85,19 @@ class _Loop(Listener):
             if (completion := await self._turn(tasks)) is None:
                 return
             if completion.reply.calls:
-                await self._use_tools()
-                continue
+                if await self._use_tools():
+                    continue
+                attempt.end("limit", "It kept repeating tool calls that gave the same results.")
+                return
             attempt.text = completion.text
             if completion.reply.finished == "length":
                 attempt.end("limit", "The answer was cut off at the model's token limit.")
                 return
             try:
                 attempt.value, attempt.valid = self._read(completion.text), True
-                return
+                if not await self.session.await_background(self._model_seconds):
+                    return
+                attempt.messages += self.session.notices((), self._model_seconds)
             except InvalidOutput as error:
                 if (reasks := reasks + 1) > limits.reasks:
                     attempt.end("check_failed", f"The output was not valid: {error}")
@@ -103,8 +108,10 @@ class _Loop(Listener):
 
     async def _turn(self, tasks: TaskGroup | None) -> Completion | None:
         attempt = self._attempt
-        self._voice = Voice(self._job, attempt, has_tools=bool(self.tools))
-        self._batch = Batch(self._job, attempt, self.tools, tasks)
+        self._voice = Voice(self._job, attempt, has_tools=bool(self.session.tools))
+        self._batch = Batch(self._job, attempt, self.session, tasks)
+        self._call.tools = self.session.specs
+        started = self._job.run.now()
         attempt.turns += 1
         if self._job.draft:
             self._job.draft.writing.clear()
@@ -118,7 +125,8 @@ class _Loop(Listener):
             attempt.final = True
             attempt.end("limit", str(error))
             return None
-        self._voice.finish()
+        self._model_seconds = self._job.run.now() - started
+        self._voice.finish(answered=not completion.reply.calls)
         attempt.endpoint = self._call.prefer = completion.endpoint
         attempt.output_tokens += completion.output_tokens
         calls = self._batch.issue(completion.reply)
@@ -128,12 +136,15 @@ class _Loop(Listener):
         )
         return completion
 
-    async def _use_tools(self) -> None:
+    async def _use_tools(self) -> bool:
+        """Returns whether it is worth going on."""
         assert self._batch
-        started = self._job.run.now()
+        started, calls = self._job.run.now(), self._batch.issued
         await self._batch.run()
         self._attempt.tool_seconds += self._job.run.now() - started
         self.close_batch()
+        self._attempt.messages += self.session.notices(calls, self._model_seconds)
+        return not self.session.stuck
 
     def close_batch(self) -> None:
         """Give every call of the turn its result, however the turn ended, so that the history stays valid."""
@@ -142,7 +153,7 @@ class _Loop(Listener):
             self._batch = None
 
     def _read(self, text: str) -> object:
-        if (written := _WRITTEN_CALL.match(text)) and written[1] in self.tools:
+        if (written := _WRITTEN_CALL.match(text)) and written[1] in self.session.tools:
             raise InvalidOutput("it is a tool call written as text, so nothing ran. Make a real tool call.")
         return self._job.output.parse(text)
 

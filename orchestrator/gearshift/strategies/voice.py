@@ -38,10 +38,10 @@ class Voice:
             self._drafted = True
             self._emit(DraftDelta(self._job.step_id, self._attempt.number, delta))
 
-    def finish(self) -> None:
+    def finish(self, *, answered: bool) -> None:
         if self._live and self._held and self._before:
             self._say(self._held.removeprefix(self._before))
-        self._attempt.spoken = bool(self._said)
+        self._attempt.spoken = self._attempt.final = answered and bool(self._said)
 
     def fail(self) -> str:
         """The stream broke. Returns what the user has had, which the next try must go on from."""
@@ -52,6 +52,9 @@ class Voice:
 
     def _say(self, text: str) -> None:
         if text and self._emit:
+            if self._job.state.spoke and not self._said:
+                self._emit(TextDelta("\n\n"))  # an earlier turn said something before its tool calls
+            self._job.state.spoke = True
             self._said.append(text)
             self._attempt.final = True
             self._emit(TextDelta(text))

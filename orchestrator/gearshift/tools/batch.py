@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
+import anyio
 from anyio.abc import TaskGroup
 
 from gearshift.inference.reply import CallDraft, Reply
 from gearshift.messages import Message, ToolCall
-from gearshift.prompts import clip
 from gearshift.tools.invocation import Invocation
-from gearshift.tools.tool import Toolset
+from gearshift.tools.session import Session
 
 if TYPE_CHECKING:
     from gearshift.strategies.job import Attempt, Job
@@ -22,27 +22,29 @@ _CUT_OFF = "Not run: the reply was cut off, or the arguments are not one whole J
 class Batch:
     """Reads start as soon as they are written. Effects wait for a valid end of the reply, and go in call order."""
 
-    def __init__(self, job: Job, attempt: Attempt, tools: Toolset, tasks: TaskGroup | None) -> None:
+    def __init__(self, job: Job, attempt: Attempt, session: Session, tasks: TaskGroup | None) -> None:
+        self.issued: list[Invocation] = []
         self._job = job
         self._attempt = attempt
-        self._tools = tools
+        self._session = session
         self._tasks = tasks
         self._written: dict[CallDraft, Invocation] = {}
-        self._issued: list[Invocation] = []
-        self._held_back = False
+        self._started_early = 0
 
     def start_early(self, draft: CallDraft) -> None:
+        """Start a read, unless a call before it in the reply has yet to start: the read may depend on that one."""
         call = self._invocation(draft)
-        if call.pending and (call.has_effects or call.needs_approval):
-            self._held_back = True  # and so is every later read, which may depend on this call
-        if call.pending and not self._held_back:
-            self._start(call)
+        may_start = not (call.has_effects or call.needs_approval or call.own)
+        if self._tasks and may_start and draft.position == self._started_early:
+            self._started_early += 1
+            call.join_line()
+            self._tasks.start_soon(call.perform)
 
     def restart(self) -> None:
         """Forget a reply that failed part-way."""
         for call in self._written.values():
             call.abandon()
-        self._written, self._held_back = {}, False
+        self._written, self._started_early = {}, 0
 
     def issue(self, reply: Reply) -> tuple[ToolCall, ...]:
         """Take the calls of a finished reply, and return them as the history will hold them."""
@@ -53,36 +55,39 @@ class Batch:
         for draft in reply.calls:
             call = self._invocation(draft)
             call.record()
-            if cut_off and call.pending and (call.has_effects or not draft.closed):
+            if cut_off and call.pending and call.has_effects:
                 call.refuse(_CUT_OFF)
-            self._issued.append(call)
+            self.issued.append(call)
             opaque = draft.opaque | {"id": draft.provider_id} if draft.provider_id else draft.opaque
             stored.append(ToolCall(call.id, draft.name, json.dumps(call.arguments, ensure_ascii=False), opaque))
         return tuple(stored)
 
     async def run(self) -> None:
-        waiting = [call for call in self._issued if call.pending]
+        waiting = [call for call in self.issued if call.pending]
         await self._clear_effects([call for call in waiting if call.has_effects])
+        patience = self._job.run.now() + self._job.run.limits.background_wait
         for call in waiting:
             await call.seek_approval()
-            self._start(call)
-        for call in self._issued:
-            await call.wait()
+            call.join_line()
+            if self._tasks is None or (len(self.issued) == 1 and not call.background):
+                await call.perform()
+            else:
+                self._tasks.start_soon(call.perform)
+        for call in self.issued:
+            if not call.background:
+                await call.wait()
+        for call in self.issued:
+            if not call.over:
+                with anyio.move_on_at(patience):
+                    await call.wait()
+        self._session.background.jobs.update((call.id, call) for call in self.issued if not call.over)
 
     def close(self) -> list[Message]:
-        """One result for every issued call, whether it finished, was interrupted or never started."""
+        """Stop whatever has not gone into the background, and give every issued call its result."""
         for call in self._written.values():
-            call.abandon()
-        limits = self._job.run.limits
-        room = min(limits.tool_output, limits.turn_output // max(1, len(self._issued)))
-        return [
-            Message("tool", clip(call.output, room), call_id=call.id, is_error=call.is_error) for call in self._issued
-        ]
-
-    def _start(self, call: Invocation) -> None:
-        assert self._tasks  # there are none only where there are no tools, and then every call is refused
-        call.join_line()
-        self._tasks.start_soon(call.perform)
+            if call.id not in self._session.background.jobs:
+                call.abandon()
+        return self._session.results(self.issued) if self.issued else []
 
     async def _clear_effects(self, effects: list[Invocation]) -> None:
         """Wait until effects are allowed: the plan is valid and, outside a fork, this draft has been chosen."""
@@ -97,8 +102,9 @@ class Batch:
 
     def _invocation(self, draft: CallDraft) -> Invocation:
         if (call := self._written.get(draft)) is None:
-            arguments = draft.arguments()
-            call = self._written[draft] = Invocation(self._job, self._tools, draft.name, arguments or {})
+            arguments, session = draft.arguments(), self._session
+            call = Invocation(self._job, session.tools, draft.name, arguments or {}, own=draft.name in session.own)
+            self._written[draft] = call
             if arguments is None:
                 call.refuse(_CUT_OFF)
         return call

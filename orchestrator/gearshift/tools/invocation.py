@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import threading
 from collections.abc import Callable
@@ -31,7 +32,10 @@ if TYPE_CHECKING:
 class Invocation:
     """Its steps are `record`, `seek_approval`, `join_line` and `perform`. Once it has a result they do nothing."""
 
-    def __init__(self, job: Job, tools: Toolset, name: str, arguments: dict[str, Any]) -> None:
+    def __init__(self, job: Job, tools: Toolset, name: str, arguments: dict[str, Any], *, own: bool = False) -> None:
+        self.own = own
+        """It is one of the session's own tools, which take no lock and no slot."""
+        self.seconds = 0.0
         self.id = job.run.call_id()
         self.name = name
         self.arguments = arguments
@@ -41,15 +45,17 @@ class Invocation:
         self.pending = True
         """It has no result yet, and is not in line."""
         self._job = job
-        self._over = False
+        self.over = False
         self._done: anyio.Event | None = None
         self._scope: anyio.CancelScope | None = None
         self._claim: Claim | None = None
         self._effect: Effect | None = None
+        self._twin: Invocation | None = None
         tool = tools.get(name)
         self.in_fork = bool(tool and job.fork and name in job.fork.tools)
         self.has_effects = bool(tool and not tool.read_only)
         self.needs_approval = bool(tool and tool.approval)
+        self.background = bool(tool and tool.background)
         if tool is None:
             self.refuse(unknown("tool", name, tools))
             return
@@ -78,7 +84,7 @@ class Invocation:
             self.refuse(reason)
 
     def join_line(self) -> None:
-        if not self.pending:
+        if not self.pending or self.own:
             return
         tool = self._tool
         try:
@@ -94,22 +100,30 @@ class Invocation:
             self.refuse(_describe(error))
         else:
             self._claim, self.pending = claim, False
+            draft = self._job.draft
+            if draft and not (draft.chosen.is_set() or self.has_effects or self.in_fork):
+                self._twin = draft.share(
+                    (tool, json.dumps(self.arguments, sort_keys=True), self._job.run.line.writes), self
+                )
 
     async def perform(self) -> None:
-        if self._over:
+        if self.over:
             return
         try:
             with anyio.CancelScope() as self._scope:
-                await self._wait_for_turn()
-                try:
+                if self.own:
                     await self._run()
-                finally:
-                    self._job.run.tool_slots.release()
+                elif not await self._borrow_result():
+                    await self._wait_for_turn()
+                    try:
+                        await self._run()
+                    finally:
+                        self._job.run.tool_slots.release()
         finally:
             self._end()
 
     async def wait(self) -> None:
-        if not self._over:
+        if not self.over:
             self._done = self._done or anyio.Event()
             await self._done.wait()
 
@@ -121,8 +135,16 @@ class Invocation:
         """Stop it, or see that it never starts."""
         if self._scope is None:
             self._end()
-        elif not self._over:
+        elif not self.over:
             self._scope.cancel()
+
+    async def _borrow_result(self) -> bool:
+        """Take the result of the same read by another draft, unless that one fails or is stopped."""
+        if twin := self._twin:
+            await twin.wait()
+            if not twin.is_error:
+                self.value, self.output, self.is_error, self.seconds = twin.value, twin.output, False, twin.seconds
+        return not self.is_error
 
     async def _wait_for_turn(self) -> None:
         run = self._job.run
@@ -161,6 +183,7 @@ class Invocation:
                 self._settle(f"Timed out after {tool.timeout:g} s.{doubt}", is_error=True, status="unknown")
             raise
         finally:
+            self.seconds = span.seconds
             calling_tool.reset(inside[0])
             enclosing_job.reset(inside[1])
             run.emit(ToolFinished(job.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
@@ -197,9 +220,9 @@ class Invocation:
             effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error
 
     def _end(self) -> None:
-        if self._over:
+        if self.over:
             return
-        self._over, self.pending = True, False
+        self.over, self.pending = True, False
         if self._claim:
             self._job.run.line.leave(self._claim)
         if self._done:

@@ -25,7 +25,7 @@ def resource_keys(declared: Keys, values: Mapping[str, Any]) -> list[Key]:
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
         named = [declared(**{name: value for name, value in values.items() if takes_all or name in wanted})]
     else:
-        named = [values[name] for name in ([declared] if isinstance(declared, str) else declared)]
+        named = [values.get(name) for name in ([declared] if isinstance(declared, str) else declared)]
     keys = [key for item in named for key in (item if _is_collection(item) else [item]) if key is not None]
     return [tuple(filter(None, os.path.abspath(str(key)).split(os.sep))) for key in keys]  # noqa: PTH100, PTH206
 
@@ -82,6 +82,8 @@ class Line:
     """The calls that have been issued and have not ended. A call waits only for earlier ones, so none deadlocks."""
 
     def __init__(self) -> None:
+        self.writes = 0
+        """Counts the calls that may have changed what a read outside any fork would see."""
         self._all: set[Claim] = set()
         self._keyed: set[Claim] = set()
         self._exclusive: set[Claim] = set()
@@ -96,6 +98,7 @@ class Line:
             blocker.followers.append(claim)
         claim.turn = anyio.Event() if claim.blockers else None
         self._all.add(claim)
+        self.writes += claim.scope is None and (claim.exclusive or bool(claim.writes))
         if claim.exclusive:
             self._exclusive.add(claim)
         elif keyed:

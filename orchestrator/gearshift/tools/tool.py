@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from gearshift.errors import ConfigError
 from gearshift.inference.backend import ToolSpec
-from gearshift.tools.signature import Signature
+from gearshift.tools.signature import GivenSchema, Signature
 from gearshift.validation import require_number, unknown
 
 P = ParamSpec("P")
@@ -32,6 +32,7 @@ class Tool(Generic[P, R]):
     exclusive: bool = False
     timeout: float | None = None
     approval: bool = False
+    background: bool = False
 
     @property
     def name(self) -> str:
@@ -44,12 +45,14 @@ class Tool(Generic[P, R]):
 class _Options(TypedDict, total=False):
     name: str
     description: str
+    schema: Mapping[str, Any] | None
     read_only: bool
     reads: Keys
     writes: Keys
     exclusive: bool
     timeout: float | None
     approval: bool
+    background: bool
 
 
 @overload
@@ -64,17 +67,21 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     Args:
         name: What the model calls it; by default the function's name.
         description: What the model reads about it; by default the docstring.
+        schema: A JSON schema to use instead of the signature's. The function gets the arguments as keywords, with
+            their names checked but not their types.
         read_only: It changes nothing, so it may start before the reply ends, and inside a draft.
         reads: The resources it reads: argument names, or a function of the arguments that gives keys.
         writes: The resources it changes, likewise. Calls that conflict run in call order.
         exclusive: It runs alone.
         timeout: Seconds after which the model is told that it timed out.
         approval: Each call must be allowed by the orchestrator's `approve`.
+        background: A call that outlasts a short wait gives the model a handle, and its result when it lands.
     """
     if function is None:
         return partial(tool, **options)
     if isinstance(function, Tool):
-        declared = {name: getattr(function, name) for name in _Options.__annotations__ if name != "description"}
+        declared = {name: getattr(function, name) for name in _Options.__annotations__ if hasattr(function, name)}
+        declared["schema"] = function.spec.parameters if isinstance(function.signature, GivenSchema) else None
         return tool(function.function, **{**declared, "description": function.spec.description, **options})
     if not callable(function):
         raise ConfigError(f"{function!r} is not a function, so it cannot be a tool.")
@@ -84,7 +91,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     name = options.pop("name", getattr(inner, "__name__", type(inner).__name__))
     if not _NAME.fullmatch(name):
         raise ConfigError(f"{name!r} cannot name a tool. Use tool(f, name=...) with up to 64 letters, digits, _ or -.")
-    signature = Signature(function, f"Tool {name!r}")
+    label, schema = f"Tool {name!r}", options.pop("schema", None)
+    signature = Signature(function, label) if schema is None else GivenSchema(function, label, schema)
     if signature.names[:1] == ["self"]:
         raise ConfigError(f"Tool {name!r} is a method with no instance. Make the tool from one: tool(instance.{name}).")
     spec = ToolSpec(name, options.pop("description", signature.description), signature.schema)

@@ -1,0 +1,50 @@
+"""Calls that go on running while the model takes further turns."""
+
+from __future__ import annotations
+
+import anyio
+
+from gearshift.errors import ToolError
+from gearshift.tools.invocation import Invocation
+from gearshift.validation import unknown
+
+
+class Background:
+    """A job is kept until the model has been given its result."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, Invocation] = {}
+
+    def landed(self) -> list[Invocation]:
+        return [self.jobs.pop(name) for name, call in list(self.jobs.items()) if call.over]
+
+    async def wait_for_any(self) -> None:
+        async def watch(call: Invocation) -> None:
+            await call.wait()
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            for call in self.jobs.values():
+                tasks.start_soon(watch, call)
+
+    async def wait_for_job(self, job: str) -> str:
+        """Wait for a background job to end, and get its result."""
+        call = self._find(job)
+        await call.wait()
+        self.jobs.pop(job, None)
+        if call.is_error:
+            raise ToolError(call.output)
+        return call.output
+
+    async def cancel_job(self, job: str) -> str:
+        """Stop a background job."""
+        call = self._find(job)
+        call.abandon()
+        await call.wait()
+        self.jobs.pop(job, None)
+        return call.output
+
+    def _find(self, job: str) -> Invocation:
+        if job not in self.jobs:
+            raise ToolError(unknown("job", job, self.jobs))
+        return self.jobs[job]

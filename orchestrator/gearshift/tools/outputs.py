@@ -1,0 +1,43 @@
+"""Keeps tool results within their caps, and lets the model fetch what was left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gearshift.errors import ToolError
+from gearshift.validation import unknown
+
+
+def shares(sizes: Sequence[int], each: int, total: int) -> list[int]:
+    """How many characters each result of a turn may take. Room that short ones leave goes to the long ones."""
+    rooms = [0] * len(sizes)
+    for done, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        rooms[index] = min(sizes[index], each, total // (len(sizes) - done))
+        total -= rooms[index]
+    return rooms
+
+
+class Outputs:
+    """The whole text of the results that were too long to show."""
+
+    def __init__(self, page: int) -> None:
+        self.kept: dict[str, str] = {}
+        self._page = page
+
+    def fit(self, call_id: str, text: str, room: int) -> str:
+        if len(text) <= room:
+            return text
+        self.kept[call_id] = text
+        half = room // 2
+        gap = f'{len(text) - 2 * half:,} characters left out; read_output(call_id="{call_id}", start={half}) shows them'
+        return f"{text[:half]}\n[... {gap} ...]\n{text[len(text) - half :]}"
+
+    async def read_output(self, call_id: str, start: int = 0) -> str:
+        """Read more of a tool result that was too long to show, from character `start`."""
+        if call_id not in self.kept:
+            raise ToolError(unknown("call_id", call_id, self.kept))
+        text, start = self.kept[call_id], max(0, start)
+        end = start + self._page
+        return (
+            f"{text[start:end]}\n[... go on with start={end} ...]" if end < len(text) else text[start:] or "[the end]"
+        )

@@ -1,0 +1,121 @@
+"""The tools of one attempt across its turns: what the model is offered, and what it hears back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from gearshift.messages import Message
+from gearshift.prompts import prompt
+from gearshift.tools.background import Background
+from gearshift.tools.invocation import Invocation
+from gearshift.tools.outputs import Outputs, shares
+from gearshift.tools.tool import Tool, Toolset, tool
+
+if TYPE_CHECKING:
+    from gearshift.strategies.job import Job
+
+_WARN_AFTER, _STOP_AFTER = 2, 4
+"""Turns in a row in which no call brought anything new."""
+_POLL_SECONDS = 1.0
+_NOTABLE_SECONDS = 0.05
+_MARGIN = 1.5
+
+
+class Session:
+    def __init__(self, job: Job, tools: Toolset) -> None:
+        self.tools = tools
+        self.specs = tuple(each.spec for each in tools.values())
+        self.own: set[str] = set()
+        """The tools that the session itself adds. They wait for no lock, since a background job may hold it."""
+        self.background = Background()
+        self.stuck = False
+        self._run = job.run
+        self._outputs = Outputs(job.run.limits.tool_output)
+        self._seen: set[int] = set()
+        self._stale_turns = 0
+        self._hurried = False
+        if any(each.background for each in tools.values()):
+            self._offer(self.background.wait_for_job, self.background.cancel_job)
+
+    def results(self, calls: Sequence[Invocation]) -> list[Message]:
+        """One message for every call, whether it finished, runs on, was interrupted or never started."""
+        limits = self._run.limits
+        texts = [
+            prompt("backgrounded", job=call.id) if call.id in self.background.jobs else call.output for call in calls
+        ]
+        rooms = shares([len(text) for text in texts], limits.tool_output, limits.turn_output)
+        messages = []
+        for call, text, room in zip(calls, texts, rooms, strict=True):
+            running = call.id in self.background.jobs
+            whole = running or (call.name == "read_output" and len(calls) == 1)
+            shown = text if whole else self._fit(call.id, text, room)
+            shown += self._clock(call, last=call is calls[-1])
+            messages.append(Message("tool", shown, call_id=call.id, is_error=call.is_error and not running))
+        return messages
+
+    def notices(self, calls: Sequence[Invocation], model_seconds: float) -> list[Message]:
+        """What the model should hear before its next turn. `model_seconds` is how long its last one took."""
+        notices = self._landings()
+        tool_seconds = max((call.seconds for call in calls), default=0.0)
+        if calls and self._is_looping(calls, polling=tool_seconds >= _POLL_SECONDS):
+            self._run.notice("loop", f"The model keeps calling {calls[-1].name} and getting the same result.")
+            notices.append(prompt("looping"))
+        left = self._run.seconds_left()
+        if not self._hurried and left < _MARGIN * (2 * model_seconds + tool_seconds):
+            self._hurried = True
+            self._run.notice("hurry", "The deadline is near, so the model is asked for its final answer.")
+            notices.append(prompt("hurry", seconds=f"{left:.1f}"))
+        return [Message("notice", text) for text in notices]
+
+    async def await_background(self, model_seconds: float) -> bool:
+        """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
+        if self.background.jobs and not self._hurried:
+            with anyio.move_on_at(self._run.deadline - _MARGIN * model_seconds):
+                await self.background.wait_for_any()
+                return True
+        return False
+
+    def _landings(self) -> list[str]:
+        landings = []
+        for call in self.background.landed() if self.background.jobs else ():
+            output = self._fit(call.id, call.output, self._run.limits.tool_output) + self._clock(call)
+            landings.append(prompt("landed", job=call.id, name=call.name, output=output))
+        return landings
+
+    def _fit(self, call_id: str, text: str, room: int) -> str:
+        if len(text) > room:
+            self._offer(self._outputs.read_output)
+        return self._outputs.fit(call_id, text, room)
+
+    def _is_looping(self, calls: Sequence[Invocation], *, polling: bool) -> bool:
+        """Whether to warn now. A call that takes a while may be waiting on the world, so it is never stopped."""
+        marks = {hash((call.name, repr(call.arguments), call.output)) for call in calls}
+        self._stale_turns = self._stale_turns + 1 if marks <= self._seen else 0
+        self._seen |= marks
+        self.stuck = self._stale_turns >= _STOP_AFTER and not polling
+        return self._stale_turns == _WARN_AFTER
+
+    def _clock(self, call: Invocation, *, last: bool = False) -> str:
+        """Models do not sense time. It is told in the results, which never change, so that prompt caches hold."""
+        notes = [f"took {call.seconds:.1f} s"] if call.seconds >= _NOTABLE_SECONDS else []
+        if last and 0 < (left := self._run.seconds_left()) < math.inf:
+            notes.append(f"{left:.1f} s left until the deadline")
+        return f"\n[{'; '.join(notes)}]" if notes else ""
+
+    def _offer(self, *methods: Callable[..., Any]) -> None:
+        for method in methods:
+            if method.__name__ not in self.tools:
+                added = replace(_template(method.__name__), function=method)
+                self.tools, self.specs = {**self.tools, added.name: added}, (*self.specs, added.spec)
+                self.own.add(added.name)
+
+
+@cache
+def _template(name: str) -> Tool[..., Any]:
+    return tool(getattr(Outputs(0) if name == "read_output" else Background(), name), read_only=True)
