@@ -1,4 +1,4 @@
-"""Every Python example in the manual runs, and prints what its `#>` lines say."""
+"""Every Python example in the manual runs, and prints what its `#>` lines say. Presets are scripted."""
 
 import contextlib
 import io
@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 
 import pytest
+
+from gearshift.testing import ScriptedBackend
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = [
@@ -19,6 +21,8 @@ EXAMPLES = [
 @pytest.mark.parametrize("source", EXAMPLES)
 def test_example(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    stand_in = {"standard": ScriptedBackend(then="Lima.").model()}
+    monkeypatch.setattr("gearshift_adapters.models.presets.load", lambda name: stand_in)
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(compile(source, "example", "exec"), {"__name__": "__main__"})
     if promised := re.findall(r"^\s*#> ?(.*)$", source, re.MULTILINE):
