@@ -6,6 +6,7 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from gearshift.context import Context
 from gearshift.errors import ConfigError, ToolError
-from gearshift.validation import summarize
+from gearshift.validation import summarize, unknown
 
 _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
 _WANTS_CONTAINER = frozenset({"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"})
@@ -115,6 +116,54 @@ class Signature:
                 "Give it a type that pydantic validates, or pass the object through `deps` and a Context parameter."
             ) from error
         del self.schema["title"]
+
+
+class GivenSchema(Signature):
+    """A schema that was written elsewhere. Arguments pass through as keywords, and the function judges their values."""
+
+    def __init__(self, function: Callable[..., Any], label: str, schema: Mapping[str, Any]) -> None:
+        # Providers refuse a schema that has no type or no properties.
+        self.schema = {"type": "object", "properties": {}, **schema} if isinstance(schema, Mapping) else {}
+        if not (
+            self.schema.get("type") == "object"
+            and isinstance(self.schema["properties"], Mapping)
+            and isinstance(self.schema.get("required", ()), list | tuple)
+        ):
+            raise ConfigError(
+                f"{label}: the schema must describe an object, as in "
+                '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
+            )
+        self.description, _ = _read_docstring(function)
+        self.names = list(self.schema["properties"])
+        self._context = next((each.name for each in _parameters(function) if _is_context(function, each)), None)
+        self._candidate, self._positional = None, []
+        try:
+            inspect.signature(function).bind_partial(**dict.fromkeys(self.names))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{label} does not fit its schema ({error}). Let it take **arguments.") from None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [name for name in self.schema.get("required", ()) if name not in arguments]:
+            raise ToolError(f"Bad arguments: {'; '.join(f'{name}: Field required' for name in missing)}")
+        closed = self.schema.get("additionalProperties") is False and "patternProperties" not in self.schema
+        values = dict(arguments)
+        for name, value in arguments.items():
+            if closed and name not in self.names:
+                raise ToolError(f"Bad arguments: {unknown('argument', name, self.names)}")
+            if isinstance(value, str) and self._wants_container(self.schema["properties"].get(name)):
+                with suppress(ValueError, RecursionError):
+                    values[name] = json.loads(value)
+        return values
+
+    def _wants_container(self, node: Any, depth: int = 8) -> bool:
+        """Whether every type that `node` allows is a list, an object or null."""
+        if not isinstance(node, Mapping) or not depth:
+            return False
+        if kinds := node.get("type"):
+            return all(kind in ("array", "object", "null") for kind in (kinds if isinstance(kinds, list) else [kinds]))
+        options = node.get("anyOf") or node.get("oneOf")
+        options = options or [self.schema.get("$defs", {}).get(str(node.get("$ref")).removeprefix("#/$defs/"))]
+        return all(self._wants_container(option, depth - 1) for option in options)
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
