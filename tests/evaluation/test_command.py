@@ -19,6 +19,7 @@ SAMPLE = str(Path(__file__).parent / "fixtures" / "recording-v1.jsonl")
 @pytest.fixture(autouse=True)
 def _own_surroundings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(sys, "path", [*sys.path])
     Path("tasks.csv").write_text("task,answer\n" + "".join(f"Double {n}.,{2 * n}\n" for n in range(1, 5)))
 
@@ -31,8 +32,8 @@ def test_a_table_and_a_plot():
     result = invoke("--replay", SAMPLE, "--compare", "fast,standard", "--seconds", "3,none", "--plot", "plot.png")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert result.exit_code == 0
-    assert lines[2].startswith("3 s standard 0/4 0.0% 0.0-49.0% 4 0 3.00 s $")
-    assert lines[3].startswith("none fast 2/4 50.0% 15.0-85.0% 0 0 1.00 s $")
+    assert lines[2].startswith("3 s standard 0.0% 0.0-49.0% 4 0 3.00 s $")
+    assert lines[3].startswith("none fast 50.0% 15.0-85.0% 0 0 1.00 s $")
     assert "16 of 16 runs" in result.stderr
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
     assert not Path("state").exists()
@@ -54,6 +55,7 @@ def test_a_missing_call_fails_the_command():
     [
         (["--plot", "plot.txt"], ".png"),
         (["--plot", "missing/plot.png"], "a folder that exists"),
+        (["--state", "tasks.csv"], "Name a folder"),
         (["--seconds", "soon"], "3,10,none"),
         (["--seconds", "-1"], "--seconds"),
         (["--check", "nowhere:f"], "Cannot load --check"),

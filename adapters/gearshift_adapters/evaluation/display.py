@@ -11,7 +11,7 @@ from gearshift_adapters.evaluation.plot import deadline_label
 from gearshift_adapters.evaluation.report import Report, Score
 from gearshift_adapters.terminal.console import cell, console, print_table
 
-_HEADERS = ("deadline", "contender", "right in time", "95% interval", "late", "failed", "mean time", "mean cost")
+_HEADERS = ("deadline", "contender", "right", "95% interval", "late", "failed", "mean time", "mean cost")
 
 
 @contextmanager
@@ -49,10 +49,10 @@ def print_warnings(report: Report) -> None:
 def _row(score: Score) -> Sequence[str]:
     start = deadline_label(score.deadline), score.contender
     if score.interval is None:
-        return (*start, f"{score.count('not_recorded'):,} not recorded")
+        return (*start, "-", f"{score.count('not_recorded'):,} not recorded")
     return (
         *start,
-        f"{score.count('right'):,}/{len(score.trials):,} {score.right:>6.1%}",
+        f"{score.right:.1%}",
         f"{100 * score.interval[0]:.1f}-{score.interval[1]:.1%}",
         f"{score.count('late'):,}",
         f"{score.count('failed'):,}",

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gearshift import StorageError
+from gearshift import ConfigError, StorageError
 
 
 @contextmanager
@@ -17,9 +17,11 @@ def copy_of(state: Path | None) -> Iterator[Path | None]:
     if state is None:
         yield None
         return
+    if state.exists() and not state.is_dir():
+        raise ConfigError(f"The state {state} is a file. Name a folder.")
     with TemporaryDirectory(prefix="gearshift-eval-") as folder:
-        for database in state.glob("*.sqlite*"):
-            if database.suffix in (".sqlite", ".sqlite3"):
+        for database in state.glob("*"):
+            if database.suffix in (".sqlite", ".sqlite3", ".db"):
                 _back_up(database, Path(folder, database.name))
         yield Path(folder)
 
