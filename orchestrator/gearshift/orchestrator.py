@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, Self, TypeVar, Unpack, overload
 
+from gearshift import registry
 from gearshift.ask import Ask, RunOptions, TaskInput
 from gearshift.blocking import block_on
 from gearshift.budget import Limits
@@ -82,6 +83,8 @@ class Orchestrator:
                 raise ConfigError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
         if workspace is not None and not hasattr(workspace, "fork"):
             raise ConfigError("workspace must be a workspace, such as gearshift_adapters.coding.Workspace(folder).")
+        if state is not None and not (isinstance(state, str | PathLike) and state):
+            raise ConfigError(f"state is {state!r}. Give the path of a folder, or leave it out.")
         specialists = dict(specialists or {})
         self._setup = Setup(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
@@ -93,7 +96,7 @@ class Orchestrator:
             policy=LoadedPolicy(policy),
             limits=limits or Limits(),
             approve=approve,
-            experience=Experience(),
+            experience=Experience(None if state is None else registry.find("adapter", "learning")(state)),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         self._fleet = Fleet(tiers, preset, {name: each.model for name, each in specialists.items()})
@@ -101,7 +104,7 @@ class Orchestrator:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._fleet.warm()
+            await self._setup.experience.prepare(await self._fleet.warm(), simulate=bool(self._setup.checks))
         except BaseException:
             await self._fleet.aclose()
             raise
@@ -109,6 +112,7 @@ class Orchestrator:
 
     async def __aexit__(self, *_: object) -> None:
         await self._fleet.aclose()
+        await self._setup.experience.flush()
 
     @overload
     async def run(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
@@ -161,12 +165,14 @@ class Orchestrator:
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
         ask = Ask.of(self._setup, task, output, options)
-        run = Run(ask, self._setup, await self._fleet.roster(), await self._traffic.get())
+        roster = await self._fleet.roster()
+        await self._setup.experience.prepare(roster, simulate=True)
+        run = Run(ask, self._setup, roster, await self._traffic.get())
         decision, _ = await decide(whole_task(run).job, Position())
         return decision
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
-        """Teach the router whether the answer that a run returned was right."""
+        """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
         for outcome in self._setup.experience.feedback(run_id, correct):
             self._setup.policy.observe(outcome)
 
@@ -178,6 +184,8 @@ class Orchestrator:
     ) -> Result[Any]:
         """The one path of every run. `keep` is given the result even when the run fails or is cancelled."""
         roster = await self._fleet.warm()
+        simulate = bool(ask.check or self._setup.checks) or ask.budget.risk is not None
+        await self._setup.experience.prepare(roster, simulate=simulate)
         pipeline = Pipeline(Run(ask, self._setup, roster, await self._traffic.get(), listener))
         failure = None
         try:
@@ -186,6 +194,7 @@ class Orchestrator:
             failure = error
             raise
         finally:
+            self._setup.experience.finish_run(ask.run_id)
             result = pipeline.result()
             result._feedback = self.feedback
             if failure:

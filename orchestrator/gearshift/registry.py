@@ -11,6 +11,8 @@ from gearshift.validation import unknown
 _BUILT_IN = {
     "policy": {
         "adaptive": "gearshift_policies:Adaptive",
+        "cascade": "gearshift_policies:Escalating",
+        "fixed": "gearshift_policies:Fixed",
     },
     "backend": {
         "direct": "gearshift_adapters.models.direct:DirectBackend",
@@ -19,6 +21,7 @@ _BUILT_IN = {
     },
     "adapter": {
         "backend_name": "gearshift_adapters.models.providers:backend_name",
+        "learning": "gearshift_adapters.state.learning:LearningStore",
         "presets": "gearshift_adapters.models.presets",
     },
 }

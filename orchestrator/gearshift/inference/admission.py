@@ -29,6 +29,11 @@ class Gate:
         self._queue: list[_Waiter] = []
         self._arrivals = itertools.count()
 
+    @property
+    def backlog(self) -> float:
+        """How many calls' time a new call would wait."""
+        return 0.0 if self.busy < self.places else (len(self._queue) + 0.5) / self.places
+
     def try_enter(self) -> bool:
         if self.busy >= self.places:
             return False

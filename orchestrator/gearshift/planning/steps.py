@@ -92,7 +92,7 @@ async def perform(run: Run, state: StepState, prepare: Callable[[], Work], posit
             if step.tool is not None:
                 await _call_tool(work)
             else:
-                state.answer = await route_and_run(work.job, position)
+                state.answer = await route_and_run(work.job, position, lambda: best_answer(run, state))
                 result.status, result.reason = state.answer.status, state.answer.reason or None
         finally:
             if best := best_answer(run, state):
@@ -111,7 +111,7 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
     votes = [ballot(attempt.value) for attempt in state.attempts if attempt.valid]
 
     def merit(attempt: Attempt) -> tuple[bool, float, bool, int]:
-        reliability = -run.experience.error_rate(attempt.endpoint, attempt.tier) if attempt.endpoint else -1.0
+        reliability = -run.experience.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
         return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(ballot(attempt.value))
 
     return max((attempt for attempt in reversed(state.attempts) if attempt.valid), key=merit, default=None)

@@ -52,7 +52,6 @@ def _parts(task: str) -> int:
 def _fits_deadline(run: Run) -> bool:
     """Whether there is time for the planner and two steps in a row, with half as much again to spare."""
     tokens = measure(run.setup.instructions, [*run.ask.history, run.ask.task], ()).tokens
-    planning, step = (
-        run.experience.call_seconds(run.endpoints(tier)[0], tier, tokens) for tier in ("planner", "standard")
-    )
+    planning = run.experience.call_seconds(run.endpoints("planner")[0], tokens, "plan")
+    step = run.experience.call_seconds(run.endpoints("standard")[0], tokens)
     return 1.5 * (planning + 2 * step) <= run.seconds_left()

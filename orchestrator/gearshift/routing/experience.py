@@ -1,100 +1,190 @@
-"""What an orchestrator has learned about its models, and the forecasts that follow from it."""
+"""What an orchestrator has learned about its models. Any thread or event loop may use it."""
 
 from __future__ import annotations
 
+import importlib
 import math
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
+from gearshift import threads
 from gearshift.errors import ConfigError
-from gearshift.inference.backend import Request, Usage
-from gearshift.inference.model import Prior
-from gearshift.inference.roster import Endpoint
-from gearshift.routing.policy import Forecast, Outcome
-from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
-from gearshift.routing.situation import Situation
+from gearshift.inference.backend import Purpose, Request
+from gearshift.inference.model import Lane, Prior
+from gearshift.inference.roster import Endpoint, Roster
+from gearshift.messages import Message, message_tokens
+from gearshift.routing.learning.features import Features
+from gearshift.routing.learning.knowledge import Knowledge, Observation, StepRecord, Store
+from gearshift.routing.learning.mistakes import FeedbackSeen
+from gearshift.routing.learning.speed import CallSeen, Speed
+from gearshift.routing.policy import Outcome
 from gearshift.telemetry.spans import Span
 
-if TYPE_CHECKING:
-    from gearshift.strategies.job import Attempt
-
-_PRIORS = {"fast": (0.3, 400.0, 0.25), "standard": (0.8, 80.0, 0.10), "planner": (2.0, 50.0, 0.07)}
-_REPLY_TOKENS = 200
-_SPREAD = 0.6
+_PRIORS = {"standard": (0.8, 80.0, 0.10), "fast": (0.3, 400.0, 0.25), "planner": (2.0, 50.0, 0.07)}
+"""First-token seconds, tokens a second and error rate. A model in several tiers takes the first of them here."""
+_READING_SPEEDUP = 100
+_READING_SPEEDUP_ON_HOST = 10
+"""How many times faster than it writes a model reads: at a provider, and on a processor of our own."""
+_SMALLEST_CACHED = 1_024
 _REMEMBERED_RUNS = 2_000
 
 
-@dataclass(slots=True)
-class _Belief:
-    first_token: float
-    tokens_per_second: float
-    error_rate: float
+def warm_prefixes(messages: Sequence[Message]) -> dict[str, int]:
+    """By model id, the leading tokens that it has seen and may have cached."""
+    last = {message.model: index for index, message in enumerate(messages) if message.model}
+    sizes = {model: message_tokens(messages[:index]) for model, index in last.items()}
+    return {model: tokens for model, tokens in sizes.items() if tokens >= _SMALLEST_CACHED}
 
 
 class Experience:
-    def __init__(self) -> None:
-        self._beliefs: dict[Endpoint, _Belief] = {}
-        self._outcomes: OrderedDict[str, list[tuple[Outcome, Endpoint | None]]] = OrderedDict()
+    def __init__(self, store: Store | None = None) -> None:
+        self.knowledge = Knowledge()
+        self._store = store
+        self._unloaded = store is not None
+        self._simulating = False
+        self._lock = threading.RLock()
+        self._priors: dict[Endpoint, tuple[float, float, float]] = {}
+        self._running: dict[str, dict[str, StepRecord]] = {}
+        self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
+
+    async def prepare(self, roster: Roster, *, simulate: bool) -> None:
+        """Do in a thread whatever would otherwise hold up a first decision."""
+        if not self._priors:
+            self._priors = {endpoint: _prior(endpoint, roster) for endpoint in roster.endpoints}
+        if self._unloaded:
+            await threads.in_thread(self._load)
+        if simulate and not self._simulating:
+            await threads.in_thread(lambda: importlib.import_module("gearshift.routing.simulation"))
+            self._simulating = True
+
+    async def flush(self) -> None:
+        if self._store:
+            await threads.in_thread(self._store.flush)
+
+    def speed(self, endpoint: Endpoint, lane: Lane | None = None) -> Speed:
+        known = self.knowledge.speeds.get(_key(endpoint, lane))
+        return known or Speed.believed(*self._priors[endpoint][:2])
+
+    def prefill(self, endpoint: Endpoint, cold_tokens: int) -> float:
+        """How many times later than usual the first token comes after so many uncached tokens of prompt."""
+        first_token, rate, _ = self._priors[endpoint]
+        speedup = _READING_SPEEDUP_ON_HOST if endpoint.profile.host else _READING_SPEEDUP
+        return 1 + cold_tokens / (speedup * rate) / max(first_token, 0.05)
+
+    def call_seconds(self, endpoint: Endpoint, prompt_tokens: int, purpose: Purpose = "step") -> float:
+        """How long a call takes on average."""
+        speed = self.speed(endpoint)
+        starting = speed.first_token.mean * self.prefill(endpoint, prompt_tokens)
+        return starting + speed.length(_sort_of(purpose)).mean * speed.pace.mean
+
+    def first_token_quantile(
+        self, endpoint: Endpoint, share: float, *, prompt_tokens: int = 0, lane: Lane | None = None
+    ) -> float:
+        """The seconds within which that share of calls have begun to answer."""
+        return self.speed(endpoint, lane).start_quantile(share) * self.prefill(endpoint, prompt_tokens)
+
+    def prior_error_rate(self, endpoint: Endpoint) -> float:
+        return self._priors[endpoint][2]
+
+    def error_rate(self, endpoint: Endpoint, features: Features | None = None) -> float:
+        regression, prior = self.knowledge.mistakes.regression, self.prior_error_rate(endpoint)
+        return regression.chance(endpoint.name, prior, features) if features else regression.usual(endpoint.name, prior)
+
+    def observe(self, seen: Observation) -> None:
+        with self._lock:
+            self.knowledge.observe(seen)
+            if self._store:
+                self._store.add(seen)
 
     def observe_call(self, endpoint: Endpoint, request: Request, span: Span) -> None:
         """Learn from one model call, however it ended."""
-        if span.status == "ok" and span.first_token is not None and span.usage:
-            belief = self._belief(endpoint, span.attributes["tier"])
-            belief.first_token += 0.2 * (span.first_token - belief.first_token)
-            if (writing := span.seconds - span.first_token) > 0:
-                belief.tokens_per_second += 0.2 * (span.usage.output / writing - belief.tokens_per_second)
+        fault, usage = span.attributes.get("fault"), span.usage
+        if usage is None or (span.status == "error" and fault is None):
+            return
+        warm = 0 if usage.estimated else warm_prefixes(request.messages).get(endpoint.model.id, 0)
+        cut = span.status == "cancelled" or fault == "timeout"
+        capped = request.max_tokens is not None and usage.output >= request.max_tokens
+        self.observe(
+            CallSeen(
+                key=_key(endpoint, request.lane),
+                prior=self._priors[endpoint][:2],
+                purpose=_sort_of(request.purpose),
+                ending="cut" if cut else "failed" if fault else "capped" if capped else "whole",
+                seconds=max(span.seconds, 0.0),
+                first_token=span.first_token,
+                prefill=self.prefill(endpoint, max(0, usage.input - usage.cached)),
+                tokens=usage.output,
+                cache_share=min(1.0, usage.cached / warm) if warm else None,
+            )
+        )
 
-    def observe_route(
-        self, run_id: str, situation: Situation, outcome: Outcome, attempts: Sequence[Attempt], answer: Attempt | None
-    ) -> None:
-        """Learn from the attempts that one decision led to. `answer` is None when the route was cut short."""
-        self._outcomes.setdefault(run_id, []).append((outcome, answer.endpoint if answer else None))
-        if len(self._outcomes) > _REMEMBERED_RUNS:
-            self._outcomes.popitem(last=False)
+    def finish_step(self, run_id: str, step_id: str, record: StepRecord) -> None:
+        self._running.setdefault(run_id, {})[step_id] = record
+
+    def finish_run(self, run_id: str) -> None:
+        """From now on the run can be given feedback."""
+        steps = tuple(self._running.pop(run_id, {}).values())
+        with self._lock:
+            self._finished[run_id] = steps
+            self._finished.move_to_end(run_id)
+            if len(self._finished) > _REMEMBERED_RUNS:
+                self._finished.popitem(last=False)
+            if self._store:
+                self._store.remember(run_id, steps)
 
     def feedback(self, run_id: str, correct: bool) -> list[Outcome]:
-        """Learn whether a run's answer was right. Returns the outcomes that led to it, for the policy to hear."""
-        if run_id not in self._outcomes:
-            raise ConfigError(f"Run {run_id!r} is unknown, or too old to be remembered.")
-        return [replace(outcome, correct=correct) for outcome, _ in self._outcomes[run_id][-1:]]
+        """Learn whether a run's answer was right, once. Returns the outcomes that led to it, for the policy to hear.
 
-    def error_rate(self, endpoint: Endpoint, tier: str) -> float:
-        return self._belief(endpoint, tier).error_rate
+        A right answer vouches for every step. A wrong one is blamed on each in proportion to its risk.
+        """
+        if type(correct).__name__ != "bool":  # by name, so that numpy's passes too
+            raise ConfigError(f"correct is {correct!r}. Give True or False.")
+        steps = self._claim(run_id)
+        answers = [step.answer for step in steps if step.answer]
+        risk = 1 - math.prod(1 - answer.risk for answer in answers)
+        for answer in answers:
+            blame = min(1.0, answer.risk / risk) if risk else 1 / len(answers)
+            self.observe(FeedbackSeen(answer=answer, wrong=0.0 if correct else blame))
+        return [replace(step.outcome, correct=bool(correct)) for step in steps]
 
-    def call_seconds(self, endpoint: Endpoint, tier: str, prompt_tokens: int) -> float:
-        """How long a typical call takes."""
-        belief = self._belief(endpoint, tier)
-        return belief.first_token + _REPLY_TOKENS / belief.tokens_per_second
+    def _claim(self, run_id: str) -> Sequence[StepRecord]:
+        with self._lock:
+            if (steps := self._finished.get(run_id)) is not None:
+                self._finished[run_id] = ()
+                if self._store:
+                    self._store.forget(run_id)
+                return steps
+        self._load()
+        if self._store and (steps := self._store.claim(run_id)) is not None:
+            return steps
+        raise ConfigError(
+            f"Run {run_id!r} is unknown, unfinished or too old. Give a result's run_id; with state=, runs are "
+            f"remembered beyond this process and its last {_REMEMBERED_RUNS:,}."
+        )
 
-    def forecast(self, route: Route, situation: Situation) -> Forecast:
-        seconds, usd, wrong = self._expect(route, situation)
-        left = situation.seconds_left
-        late = 0.5 * math.erfc(math.log(max(left, 1e-9) / max(seconds, 1e-9)) / _SPREAD / math.sqrt(2))
-        return Forecast(seconds, None if math.isnan(usd) else usd, wrong * (1 - late), late)
+    def _load(self) -> None:
+        with self._lock:
+            if self._store and self._unloaded:
+                self.knowledge, self._unloaded = self._store.load(), False
 
-    def _expect(self, route: Route, situation: Situation) -> tuple[float, float, float]:
-        if isinstance(route, Single):
-            endpoint = situation.endpoints[route.tier]
-            price = endpoint.price()
-            usd = price.of(Usage(input=situation.prompt_tokens, output=_REPLY_TOKENS)) if price else math.nan
-            return self.call_seconds(endpoint, route.tier, 0), usd, self.error_rate(endpoint, route.tier)
-        if isinstance(route, Ensemble):
-            draft, refine = (self._expect(Single(tier), situation) for tier in route.tiers())
-            usd = route.rounds * (route.drafts * draft[1] + refine[1]) + refine[1]
-            return route.rounds * (1.3 * draft[0] + refine[0]) + refine[0], usd, 0.6 * refine[2]
-        assert isinstance(route, Cascade | Race | Council)
-        seconds, usd, wrong = self._expect(route.routes[0], situation)
-        for part in route.routes[1:] if situation.has_check else ():
-            then = self._expect(part, situation)
-            seconds, usd, wrong = seconds + wrong * then[0], usd + wrong * then[1], min(wrong, then[2]) * 0.9
-        return seconds, usd, wrong
 
-    def _belief(self, endpoint: Endpoint, tier: str) -> _Belief:
-        if endpoint not in self._beliefs:
-            priors = endpoint.model.prior or Prior(), endpoint.profile.prior or Prior()
-            stated = [(prior.first_token, prior.tokens_per_second, prior.error_rate) for prior in priors]
-            columns = zip(*stated, _PRIORS.get(tier, _PRIORS["fast"]), strict=True)
-            self._beliefs[endpoint] = _Belief(*(next(v for v in column if v is not None) for column in columns))
-        return self._beliefs[endpoint]
+def _key(endpoint: Endpoint, lane: Lane | None) -> str:
+    return f"{endpoint.name} {lane or endpoint.lane}"
+
+
+def _sort_of(purpose: Purpose) -> str:
+    """Drafts and refined answers are as long as any other answer."""
+    return purpose if purpose in ("plan", "distill") else "step"
+
+
+def _prior(endpoint: Endpoint, roster: Roster) -> tuple[float, float, float]:
+    """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast."""
+    tier = next((tier for tier in _PRIORS if endpoint in roster.own(tier)), "fast")
+    priors = endpoint.model.prior or Prior(), endpoint.profile.prior or Prior()
+    stated = [(prior.first_token, prior.tokens_per_second, prior.error_rate) for prior in priors]
+    first_token, rate, error_rate = (
+        next(value for value in column if value is not None) for column in zip(*stated, _PRIORS[tier], strict=True)
+    )
+    return first_token, rate, error_rate

@@ -82,6 +82,8 @@ class RouteContext:
     budget: Budget
     limits: Limits
     forecast: Callable[[Route | str], Forecast] = field(repr=False)
+    evidence: Callable[[Route | str], int] = field(default=lambda route: 0, repr=False)
+    """How many answers, judged by a check or by feedback, stand behind a route's forecast of error."""
 
     @property
     def attempt(self) -> int:

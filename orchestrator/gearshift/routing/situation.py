@@ -6,23 +6,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gearshift.inference.roster import Endpoint
-from gearshift.messages import Message
+from gearshift.routing.learning.features import Features
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Situation:
-    ask: str
-    """The step's own words, without instructions or other steps' outputs."""
-    history: Sequence[Message]
-    difficulty: float | None
-    kind: str | None
+    features: Features
+    """Of the step's own words, without instructions or other steps' outputs."""
     prompt_tokens: int
-    has_check: bool
+    warm: Mapping[str, int]
+    """By model id: the leading tokens of the prompt that it has been sent before."""
+    check: str | None
+    """The name of the step's check."""
     has_tools: bool
     typed: bool
+    live: bool
+    """A lone model's text would reach the user as it is written."""
     seconds_left: float
+    first_token_left: float
     endpoints: Mapping[str, Endpoint]
     """The endpoint that would serve each tier and specialist."""
+    backlog: Mapping[Endpoint, float]
+    """How many calls' time a new call would wait in the queue."""
+    rejected: Sequence[Endpoint]
+    """The endpoint of each answer that has been refused on this step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +37,8 @@ class Position:
     """Where a step stands in what is left of its plan."""
 
     steps: int = 1
-    """The model steps of the whole plan, which share its risk."""
+    """The model steps of the whole plan."""
     unfinished: int = 1
-    """Those still to finish, this one included, which share its money."""
+    """Those still to finish, this one included, which share what is left of its money and risk."""
     after: int = 0
     """The model steps in the longest chain that must follow this one."""

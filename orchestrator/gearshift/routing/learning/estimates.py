@@ -1,0 +1,75 @@
+"""Running estimates in which recent observations weigh more."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+_DRIFT = 0.002
+"""How far a mean may wander between observations, as a share of their variance: a memory of about 25."""
+_OUTLIER = 3.0
+_SHIFT = 1.4
+_VARIANCES = 0.01, 2.0
+
+
+def normal_tail(z: float) -> float:
+    """The chance that a standard normal variable is above `z`."""
+    return 0.5 * math.erfc(z / math.sqrt(2))
+
+
+def beyond(z: float) -> tuple[float, float]:
+    """The mean of a standard normal variable known to be above `z`, and the share of its variance that is gone."""
+    if z > 6:
+        return z, 1.0
+    mean = math.exp(-z * z / 2) / math.sqrt(2 * math.pi) / normal_tail(z)
+    return mean, mean * (mean - z)
+
+
+@dataclass(slots=True)
+class Average:
+    """A mean over about the last `memory` values. The first value stands in for `weight` observations."""
+
+    value: float
+    weight: float = 0.0
+
+    def observe(self, value: float, memory: int = 30) -> None:
+        self.weight = min(self.weight + 1, memory)
+        self.value += (value - self.value) / self.weight
+
+
+@dataclass(slots=True)
+class LogNormal:
+    """A positive quantity, followed by a Kalman filter on its logarithm."""
+
+    center: float
+    variance: float
+    doubt: float = 1.0
+    """The variance of `center` itself. It starts large, so that the first observations outweigh a prior."""
+    count: float = 0.0
+    trend: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return math.exp(self.center + self.variance / 2)
+
+    def observe(self, value: float, *, at_least: bool = False) -> None:
+        """One outlier moves the estimate a little. Two on the same side are taken for a change."""
+        gap = math.log(value) - self.center
+        self.doubt += _DRIFT * self.variance
+        z = gap / math.sqrt(self.doubt + self.variance)
+        surprise = beyond(z)[0] if at_least else z
+        self.trend += 0.3 * (max(-_OUTLIER, min(surprise, _OUTLIER)) - self.trend)
+        if changed := abs(self.trend) > _SHIFT and abs(surprise) > _SHIFT:
+            self.doubt = max(self.doubt, self.variance, gap * gap / 9)
+
+        total = self.doubt + self.variance
+        z = gap / math.sqrt(total)
+        step, learned = beyond(z) if at_least else (z, 1.0)
+        square = 1 + z * step if at_least else z * z
+        if not changed:
+            step = max(-_OUTLIER, min(step, _OUTLIER))
+        self.center += self.doubt / math.sqrt(total) * step
+        self.doubt *= 1 - self.doubt / total * learned
+        self.count = min(self.count + learned, 100)
+        growth = self.variance / total * (min(square, _OUTLIER**2) - 1) / (self.count + 4)
+        self.variance = max(_VARIANCES[0], min(self.variance * (1 + growth), _VARIANCES[1]))

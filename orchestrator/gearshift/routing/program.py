@@ -1,0 +1,189 @@
+"""Rewrites any route as a few primitive moves that can be simulated. Routes that begin alike share moves."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from gearshift.errors import ConfigError
+from gearshift.routing.learning.speed import REPLY_TOKENS
+from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
+
+_CLEAR_MAJORITY = 0.75
+_DISTILLING = 0.7
+"""What a summary of drafts costs, as a share of an answer."""
+
+
+class Law(NamedTuple):
+    """How one endpoint's attempts at this step are distributed."""
+
+    median: float
+    """Seconds, all told."""
+    common: float
+    """The spread of log seconds that attempts at one step share."""
+    own: float
+    """The rest of that spread."""
+    wrong: float
+    prompt_usd: float
+    reply_usd: float
+    rejected: int
+    """Its attempts that have already failed on this step."""
+
+
+class World(NamedTuple):
+    """Everything that a simulation depends on."""
+
+    laws: tuple[Law, ...]
+    within: float
+    across: float
+    leak: float
+    deadline: float
+    due: float
+    """An answer after this is late. It is before the deadline when a first token is wanted sooner."""
+
+
+class Score(NamedTuple):
+    seconds: float
+    usd: float
+    p_wrong: float
+    p_late: float
+    slip: float
+    """The chance that an accepted answer is wrong."""
+
+
+class Seat(NamedTuple):
+    """Where a tier's calls go."""
+
+    slot: int
+    """Its place in `World.laws`."""
+    queue: str
+    places: float
+    shares_processor: bool
+
+
+class Layout(NamedTuple):
+    """Everything that a route's moves depend on."""
+
+    seats: tuple[tuple[str, Seat], ...]
+    checked: bool
+    typed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    slot: int
+    number: int
+    stretch: float
+    """How many times longer than usual it takes."""
+    share: float
+    """How much of a usual reply it writes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Either:
+    first: Node
+    second: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Then:
+    first: Node
+    second: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Agree:
+    parts: tuple[Node, ...]
+    votes: int
+    comparable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """Unless `shortcut` is accepted first, `writer` reads a quorum of `parts` and answers."""
+
+    parts: tuple[Node, ...]
+    quorum: int
+    shortcut: Node | None
+    writer: Node
+    calls: float
+    patience: float
+    """The most seconds that it waits for the quorum."""
+
+
+Node = Call | Either | Then | Agree | Merge
+
+_nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+
+
+def _node(kind: type[Node], *fields: object) -> Node:
+    """Equal nodes are one object, so a simulation plays each once and looks it up by identity."""
+    return _nodes.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=1024)
+def program(route: Route, layout: Layout, keyed: bool = False) -> Node:
+    """`keyed` says that the route's own votes are compared by a key, which equality of routes ignores."""
+    return _Compiler(layout, keyed).compile(route, Counter(), Counter())
+
+
+class _Compiler:
+    def __init__(self, layout: Layout, keyed: bool) -> None:
+        self._seats = dict(layout.seats)
+        self._checked = layout.checked
+        self._comparable = layout.typed or keyed
+        self._numbers: Counter[int] = Counter()
+
+    def compile(self, route: Route, ahead: Counter[str], beside: Counter[str], share: float = 1.0) -> Node:
+        """`beside` counts the calls that start together in each queue, and `ahead` those already placed."""
+        match route:
+            case Single():
+                seat = self._seats[route.tier]
+                waves = 1 + ahead[seat.queue] // seat.places
+                crowding = min(max(beside[seat.queue], 1), seat.places) if seat.shares_processor else 1
+                ahead[seat.queue] += 1
+                self._numbers[seat.slot] += 1
+                return _node(Call, seat.slot, self._numbers[seat.slot], waves * crowding * share, share)
+            case Cascade():
+                first = self.compile(route.routes[0], ahead, beside)
+                return _fold(Then, [first, *(self.compile(rung, Counter(), beside) for rung in route.routes[1:])])
+            case Race():
+                parts = self._side_by_side(route.routes, ahead, beside)
+                return _fold(Either, parts) if route.agree == 1 else _node(Agree, parts, route.agree, self._comparable)
+            case Council():
+                parts = self._side_by_side(route.routes, ahead, beside)
+                return _node(
+                    Merge, parts, len(parts), None, self.compile(Single(route.merger), Counter(), beside), 1.0, math.inf
+                )
+            case Ensemble():
+                return self._ensemble(route, ahead, beside)
+        raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
+
+    def _ensemble(self, route: Ensemble, ahead: Counter[str], beside: Counter[str]) -> Node:
+        share = min(1.0, (route.draft_tokens or math.inf) / REPLY_TOKENS)
+        parts = self._side_by_side([Single(route.drafter)] * route.drafts, ahead, beside, share)
+        shortcut = None
+        if share == 1 and self._checked:
+            shortcut = _fold(Either, parts)
+        elif share == 1 and route.drafts > 1:
+            shortcut = _node(Agree, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
+        writer = self.compile(Single(route.refiner), Counter(), beside)
+        # Further rounds are charged as more calls, and earn no credit until feedback shows some.
+        calls = route.rounds * (share + _DISTILLING * (route.distill == "summary")) + 1 - share
+        patience = math.inf if route.draft_seconds is None else max(route.draft_seconds, 1e-6)
+        return _node(Merge, parts, route.quorum or route.drafts, shortcut, writer, calls, patience)
+
+    def _side_by_side(
+        self, routes: Sequence[Route], ahead: Counter[str], beside: Counter[str], share: float = 1.0
+    ) -> tuple[Node, ...]:
+        beside = beside | Counter(self._seats[next(route.tiers())].queue for route in routes)
+        return tuple(self.compile(route, ahead, beside, share) for route in routes)
+
+
+def _fold(kind: type[Either | Then], parts: Sequence[Node]) -> Node:
+    return reduce(lambda first, second: _node(kind, first, second), parts)

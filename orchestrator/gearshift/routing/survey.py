@@ -1,0 +1,79 @@
+"""Looks at a step that is about to be routed, and works out its share of the run's time, money and risk."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from gearshift.inference.call import measure
+from gearshift.inference.roster import TIERS
+from gearshift.routing.experience import warm_prefixes
+from gearshift.routing.forecaster import Forecaster
+from gearshift.routing.learning.features import features_of
+from gearshift.routing.policy import RouteContext
+from gearshift.routing.routes import Route
+from gearshift.routing.situation import Position, Situation
+from gearshift.run import Run
+from gearshift.strategies.job import Job
+
+
+def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteContext, Forecaster]:
+    run, step, budget = job.run, job.state.step, job.run.ask.budget
+    tools = list(job.toolset().values())
+    needs = measure(job.system(), job.messages, [tool.spec for tool in tools])
+    usable = {each for each in run.roster.endpoints if run.allows(each) and not each.misfit(needs)}
+    serving = {}
+    for name in (*TIERS, *run.setup.specialists):
+        in_order = run.endpoints(name)
+        serving[name] = next((each for each in in_order if each in usable), in_order[0])
+    tiers = {name: models for name in TIERS if (models := [e.model for e in run.roster.own(name) if e in usable])}
+
+    left = run.seconds_left()
+    if position.after:
+        later = position.after * run.experience.call_seconds(serving["standard"], needs.tokens)
+        left = max(left - later, left / (1 + position.after))
+    first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
+    situation = Situation(
+        features=features_of(
+            step.task or "", run.ask.history, difficulty=step.difficulty, kind=step.kind, has_tools=bool(tools)
+        ),
+        prompt_tokens=needs.tokens,
+        warm=warm_prefixes(job.messages),
+        check=job.check.name if job.check else None,
+        has_tools=bool(tools),
+        typed=job.output.schema is not None,
+        live=job.live,
+        seconds_left=left,
+        first_token_left=first_token_left if first_token_left > 0 else math.inf,
+        endpoints=serving,
+        backlog={each: run.gates.of(each).backlog for each in usable},
+        rejected=[each.endpoint for each in job.state.attempts if each.endpoint and each.status == "check_failed"],
+    )
+    forecaster, vet = Forecaster(run.experience, situation), run.setup.route
+    context = RouteContext(
+        task=run.ask.task.text,
+        step=step,
+        history=run.ask.history,
+        deps=run.ask.deps,
+        tools=tools,
+        has_check=job.check is not None,
+        tried=tuple(tried),
+        seconds_left=left,
+        usd_left=run.wallet.left / position.unfinished,
+        risk=_risk_share(run, position),
+        tiers=tiers or {"standard": [serving["standard"].model]},
+        budget=budget,
+        limits=run.limits,
+        forecast=lambda route: forecaster.forecast(vet(route)),
+        evidence=lambda route: forecaster.evidence(vet(route)),
+    )
+    return context, forecaster
+
+
+def _risk_share(run: Run, position: Position) -> float | None:
+    """The steps' chances of success multiply to the run's, so the unfinished ones share what the others have left."""
+    risk = run.ask.budget.risk
+    if risk is None or position.steps == 1:
+        return risk
+    kept = math.prod(1 - state.risk for state in run.steps.values() if state.result.status == "ok")
+    return max(0.0, 1 - math.pow((1 - risk) / max(kept, 1e-9), 1 / position.unfinished))
