@@ -15,19 +15,19 @@ from gearshift.setup import Setup
 from gearshift.strategies.job import StepState, recount
 
 _OUTPUT_CHARACTERS = 1_500
+_REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
 
 
 def planner_call(run: Run) -> Call:
-    """The example is an earlier turn, because small models copy one that stands in the system prompt."""
-    ask = run.ask
+    ask, setup = run.ask, run.setup
     talk = [Message(m.role, m.text) for m in ask.history if m.role in ("user", "assistant") and m.text]
+    checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in setup.checks.items()]
     messages = [
-        Message("user", prompt("plan_task", task=prompt("plan_example_task"))),
-        Message("assistant", prompt("plan_example")),
+        *_example(checked=bool(checks)),
         *talk,
-        Message("user", prompt("plan_task", task=ask.task.text), ask.task.images),
+        Message("user", _request(ask.task.text, checks), ask.task.images),
     ]
-    return Call(tier="planner", system=_system(run.setup), messages=messages, schema=_schema(run.setup), purpose="plan")
+    return Call(tier="planner", system=_system(setup), messages=messages, schema=_schema(setup), purpose="plan")
 
 
 def progress(run: Run) -> Message:
@@ -45,14 +45,24 @@ def _report(state: StepState) -> str:
     return f"{finished}\n  The final check refused that answer: {clip(state.rejection, _OUTPUT_CHARACTERS)}"
 
 
+def _example(*, checked: bool) -> list[Message]:
+    """An earlier turn, because small models copy an example that stands in the system prompt."""
+    name = "plan_checked_example" if checked else "plan_example"
+    checks = [prompt("plan_checked_example_check")] if checked else []
+    return [Message("user", _request(prompt(f"{name}_task"), checks)), Message("assistant", prompt(name))]
+
+
+def _request(task: str, checks: list[str]) -> str:
+    """Checks are offered beside the task, so that the example's own is not taken to be on offer."""
+    return paragraphs(_section("checks", checks), prompt("plan_task", task=task))
+
+
 def _system(setup: Setup) -> str:
     tools = [_entry(name, tool.spec.description, tool.spec.parameters) for name, tool in setup.tools.items()]
-    checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in setup.checks.items()]
     specialists = [f"- {name}: {each.description}" for name, each in setup.specialists.items()]
     return paragraphs(
         prompt("plan", limit=setup.limits.steps),
         _section("tools", tools),
-        _section("checks", checks),
         _section("specialists", specialists),
         setup.instructions and f"The workers' instructions:\n{setup.instructions}",
     )
@@ -72,17 +82,27 @@ def _schema(setup: Setup) -> dict[str, Any]:
     text = {"type": "string"}
     needs = {"type": "array", "items": text}
     optional: dict[str, Any] = {}
-    if setup.checks:
-        optional |= {"check": _one_of(setup.checks), "check_args": {"type": "object"}}
     if setup.specialists:
         optional["specialist"] = _one_of(setup.specialists)
     optional |= {"difficulty": {"type": "number", "minimum": 0, "maximum": 1}, "kind": text}
-    shapes = [_object({"id": text, "task": text, "needs": needs}, optional)]
+    checks = [
+        {"check": _one_of([name]), "check_args": _arguments(each.signature.schema)}
+        for name, each in setup.checks.items()
+    ]
+    shapes = [_object({"id": text, "task": text, **check, "needs": needs}, optional) for check in [*checks, {}]]
     if setup.tools:
         shapes.append(
             _object({"id": text, "tool": _one_of(setup.tools), "args": {"type": "object"}, "needs": needs}, {})
         )
     return _object({"steps": {"type": "array", "items": {"anyOf": shapes}}}, {})
+
+
+def _arguments(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A check's parameters, any of which may be given as a reference to another step's result."""
+    if "$defs" in schema:  # its pointers would not resolve inside the plan's schema
+        return {"type": "object"}
+    properties = {name: {"anyOf": [each, _REFERENCE]} for name, each in schema["properties"].items()}
+    return {**schema, "properties": properties}
 
 
 def _one_of(names: Iterable[str]) -> dict[str, Any]:
