@@ -25,7 +25,7 @@ async def watch(run: RunStream[T], *, answer: AnswerWriter | None = None) -> Res
 
     On a terminal, a spinner below the lines names the steps at work. `answer` is given the text for the user.
     """
-    progress = _Progress(answer)
+    progress = Progress(answer)
     try:
         progress.spin()
         async for event in run:
@@ -35,7 +35,7 @@ async def watch(run: RunStream[T], *, answer: AnswerWriter | None = None) -> Res
     return run.result
 
 
-class _Progress:
+class Progress:
     def __init__(self, answer: AnswerWriter | None) -> None:
         self._answer = answer
         self._console = console()

@@ -1,0 +1,5 @@
+"""A folder of code for agents to work on: file tools, a shell, test checks, and private forks."""
+
+from gearshift_adapters.coding.workspace import Fork, Workspace
+
+__all__ = ["Fork", "Workspace"]

@@ -1,0 +1,71 @@
+"""Lets commands in a copy use the project's installed packages, which are not copied."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+_STARTUP = str(Path(__file__).with_name("startup"))
+_LARGEST_SCRIPT = 65_536
+
+
+def lend_dependencies(root: Path, copy: Path, left_out: Iterable[str]) -> None:
+    """Give `copy` small stand-ins for the virtualenvs and node_modules of `root`. Installs land in the stand-ins."""
+    for path in left_out:
+        real = root / path
+        if os.path.lexists(real / "pyvenv.cfg"):
+            _layer_virtualenv(real, copy / path)
+        elif real.name == "node_modules":
+            (copy / path / ".bin").mkdir(parents=True)
+            for program in real.glob(".bin/*"):
+                _forward(program, copy / path / ".bin" / program.name)
+    if (root / "node_modules").is_dir():  # Node also looks in the folders above, where npm does not write
+        (copy.parent / "node_modules").symlink_to(root / "node_modules")
+
+
+def redirect(env: Mapping[str, str], root: Path, copy: Path, left_out: Sequence[str]) -> dict[str, str]:
+    """`env` for a command in `copy`: what pointed into `root` points into the copy, and so do Python's imports."""
+
+    def moved(path: str) -> str:
+        resolved = Path(os.path.realpath(path))
+        if Path(path).is_absolute() and resolved.is_relative_to(root):
+            twin = copy / resolved.relative_to(root)
+            return str(twin) if twin.exists() else path
+        return path
+
+    lists = {name: env[name].split(os.pathsep) for name in ("PATH", "PYTHONPATH", "VIRTUAL_ENV") if env.get(name)}
+    changed = {name: os.pathsep.join(map(moved, paths)) for name, paths in lists.items()}
+    packages = [path for path in left_out if not path.endswith("__pycache__")]
+    return {
+        **env,
+        **changed,
+        "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, changed.get("PYTHONPATH")])),
+        "GEARSHIFT_FORK": "\n".join([str(root), str(copy), *packages]),
+        "GIT_CEILING_DIRECTORIES": str(copy.parent),
+    }
+
+
+def _layer_virtualenv(real: Path, layer: Path) -> None:
+    """An empty virtualenv with the same programs, which also sees the packages of `real`."""
+    (layer / "bin").mkdir(parents=True)
+    (layer / "pyvenv.cfg").write_bytes((real / "pyvenv.cfg").read_bytes())
+    for packages in real.glob("lib/*/site-packages"):
+        (layer / packages.relative_to(real)).mkdir(parents=True)
+        line = f"import site; site.addsitedir({str(packages)!a})\n"
+        (layer / packages.relative_to(real) / "gearshift.pth").write_text(line)
+    for program in filter(Path.is_file, real.glob("bin/*")):
+        twin = layer / "bin" / program.name
+        if program.is_symlink():
+            twin.symlink_to(program.resolve())
+        elif program.stat().st_size > _LARGEST_SCRIPT or b"\0" in (script := program.read_bytes()):
+            _forward(program, twin)
+        else:
+            twin.write_bytes(script.replace(os.fsencode(real), os.fsencode(layer)))
+            twin.chmod(program.stat().st_mode)
+
+
+def _forward(program: Path, twin: Path) -> None:
+    twin.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'))
+    twin.chmod(0o755)

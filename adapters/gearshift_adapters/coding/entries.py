@@ -1,0 +1,69 @@
+"""Reads and atomically writes one file or symbolic link."""
+
+from __future__ import annotations
+
+import glob
+import os
+import secrets
+import stat
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+LINK = stat.S_IFLNK | 0o777
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file's bytes or a link's target, and its `st_mode`."""
+
+    data: bytes = field(repr=False)
+    mode: int
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+def read_entry(path: Path) -> Entry | None:
+    """None when there is no file or link there."""
+    try:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return Entry(os.readlink(os.fsencode(path)), LINK)  # noqa: PTH115 - a Path would tidy the target
+        return Entry(path.read_bytes(), mode) if stat.S_ISREG(mode) else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write_entry(path: Path, data: bytes, mode: int | None) -> None:
+    """Readers see the old content or the new, never a part. With no mode, the umask decides."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".gearshift-{secrets.token_hex(6)}")
+    try:
+        if mode == LINK:
+            temporary.symlink_to(os.fsdecode(data))
+        else:
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+            with suppress(OSError):  # the file is new, or we may not give it away
+                owner = path.lstat()
+                os.chown(temporary, owner.st_uid, owner.st_gid)
+            if mode is not None:
+                temporary.chmod(stat.S_IMODE(mode))
+        if path.is_dir() and not path.is_symlink():
+            for folder, _, _ in os.walk(path, topdown=False):
+                Path(folder).rmdir()  # fails unless it holds no file
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    _forget_bytecode(path)
+
+
+def _forget_bytecode(path: Path) -> None:
+    """Python trusts cached bytecode if the source has the same size and was written in the same second."""
+    if path.suffix == ".py" and not (cache := path.with_name("__pycache__")).is_symlink():
+        with suppress(OSError):
+            for cached in cache.glob(f"{glob.escape(path.stem)}.*.pyc"):
+                cached.unlink()
