@@ -70,7 +70,7 @@ async def evaluate(
         raise ConfigError("Choose record or replay. Recording replays the calls that its file holds already.")
     if seed and state is None:
         raise ConfigError("There is no state to seed. Name its folder.")
-    folder = None if state is None else Path(state)
+    folder = None if state is None else Path(state).expanduser()
 
     async with AsyncExitStack() as stack:
         knowledge = stack.enter_context(copy_of(folder))
