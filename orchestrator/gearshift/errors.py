@@ -57,7 +57,14 @@ class RunError(GearshiftError):
 
 
 class ToolError(GearshiftError):
-    """Raise this in a tool to give the model a failure in your own words."""
+    """Raise this in a tool to give the model a failure in your own words.
+
+    With `uncertain=True`, as when a connection drops mid-call, the call's effect is recorded as unknown.
+    """
+
+    def __init__(self, message: str, *, uncertain: bool = False) -> None:
+        super().__init__(message)
+        self.uncertain = uncertain
 
 
 class ModelError(GearshiftError):

@@ -2,7 +2,7 @@ import anyio
 import pytest
 from tests.support import about, agent_of, assert_valid_history, seen, tool_results
 
-from gearshift import Budget, Cascade, Limits, ModelError, Race, tool
+from gearshift import Budget, Cascade, Limits, ModelError, Race, ToolError, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -82,3 +82,12 @@ async def test_after_a_deadline_the_ledger_and_the_history_tell_the_truth(world,
     assert "Not started" in queued
     assert_valid_history(result.messages)
     assert (await agent.run("and now?", history=result.messages)).output == "next"
+
+
+@pytest.mark.parametrize(("uncertain", "status"), [(False, "done"), (True, "unknown")])
+async def test_a_tool_can_say_that_it_does_not_know_whether_it_took_effect(uncertain, status):
+    async def pay():
+        raise ToolError("The bank hung up.", uncertain=uncertain)
+
+    result = await agent_of(ScriptedBackend(Call("pay"), "done"), tools=[pay]).run("go")
+    assert (result.effects[0].status, result.effects[0].is_error) == (status, True)

@@ -60,7 +60,8 @@ class Connection:
             result = await asyncio.wrap_future(future)
         except ConnectionClosedError as error:
             # The server's stderr is left out, since this goes to a model.
-            raise ToolError(f"{label} has stopped or cannot be reached. The call may have taken effect.") from error
+            text = f"{label} has stopped or cannot be reached. The call may have taken effect."
+            raise ToolError(text, uncertain=True) from error
         except Exception as error:
             raise ToolError(f"{label} failed the call: {_reason(error)}") from error
         return value_of(result)

@@ -176,7 +176,8 @@ class Invocation:
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if _is_our_cancellation(error):
                         raise
-                    self._settle(_describe(error), is_error=True, status="done")
+                    uncertain = isinstance(error, ToolError) and error.uncertain
+                    self._settle(_describe(error), is_error=True, status="unknown" if uncertain else "done")
                     span.status = "error"
         except anyio.get_cancelled_exc_class():
             if tool.timeout is not None and span.seconds >= tool.timeout - 1e-6:
