@@ -28,6 +28,7 @@ from gearshift.run import Run, Traffic
 from gearshift.setup import Setup, specialist_toolsets
 from gearshift.specialist import Specialist
 from gearshift.stream import RunStream
+from gearshift.telemetry.export import Exporter, Exporters
 from gearshift.tools.approval import ApprovalRequest
 from gearshift.tools.tool import toolset
 from gearshift.workspace import Workspace
@@ -53,6 +54,7 @@ class Orchestrator:
         policy: Chooses routes: a `Policy`, a function, a registered name or "module:attribute".
         limits: Bounds on turns, steps, tries and sizes.
         approve: Allows or refuses each call of a tool marked `approval=True`.
+        exporters: Functions that are given each run's `Trace` when it ends, in a background thread.
         state: A folder for what is learned. Without it nothing is written to disk.
     """
 
@@ -72,6 +74,7 @@ class Orchestrator:
         limits: Limits | None = None,
         approve: Callable[[ApprovalRequest], Any] | None = None,
         state: str | PathLike[str] | None = None,
+        exporters: Iterable[Exporter] = (),
     ) -> None:
         for name, value, kind in (
             ("instructions", instructions, str),
@@ -100,6 +103,7 @@ class Orchestrator:
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         self._fleet = Fleet(tiers, preset, {name: each.model for name, each in specialists.items()})
+        self._exporters = Exporters(exporters)
         self._traffic = LoopLocal(Traffic)
 
     async def __aenter__(self) -> Self:
@@ -113,6 +117,7 @@ class Orchestrator:
     async def __aexit__(self, *_: object) -> None:
         await self._fleet.aclose()
         await self._setup.experience.flush()
+        await self._exporters.flush()
 
     @overload
     async def run(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
@@ -197,6 +202,7 @@ class Orchestrator:
             self._setup.experience.finish_run(ask.run_id)
             result = pipeline.result()
             result._feedback = self.feedback
+            self._exporters.send(result.trace)
             if failure:
                 failure.result = result
             if keep:

@@ -16,8 +16,6 @@ from gearshift.planning.steps import best_answer
 from gearshift.result import Result
 from gearshift.run import Run, enclosing_job
 from gearshift.strategies.job import recount
-from gearshift.telemetry.cost import Cost
-from gearshift.telemetry.timing import Timing
 from gearshift.telemetry.trace import Trace
 from gearshift.workspace import Fork
 
@@ -32,7 +30,7 @@ class Pipeline:
 
     async def go(self) -> None:
         run, solver = self._run, self._solver
-        with run.span("run", "run") as span:
+        with run.span("run", "run", budget_seconds=_finite(run.ask.budget.seconds)) as span:
             try:
                 with anyio.CancelScope(deadline=run.deadline) as scope:
                     await self._fork()
@@ -58,6 +56,7 @@ class Pipeline:
     def result(self) -> Result[Any]:
         run, solver = self._run, self._solver
         answer, spans = solver.answer(), run.recorder.spans
+        spans[0].content = {"task": run.ask.task.text, "output": answer.value if answer else None}
         return Result.model_construct(
             output=answer.value if answer else None,
             status=solver.status,
@@ -68,9 +67,7 @@ class Pipeline:
             effects=run.effects,
             patch=self._patch,
             risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
-            timing=Timing.of(spans, spans[0].end),
-            cost=Cost.of(spans),
-            trace=Trace(run.ask.run_id, spans),
+            trace=Trace(run.ask.run_id, spans, run.recorder.started_at),
         )
 
     async def _fork(self) -> None:
@@ -110,6 +107,10 @@ class Pipeline:
         if answer:
             messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))
         return messages
+
+
+def _finite(seconds: float | None) -> float | None:
+    return None if seconds == math.inf else seconds
 
 
 def _first_error(error: BaseException) -> BaseException:

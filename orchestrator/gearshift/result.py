@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
 
 from gearshift.errors import ConfigError, RunError
 from gearshift.messages import Message
@@ -72,10 +72,18 @@ class Result(BaseModel, Generic[T]):
     """The run's changes to its workspace, whether or not they were applied."""
     risk: float | None
     """The router's estimate of the chance that `output` is wrong."""
-    timing: Timing
-    cost: Cost
     trace: Trace = Field(repr=False)
     _feedback: Callable[..., None] | None = PrivateAttr(default=None)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def timing(self) -> Timing:
+        return self.trace.timing
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cost(self) -> Cost:
+        return self.trace.cost
 
     def raise_for_status(self) -> Self:
         """Raise `RunError` unless the status is "ok"."""

@@ -40,9 +40,9 @@ async def test_the_five_parts_are_disjoint_and_sum_to_the_wall_time():
 async def test_every_call_has_a_span_under_its_step():
     model = ScriptedBackend(Turn(calls=[Call("nap", seconds=2)], first_token=1), "done")
     spans = (await agent_of(model, tools=[nap]).run("go", route="standard", check=bool)).trace.spans
-    assert [span.kind for span in spans] == ["run", "step", "attempt", "model", "tool", "model", "check"]
-    assert {(span.parent, span.step_id) for span in spans[3:]} == {(spans[2].id, "main")}
-    assert (spans[3].first_token, spans[4].seconds) == (about(1), about(2))
+    assert [span.kind for span in spans] == ["run", "step", "route", "attempt", "model", "tool", "model", "check"]
+    assert {(span.parent, span.step_id) for span in spans[4:]} == {(spans[3].id, "main")}
+    assert (spans[4].first_token, spans[5].seconds) == (about(1), about(2))
 
 
 async def test_cost_sums_every_call():

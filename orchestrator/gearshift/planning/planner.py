@@ -8,7 +8,7 @@ import anyio
 
 from gearshift.errors import ModelError, PlanError
 from gearshift.inference.call import Listener
-from gearshift.inference.caller import complete
+from gearshift.inference.window import complete_in_window
 from gearshift.inference.wallet import OverBudget
 from gearshift.messages import Message
 from gearshift.planning.brief import planner_call, progress
@@ -63,7 +63,8 @@ class Planner:
         async with anyio.create_task_group() as tasks:
             reading = _Reading(self._run, Schedule(self._scheduler, tasks))
             try:
-                with self._run.span("plan", "revise" if revising else "plan"):
+                with self._run.span("plan", "revise" if revising else "plan") as span:
+                    span.content = {"system": self._call.system, "messages": self._messages}
                     await self._listen(reading)
                     reading.finish(may_be_empty=revising)
             except (PlanError, ModelError, OverBudget) as error:
@@ -76,7 +77,7 @@ class Planner:
     async def _listen(self, reading: _Reading) -> None:
         message = None
         with reading.scope:
-            completion = await complete(self._run, replace(self._call, messages=self._messages, listener=reading))
+            completion = await complete_in_window(self._run, replace(self._call, messages=self._messages, listener=reading))
             message = Message(
                 "assistant", completion.text, model=completion.endpoint.model.id, opaque=completion.reply.opaque
             )

@@ -90,6 +90,7 @@ class Schedule:
             return
         node = self._nodes[step.id] = _Node(StepState.of(step), self._run.steps.get(step.id))
         self._run.steps[step.id] = node.state
+        node.state.planned = self._run.recorder.elapsed()
         self._model_steps += step.task is not None
         self._open_model_steps += step.task is not None
         self._run.emit(StepPlanned(step.id, step))
@@ -132,10 +133,12 @@ class Schedule:
             except BaseException:
                 self._end_unstarted(state)
                 raise
+            state.needs = [each.step.id for each in inputs]
             if blocker := next((each.result for each in inputs if each.result.status != "ok"), None):
                 state.result.status = "skipped"
                 state.result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."
-                self._end_unstarted(state)
+                with run.span("step", state.step.id, planned=state.planned, outcome="skipped", needs=state.needs):
+                    self._end_unstarted(state)
             else:
                 final = state is self._only_end
                 await perform(

@@ -74,6 +74,7 @@ class Solver:
     async def _as_one_step(self) -> None:
         work = whole_task(self._run)
         state = self.whole = self._run.steps[work.job.step_id] = work.job.state
+        state.planned = self._run.recorder.elapsed()
         await perform(self._run, state, lambda: work, Position)
         status, self.reason = state.result.status, state.result.reason
         self.status = status if status in ("ok", "check_failed", "limit") else "partial"

@@ -54,7 +54,6 @@ def planned_job(
 ) -> Work:
     """A step of a plan. It sees the task and the outputs that it needs, and nothing of how they were reached."""
     step, ask = state.step, run.ask
-    state.needs = [each.step.id for each in inputs]
     outputs = {each.step.id: each.result.output for each in inputs}
     check = check_of(step, run.setup)
     job = Job(run=run, state=state, fork=run.fork, plan_valid=plan_valid)
@@ -82,7 +81,7 @@ def planned_job(
 
 async def perform(run: Run, state: StepState, prepare: Callable[[], Work], position: Callable[[], Position]) -> None:
     step, result = state.step, state.result
-    with run.span("step", step.id) as span:
+    with run.span("step", step.id, planned=state.planned) as span:
         try:
             try:
                 work = prepare()
@@ -97,6 +96,7 @@ async def perform(run: Run, state: StepState, prepare: Callable[[], Work], posit
         finally:
             if best := best_answer(run, state):
                 result.output, result.model = best.value, best.endpoint.model.id if best.endpoint else None
+            span.content = {"task": step.task, "arguments": step.args, "output": result.output}
             span.attributes |= {"outcome": result.status, "needs": list(state.needs)}
             run.emit(
                 StepFinished(step.id, result.status, result.output, result.reason, run.recorder.elapsed() - span.start)
@@ -119,11 +119,11 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
 
 async def _call_tool(work: Work) -> None:
     job, result = work.job, work.job.state.result
-    assert job.tools and job.plan_valid
+    assert job.tools
     call = Invocation(job, job.tools, next(iter(job.tools)), work.arguments)
     try:
         if call.has_effects or call.needs_approval:
-            await job.plan_valid.wait()
+            await job.await_plan()
         call.record()
         await call.seek_approval()
         call.join_line()

@@ -16,6 +16,8 @@ from gearshift.strategies.dispatch import execute
 from gearshift.strategies.job import Attempt, Job
 from gearshift.telemetry.cost import Cost
 
+_FORECAST = ("seconds", "usd", "p_wrong", "p_late")
+
 
 async def route_and_run(job: Job, position: Callable[[], Position], best: Callable[[], Attempt | None]) -> Attempt:
     """`best` gives the answer that stands if none is accepted."""
@@ -57,13 +59,15 @@ async def _follow(job: Job, decision: Decision, forecaster: Forecaster, lessons:
     state.risk = decision.forecast.risk if decision.forecast else 0.0
     run.emit(StepRouted(job.step_id, decision))
     run.log("step.routed", job.step_id, route=str(decision.route), reason=decision.reason)
-    started, first_span = run.now(), len(run.recorder.spans)
+    forecast = decision.forecast and {name: getattr(decision.forecast, name) for name in _FORECAST}
     answer = None
     try:
-        answer = await execute(decision.route, job)
+        with run.span("route", str(decision.route), reason=decision.reason, forecast=forecast) as span:
+            answer = await execute(decision.route, job)
         return answer
     finally:
-        usd = Cost.of(span for span in run.recorder.spans[first_span:] if span.step_id == job.step_id).usd
-        outcome = Outcome(decision, bool(answer and answer.accepted), None, run.now() - started, usd)
+        span.usd = Cost.of(each for each in run.recorder.spans[span.id :] if each.step_id == job.step_id).usd
+        span.attributes["outcome"] = answer.status if answer else "cancelled"
+        outcome = Outcome(decision, bool(answer and answer.accepted), None, span.seconds, span.usd)
         lessons.after_route(forecaster, outcome)
         run.setup.policy.observe(outcome)

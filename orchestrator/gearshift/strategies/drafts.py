@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 from gearshift.prompts import paragraphs
 from gearshift.routing.routes import Route
 from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.telemetry.spans import Span
 from gearshift.tools.invocation import Invocation
 from gearshift.workspace import Fork
 
@@ -31,6 +32,7 @@ class Draft:
         self.attempt: Attempt | None = None
         self.proposal: Proposal | None = None
         self.fork: Fork | None = None
+        self.span: Span | None = None
         self.writing: list[str] = []
         """The text of its current turn, so far."""
         self.scope = anyio.CancelScope()
@@ -41,7 +43,8 @@ class Draft:
     async def propose(self, proposal: Proposal) -> None:
         """Returns only if this draft is chosen to go on alone."""
         if not self.chosen.is_set():
-            self.proposal = proposal
+            assert self.span
+            self.proposal, self.span.attributes["outcome"] = proposal, "proposed"
             self._report(self)
             await self.chosen.wait()
 
@@ -108,7 +111,8 @@ class Drafts:
             await self._job.draft.propose(draft.proposal)
         draft.chosen.set()
         await draft.ended.wait()
-        assert draft.attempt
+        assert draft.attempt and draft.span
+        draft.span.attributes["chosen"] = True
         return await keep_changes(draft.attempt, draft.fork)
 
     def _report(self, draft: Draft) -> None:
@@ -116,9 +120,11 @@ class Drafts:
         self._arrival.set()
 
     async def _write(self, draft: Draft, route: Route, job: Job) -> None:
-        with draft.scope:
+        with draft.scope, job.run.span("draft", str(route)) as span:
+            draft.span = span
             draft.fork = await job.fork.branch() if job.fork else None
             draft.attempt = await self._execute(route, replace(job, draft=draft, fork=draft.fork, live=False))
+            span.attributes["outcome"] = draft.attempt.status
             draft.ended.set()
             self._report(draft)
 

@@ -76,6 +76,8 @@ class StepState:
     result: StepResult
     attempts: list[Attempt] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    planned: float = 0.0
+    """When it was added to the plan, on the trace's clock."""
     needs: Sequence[str] = ()
     """The steps whose outputs it took."""
     lead: Attempt | None = None
@@ -150,6 +152,11 @@ class Job:
             verdict = await self.check.judge(value, self.run.context(self.fork, self.step_id, f"check_{span.id}"))
             span.attributes["passed"] = bool(verdict)
         return verdict if verdict or verdict.feedback else Verdict(False, "It did not pass its check.")
+
+    async def await_plan(self) -> None:
+        if self.plan_valid and not self.plan_valid.is_set():
+            with self.run.span("wait", "plan"):
+                await self.plan_valid.wait()
 
     def drop(self, attempt: Attempt, reason: str) -> None:
         self.run.emit(DraftDropped(self.step_id, attempt.number, reason))

@@ -9,9 +9,10 @@ from anyio.abc import TaskGroup
 
 from gearshift.errors import ModelError
 from gearshift.inference.call import Call, Completion, Listener
-from gearshift.inference.caller import complete
+from gearshift.inference.model import Lane
 from gearshift.inference.reply import CallDraft
 from gearshift.inference.wallet import OverBudget
+from gearshift.inference.window import complete_in_window
 from gearshift.messages import Message
 from gearshift.output import InvalidOutput
 from gearshift.prompts import prompt
@@ -32,7 +33,7 @@ async def single(route: Single, job: Job) -> Attempt:
     job.state.attempts.append(attempt)
     if job.draft is None:
         job.state.lead = attempt
-    loop = _Loop(job, attempt)
+    loop = _Loop(job, attempt, route.lane)
     with run.span("attempt", route.tier, purpose=job.purpose) as span:
         try:
             if loop.session.tools:
@@ -47,6 +48,7 @@ async def single(route: Single, job: Job) -> Attempt:
             loop.close_batch()
             attempt.seconds = run.recorder.elapsed() - span.start
             span.attributes["outcome"] = attempt.status
+            span.content = {"system": job.system(route.tier), "messages": attempt.messages}
             if not attempt.accepted and not attempt.final:
                 job.drop(attempt, attempt.reason or "It was cancelled.")
     return attempt
@@ -61,7 +63,7 @@ async def _judge(job: Job, attempt: Attempt) -> None:
 
 
 class _Loop(Listener):
-    def __init__(self, job: Job, attempt: Attempt) -> None:
+    def __init__(self, job: Job, attempt: Attempt, lane: Lane | None) -> None:
         self.session = Session(job, job.toolset(attempt.tier))
         self._model_seconds = 0.0
         self._job = job
@@ -74,6 +76,7 @@ class _Loop(Listener):
             schema=job.output.schema,
             max_tokens=job.max_tokens,
             purpose=job.purpose,
+            lane=lane,
             listener=self,
         )
 
@@ -116,7 +119,7 @@ class _Loop(Listener):
         if self._job.draft:
             self._job.draft.writing.clear()
         try:
-            completion = await complete(self._job.run, self._call)
+            completion = await complete_in_window(self._job.run, self._call)
         except ModelError as error:
             attempt.error = error
             attempt.end("failed", str(error))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from gearshift.inference.backend import Usage
 
-SpanKind = Literal["run", "plan", "step", "drafts", "attempt", "model", "tool", "check", "wait"]
-_CONTAINERS = frozenset({"run", "plan", "step", "drafts", "attempt"})
+SpanKind = Literal["run", "plan", "step", "route", "drafts", "draft", "attempt", "model", "tool", "check", "wait"]
+CONTAINERS = frozenset({"run", "plan", "step", "route", "drafts", "draft", "attempt"})
 
 
 @dataclass(slots=True)
@@ -31,6 +34,8 @@ class Span:
     usage: Usage | None = None
     usd: float | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    content: Annotated[dict[str, Any] | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
+    """Prompts and outputs. They are stored only when asked for."""
 
     @property
     def seconds(self) -> float:
@@ -47,14 +52,15 @@ class Recorder:
         self.spans: list[Span] = []
         self._clock = clock
         self._origin = clock()
+        self.started_at = time.time()
         self._on_end = on_end
 
     def elapsed(self) -> float:
         return self._clock() - self._origin
 
     def span(self, kind: SpanKind, name: str, **attributes: Any) -> _Recording:
-        """Use with `with`. The span's parent is the innermost container that the caller is inside."""
-        parent = None if kind == "run" else _container.get()
+        """Use with `with`. A step's parent is the run; any other span's is the container that the caller is inside."""
+        parent = None if kind == "run" else self.spans[0] if kind == "step" else _container.get()
         step_id = name if kind == "step" else parent.step_id if parent else None
         now = self.elapsed()
         span = Span(
@@ -77,7 +83,7 @@ class _Recording:
         self._token: Token[Span | None] | None = None
 
     def __enter__(self) -> Span:
-        if self._span.kind in _CONTAINERS:
+        if self._span.kind in CONTAINERS:
             self._token = _container.set(self._span)
         return self._span
 

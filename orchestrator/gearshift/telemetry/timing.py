@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gearshift.telemetry.spans import Span
+from gearshift.telemetry.waste import Waste, wasted
 
 _MODEL, _TOOL, _WAIT = range(3)
 _ACTIVITY = {"model": _MODEL, "tool": _TOOL, "check": _TOOL, "wait": _WAIT}
@@ -13,8 +17,34 @@ _PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 
 
 @dataclass(frozen=True, slots=True)
+class Work:
+    """The time of a set of calls."""
+
+    calls: int
+    busy: float
+    """Their lengths, added up."""
+    wall: float
+    """The time during which at least one was running."""
+    first_token: float
+    """The part of model calls' `busy` time before their first content."""
+    generation: float
+    """The rest of it."""
+
+    @classmethod
+    def of(cls, spans: Sequence[Span]) -> Work:
+        wall = reached = 0.0
+        for start, end in sorted((span.start, span.end) for span in spans):
+            wall += max(0.0, end - max(start, reached))
+            reached = max(reached, end)
+        models = [span for span in spans if span.kind == "model"]
+        silent = sum(span.seconds if span.first_token is None else span.first_token for span in models)
+        writing = max(0.0, sum(span.seconds for span in models) - silent)
+        return cls(len(spans), sum(span.seconds for span in spans), wall, silent, writing)
+
+
+@dataclass(frozen=True)
 class Timing:
-    """Seconds of `wall` time, and five disjoint parts that sum to it."""
+    """Seconds of `wall` time, and five disjoint parts that sum to it. The properties break it down further."""
 
     wall: float
     inference: float
@@ -28,8 +58,13 @@ class Timing:
     overhead: float
     """The rest."""
 
+    if TYPE_CHECKING:
+
+        @property
+        def _spans(self) -> Sequence[Span]: ...
+
     @classmethod
-    def of(cls, spans: Iterable[Span], wall: float) -> Timing:
+    def of(cls, spans: Sequence[Span], wall: float) -> Timing:
         edges = []
         for span in spans:
             if (activity := _ACTIVITY.get(span.kind)) is not None:
@@ -47,9 +82,50 @@ class Timing:
                 waiting += time - last
             busy[activity] += change
             last = time
-        return cls(wall, inference, tools, overlap, waiting, max(0.0, wall - inference - tools - overlap - waiting))
+        timing = cls(wall, inference, tools, overlap, waiting, max(0.0, wall - inference - tools - overlap - waiting))
+        vars(timing)["_spans"] = spans  # not a field, so that the stored form is the six figures alone
+        return timing
+
+    @cached_property
+    def work(self) -> Work:
+        """Every model call, tool call and check together."""
+        return Work.of(list(self._of_kind("model", "tool", "check")))
+
+    @property
+    def parallelism(self) -> float:
+        """How many calls were running at once, on average."""
+        return self.work.busy / self.wall if self.wall else 0.0
+
+    @cached_property
+    def by_model(self) -> dict[str, Work]:
+        return {name: Work.of(spans) for name, spans in _group(self._of_kind("model"), lambda span: span.name)}
+
+    @cached_property
+    def by_tool(self) -> dict[str, Work]:
+        """Checks too."""
+        return {name: Work.of(spans) for name, spans in _group(self._of_kind("tool", "check"), lambda span: span.name)}
+
+    @cached_property
+    def by_step(self) -> dict[str, Timing]:
+        groups = _group((span for span in self._spans if span.step_id), lambda span: span.step_id or "")
+        return {name: Timing.of(spans, sum(s.seconds for s in spans if s.kind == "step")) for name, spans in groups}
+
+    @cached_property
+    def wasted(self) -> dict[str, Waste]:
+        """Work that was thrown away, by cause: "race", "hedge", "retry", "rejected" or "cancelled"."""
+        return wasted(self._spans)
+
+    def _of_kind(self, *kinds: str) -> Iterator[Span]:
+        return (span for span in self._spans if span.kind in kinds)
 
     def __str__(self) -> str:
         parts = ((name, getattr(self, name)) for name in _PARTS)
         shares = (f"{name} {seconds:.2f} s ({seconds / (self.wall or 1):.0%})" for name, seconds in parts)
         return f"{self.wall:.2f} s: {', '.join(shares)}"
+
+
+def _group(spans: Iterable[Span], key: Callable[[Span], str]) -> Iterable[tuple[str, list[Span]]]:
+    groups: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        groups[key(span)].append(span)
+    return groups.items()

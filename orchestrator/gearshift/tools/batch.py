@@ -78,7 +78,7 @@ class Batch:
                 await call.wait()
         for call in self.issued:
             if not call.over:
-                with anyio.move_on_at(patience):
+                with self._job.run.span("wait", "background", tool=call.name), anyio.move_on_at(patience):
                     await call.wait()
         self._session.background.jobs.update((call.id, call) for call in self.issued if not call.over)
 
@@ -92,10 +92,12 @@ class Batch:
     async def _clear_effects(self, effects: list[Invocation]) -> None:
         """Wait until effects are allowed: the plan is valid and, outside a fork, this draft has been chosen."""
         job = self._job
-        if effects and job.plan_valid and not job.plan_valid.is_set():
-            await job.plan_valid.wait()
+        if effects:
+            await job.await_plan()
         if job.draft and (outside := [call for call in effects if not call.in_fork]):
-            await job.draft.propose(tuple((call.name, json.dumps(call.arguments, sort_keys=True)) for call in outside))
+            proposal = tuple((call.name, json.dumps(call.arguments, sort_keys=True)) for call in outside)
+            with job.run.span("wait", "choice"):
+                await job.draft.propose(proposal)
             job.state.lead = self._attempt
             for call in outside:
                 call.record(chosen=True)

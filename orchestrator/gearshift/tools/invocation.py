@@ -141,7 +141,8 @@ class Invocation:
     async def _borrow_result(self) -> bool:
         """Take the result of the same read by another draft, unless that one fails or is stopped."""
         if twin := self._twin:
-            await twin.wait()
+            with self._job.run.span("wait", "shared read", tool=self.name, call_id=self.id):
+                await twin.wait()
             if not twin.is_error:
                 self.value, self.output, self.is_error, self.seconds = twin.value, twin.output, False, twin.seconds
         return not self.is_error
@@ -149,13 +150,13 @@ class Invocation:
     async def _wait_for_turn(self) -> None:
         run = self._job.run
         if self._claim and self._claim.turn:
-            with run.span("wait", "conflict", tool=self.name):
+            with run.span("wait", "conflict", tool=self.name, call_id=self.id):
                 await self._claim.turn.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
         try:
             run.tool_slots.acquire_nowait()
         except anyio.WouldBlock:
-            with run.span("wait", "tool slot", tool=self.name):
+            with run.span("wait", "tool slot", tool=self.name, call_id=self.id):
                 await run.tool_slots.acquire()
 
     async def _run(self) -> None:
@@ -167,7 +168,9 @@ class Invocation:
         run.emit(ToolStarted(job.step_id, self.id, self.name, self.arguments))
         inside = calling_tool.set(self._claim), enclosing_job.set(job)
         try:
-            with run.span("tool", self.name, call_id=self.id) as span:
+            with run.span("wait" if self.own else "tool", self.name, call_id=self.id) as span:
+                if self.background:
+                    span.attributes["background"] = True
                 assert self._scope
                 self._scope.deadline = math.inf if tool.timeout is None else run.now() + tool.timeout
                 try:
@@ -181,6 +184,7 @@ class Invocation:
                     span.status = "error"
         except anyio.get_cancelled_exc_class():
             if tool.timeout is not None and span.seconds >= tool.timeout - 1e-6:
+                span.attributes["timed_out"] = True
                 self._settle(f"Timed out after {tool.timeout:g} s.{doubt}", is_error=True, status="unknown")
             raise
         finally:

@@ -1,0 +1,58 @@
+"""Hands finished traces to exporters, in a thread, so that a slow or failing one cannot touch a run."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from gearshift import threads
+from gearshift.errors import ConfigError
+from gearshift.telemetry.log import logger
+from gearshift.telemetry.trace import Trace
+
+Exporter = Callable[[Trace], object]
+_BACKLOG = 2_000
+_FLUSH_SECONDS = 5
+
+
+class Exporters:
+    def __init__(self, exporters: Iterable[Exporter]) -> None:
+        self._exporters = list(exporters) if isinstance(exporters, Iterable) else [exporters]
+        if not all(callable(each) and not threads.is_async(each) for each in self._exporters):
+            raise ConfigError("Each exporter must be a plain (not async) function that takes a Trace.")
+        self._pool: ThreadPoolExecutor | None = None
+        self._room = threading.Semaphore(_BACKLOG)
+        self._last: Future[None] | None = None
+
+    def send(self, trace: Trace) -> None:
+        """Exporters see the run's context variables, and so the application's current span."""
+        if not self._exporters:
+            return
+        if not self._room.acquire(blocking=False):
+            _warn("export.dropped", run_id=trace.run_id, reason=f"{_BACKLOG} traces are already waiting")
+            return
+        self._pool = self._pool or ThreadPoolExecutor(1, "gearshift-export")
+        try:
+            self._last = self._pool.submit(contextvars.copy_context().run, self._export, trace)
+        except RuntimeError:  # the interpreter is shutting down
+            self._export(trace)
+
+    async def flush(self) -> None:
+        if (last := self._last) and not last.done():
+            await threads.in_thread(lambda: wait([last], _FLUSH_SECONDS))
+
+    def _export(self, trace: Trace) -> None:
+        for exporter in self._exporters:
+            try:
+                exporter(trace)
+            except Exception as error:
+                _warn("export.failed", run_id=trace.run_id, error=f"{type(error).__name__}: {error}")
+        self._room.release()
+
+
+def _warn(event: str, **fields: str) -> None:
+    if log := logger(logging.WARNING):
+        log.warning(event, **fields)
