@@ -45,14 +45,12 @@ def _compounds(tiers: tuple[str, ...], drafts: int) -> Iterator[Route]:
     def several(tier: str, count: int) -> Route:
         return Race(*[tier] * count) if count > 1 else Single(tier)
 
-    widths = sorted({1, (drafts + 1) // 2, drafts})
-    yield from (several(tier, width) for tier in tiers for width in widths)
     low, high = tiers[0], tiers[-1]
+    yield from (several(tier, drafts) for tier in tiers)
     yield Cascade(high, several(high, drafts))
     if low != high:
-        yield from (Cascade(several(low, a), several(high, b)) for a in (1, drafts) for b in (1, drafts))
-        yield Race(low, high)
-        yield from (Race(*[low] * drafts, *[high] * width) for width in widths)
+        yield from (Cascade(several(low, a), several(high, b)) for a, b in ((1, 1), (1, drafts), (drafts, drafts)))
+        yield from (Race(*[low] * drafts, *[high] * width) for width in (1, drafts))
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,6 @@
 """Policies that look at no forecast: baselines, and a way to make routing predictable."""
 
-from gearshift import Cascade, Decision, Route, RouteContext
+from gearshift import Cascade, Decision, Route, RouteContext, Single
 from gearshift_policies.candidates import distinct_tiers
 
 
@@ -8,7 +8,7 @@ class Fixed:
     """The policy `fixed`: one route for every step, and no second try."""
 
     def __init__(self, route: Route | str = "standard") -> None:
-        self._decision = Decision(route, "the policy always takes this route")
+        self._decision = Decision(route, "the policy always takes this route")  # type: ignore[arg-type]
 
     def route(self, context: RouteContext) -> Decision:
         return self._decision
@@ -21,4 +21,4 @@ class Escalating:
         tiers = distinct_tiers(context)
         if len(tiers) > 1 and "cascade" in context.limits.routes:
             return Decision(Cascade(*tiers), "the policy starts fast and escalates")
-        return Decision(tiers[min(context.attempt, len(tiers) - 1)], "the policy takes each tier in turn")
+        return Decision(Single(tiers[min(context.attempt, len(tiers) - 1)]), "the policy takes each tier in turn")

@@ -38,6 +38,15 @@ def warm_prefixes(messages: Sequence[Message]) -> dict[str, int]:
     return {model: tokens for model, tokens in sizes.items() if tokens >= _SMALLEST_CACHED}
 
 
+def ask_tokens(messages: Sequence[Message]) -> int:
+    return message_tokens([_ask(messages)])
+
+
+def _ask(messages: Sequence[Message]) -> Message:
+    """The latest thing that the user said."""
+    return next((each for each in reversed(messages) if each.role == "user"), None) or Message("user")
+
+
 class Experience:
     def __init__(self, store: Store | None = None) -> None:
         self.knowledge = Knowledge()
@@ -46,6 +55,7 @@ class Experience:
         self._simulating = False
         self._lock = threading.RLock()
         self._priors: dict[Endpoint, tuple[float, float, float]] = {}
+        self._last_asks: dict[Endpoint, Message] = {}
         self._running: dict[str, dict[str, StepRecord]] = {}
         self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
 
@@ -77,7 +87,7 @@ class Experience:
         """How long a call takes on average."""
         speed = self.speed(endpoint)
         starting = speed.first_token.mean * self.prefill(endpoint, prompt_tokens)
-        return starting + speed.length(_sort_of(purpose)).mean * speed.pace.mean
+        return starting + speed.writing(_sort_of(purpose)).mean
 
     def first_token_quantile(
         self, endpoint: Endpoint, share: float, *, prompt_tokens: int = 0, lane: Lane | None = None
@@ -106,6 +116,8 @@ class Experience:
         warm = 0 if usage.estimated else warm_prefixes(request.messages).get(endpoint.model.id, 0)
         cut = span.status == "cancelled" or fault == "timeout"
         capped = request.max_tokens is not None and usage.output >= request.max_tokens
+        before, ask = self._last_asks.get(endpoint), _ask(request.messages)
+        self._last_asks[endpoint] = ask
         self.observe(
             CallSeen(
                 key=_key(endpoint, request.lane),
@@ -115,7 +127,9 @@ class Experience:
                 seconds=max(span.seconds, 0.0),
                 first_token=span.first_token,
                 prefill=self.prefill(endpoint, max(0, usage.input - usage.cached)),
+                ask_tokens=message_tokens([ask]),
                 tokens=usage.output,
+                twin=ask is before,
                 cache_share=min(1.0, usage.cached / warm) if warm else None,
             )
         )

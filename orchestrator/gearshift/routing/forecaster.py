@@ -48,7 +48,7 @@ class Forecaster:
         self._unpriced = {name for name, endpoint in situation.endpoints.items() if endpoint.price() is None}
 
     def forecast(self, route: Route) -> Forecast:
-        seconds, usd, wrong, late, _ = self._score(route)
+        seconds, usd, wrong, late = self._score(route)
         if kind := merger(route):
             wrong = min(wrong * self._mistakes.correction(kind), 1 - late)
         priced = not self._unpriced or self._unpriced.isdisjoint(route.tiers())
@@ -56,7 +56,8 @@ class Forecaster:
 
     def slip(self, route: Route) -> float:
         """The chance that an answer which the route accepts is wrong."""
-        return min(self._score(route).slip * self._mistakes.correction(merger(route)), 0.99)
+        slip = self._simulation.slip(program(route, self._layout, _is_keyed(route)))
+        return min(slip * self._mistakes.correction(merger(route)), 0.99)
 
     def evidence(self, route: Route) -> int:
         judged = self._mistakes.judged
@@ -68,7 +69,7 @@ class Forecaster:
         situation = self.situation
         if isinstance(route, Single) and situation.check is None and not situation.rejected:
             return self._alone(self._outlook(situation.endpoints[route.tier]))
-        known, key = self._known, (route, isinstance(route, Race) and route.key is not None)
+        known, key = self._known, (route, _is_keyed(route))
         if (score := known.get(key)) is None:
             score = self._simulation.score(program(route, self._layout, key[1]))
             if len(known) < 64:
@@ -85,9 +86,7 @@ class Forecaster:
             written = normal_tail(spread - z) + late * situation.seconds_left / seconds
         start = (outlook.start, outlook.start_spread) if situation.live else (law.median, spread)
         late = max(late, normal_tail(_z(situation.first_token_left, *start)))
-        return Score(
-            seconds * written, law.prompt_usd + law.reply_usd * written, law.wrong * (1 - late), late, law.wrong
-        )
+        return Score(seconds * written, law.prompt_usd + law.reply_usd * written, law.wrong * (1 - late), late)
 
     def _outlook(self, endpoint: Endpoint) -> _Outlook:
         if endpoint not in self._outlooks:
@@ -98,30 +97,31 @@ class Forecaster:
         """Adds up the parts of an attempt's time, and fits one lognormal to their mean and variance."""
         experience, situation = self._experience, self.situation
         effort, speed = experience.knowledge.effort, experience.speed(endpoint)
-        length, prompt = speed.length("step"), situation.prompt_tokens
+        length, reply, prompt = speed.length("step"), speed.writing("step"), situation.prompt_tokens
         cached = int(min(situation.warm.get(endpoint.model.id, 0), prompt) * speed.cache_share.value)
         turns = effort(f"turns {endpoint.name}", _TURNS_WITH_TOOLS) if situation.has_tools else 1.0
 
         prefill = experience.prefill(endpoint, prompt - cached)
         starting = speed.first_token.mean * (prefill + turns - 1)
-        writing = turns * length.mean * speed.pace.mean
+        replies = turns * speed.growth.factor(situation.ask_tokens)
+        writing = replies * reply.mean
         queueing = situation.backlog.get(endpoint, 0.0) * (speed.first_token.mean + writing / turns)
         delay = queueing + turns * speed.lost.value
         around = effort(f"check {situation.check}", 0.0) + (effort("tools", 0.0) if situation.has_tools else 0.0)
         mean = delay + starting + writing + around
         variance = (
             starting**2 * math.expm1(speed.first_token.variance)
-            + writing**2 * math.expm1(length.variance + speed.pace.variance)
+            + writing**2 * math.expm1(reply.variance)
             + (delay**2 + around**2) / 4
         )
         total = math.log1p(variance / mean**2)
-        common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * length.variance))
+        common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * min(length.variance, reply.variance)))
 
         prompt_usd = reply_usd = 0.0
         if price := endpoint.price():
             reread = int((turns - 1) * prompt)
             prompt_usd = price.of(Usage(input=prompt + reread, cached=cached + int(reread * speed.cache_share.value)))
-            reply_usd = turns * length.mean * price.output / 1e6
+            reply_usd = replies * length.mean * price.output / 1e6
         law = Law(
             median=mean * math.exp(-total / 2),
             common=math.sqrt(common),
@@ -164,7 +164,8 @@ class Forecaster:
         )
         leak = _round(self._mistakes.leak(situation.check), 0.1)
         deadline, due = (_round(each, 0.02) for each in (situation.seconds_left, situation.first_token_left))
-        return World(laws, round(kinship.within, 2), round(kinship.across, 2), leak, deadline, min(deadline, due))
+        correlations = round(kinship.within, 2), round(kinship.across, 2), round(kinship.wordy_when_hard, 1)
+        return World(laws, *correlations, leak, deadline, min(deadline, due))
 
     @cached_property
     def _known(self) -> dict[tuple[Route, bool], Score]:
@@ -181,6 +182,10 @@ class Forecaster:
 def _scores(world: World, layout: Layout) -> dict[tuple[Route, bool], Score]:
     """Where the scores of routes in such a world are kept."""
     return {}
+
+
+def _is_keyed(route: Route) -> bool:
+    return isinstance(route, Race) and route.key is not None
 
 
 def _round(value: float, step: float) -> float:

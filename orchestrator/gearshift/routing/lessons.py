@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gearshift.routing.experience import ask_tokens
 from gearshift.routing.forecaster import Forecaster, merger
 from gearshift.routing.learning.knowledge import EffortSeen, StepRecord
 from gearshift.routing.learning.mistakes import Answer, Draft, DraftsSeen
@@ -62,7 +63,10 @@ class Lessons:
     def _draft(self, attempt: Attempt) -> Draft:
         assert attempt.endpoint
         passed = attempt.verdict if attempt.valid else False
-        return Draft(attempt.endpoint.name, self._experience.prior_error_rate(attempt.endpoint), passed)
+        speed = self._experience.speed(attempt.endpoint)
+        replies = max(attempt.turns, 1) * speed.growth.factor(ask_tokens(self._job.messages))
+        length = speed.length("step").standing(max(attempt.output_tokens / replies, 1))
+        return Draft(attempt.endpoint.name, self._experience.prior_error_rate(attempt.endpoint), passed, length)
 
 
 def _was_judged(attempt: Attempt) -> bool:

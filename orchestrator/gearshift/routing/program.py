@@ -41,6 +41,7 @@ class World(NamedTuple):
     laws: tuple[Law, ...]
     within: float
     across: float
+    wordy_when_hard: float
     leak: float
     deadline: float
     due: float
@@ -52,8 +53,6 @@ class Score(NamedTuple):
     usd: float
     p_wrong: float
     p_late: float
-    slip: float
-    """The chance that an accepted answer is wrong."""
 
 
 class Seat(NamedTuple):

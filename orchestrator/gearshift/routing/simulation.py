@@ -21,8 +21,6 @@ from gearshift.routing.program import Agree, Call, Either, Law, Merge, Node, Sco
 Array = NDArray[Any]
 
 _CROWD = 1024
-_SLOW_WHEN_HARD = 0.3
-"""The correlation between how hard a step is and how long its replies are."""
 _BLIND_SPOT = 0.8
 """The share of a check's leaks that is due to the step, and so common to its drafts."""
 _SAME_MISTAKE = 0.4
@@ -32,6 +30,7 @@ _SAME_WORDS = 0.5
 _SPOTS_RIGHT_DRAFT = 0.7
 """The chance that a merge takes up a right draft where it would have been wrong alone."""
 _NEVER = np.float32(np.inf)
+_DELAYS = np.array([_NEVER, 0], dtype=np.float32)
 
 _quantile = NormalDist().inv_cdf
 _NORMALS = np.array([_quantile((rank + 0.5) / _CROWD) for rank in range(_CROWD)], dtype=np.float32)
@@ -47,7 +46,11 @@ def _noise(*name: object) -> Array:
 # Hard steps decide most risks, so the crowd holds more of them than life does, and each counts for less.
 _HARDNESS = 0.6 + 1.2 * _NORMALS
 _WEIGHTS = np.exp((_NORMALS**2 - _HARDNESS**2) / 2)
-_WORDINESS = _SLOW_WHEN_HARD * _HARDNESS + math.sqrt(1 - _SLOW_WHEN_HARD**2) * _noise("wordiness")
+
+
+@lru_cache(maxsize=32)
+def _wordiness(when_hard: float) -> Array:
+    return when_hard * _HARDNESS + math.sqrt(1 - when_hard**2) * _noise("wordiness")
 
 
 @lru_cache(maxsize=128)
@@ -59,6 +62,20 @@ def _badness(slot: int, number: int, within: float, across: float) -> Array:
 @lru_cache(maxsize=128)
 def _visibility(slot: int, number: int) -> Array:
     return math.sqrt(_BLIND_SPOT) * _noise("blind") + math.sqrt(1 - _BLIND_SPOT) * _noise("seen", slot, number)
+
+
+@lru_cache(maxsize=256)
+def _spreads(slot: int, number: int, common: float, own: float, wordy_when_hard: float) -> tuple[Array, Array]:
+    """A draft's time over the median, and its length over the mean."""
+    length = np.exp(common * _wordiness(wordy_when_hard))
+    return length * np.exp(own * _noise("time", slot, number)), length / math.exp(common**2 / 2)
+
+
+@lru_cache(maxsize=256)
+def _verdicts(slot: int, number: int, within: float, across: float, wrong: float, leaks: float) -> tuple[Array, Array]:
+    """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
+    right = _badness(slot, number, within, across) < -_quantile(wrong)
+    return right, _DELAYS.take(right | (_visibility(slot, number) < leaks))
 
 
 def _happens(name: str, chance: float) -> Array:
@@ -77,8 +94,8 @@ class _Play(NamedTuple):
     running: Array
     """Dollars for replies, which a cancelled route pays only in part."""
 
-    def paid_by(self, moment: Array | float) -> Array:
-        paid: Array = self.running * np.minimum(moment / self.end, 1)
+    def paid_by(self, moment: Array) -> Array:
+        paid: Array = self.running * np.minimum(moment, self.end) / self.end
         return paid
 
 
@@ -98,19 +115,23 @@ class Simulation:
 
     def score(self, node: Node) -> Score:
         world, play, mean = self._world, self._play(node), self._weights.dot
-        upfront = play.upfront if isinstance(play.upfront, float) else mean(play.upfront)
+        seconds, running, late = float(mean(play.end)), float(mean(play.running)), 0.0
         if world.due == math.inf:
-            right, accepted, late = mean(play.right), mean(play.won < _NEVER), 0.0
+            right = float(mean(play.right))
         else:
-            in_time = play.end <= world.due
-            right, accepted, late = mean(play.right & in_time), mean(play.won <= world.due), mean(~in_time)
-        if world.deadline == math.inf:
-            seconds, running = mean(play.end), mean(play.running)
-        else:
-            seconds, running = mean(np.minimum(play.end, world.deadline)), mean(play.paid_by(world.deadline))
-        right, accepted, late = float(right), float(accepted), min(float(late), 1.0)
-        slip = max(0.0, 1 - right / accepted) if accepted else 0.5
-        return Score(float(seconds), float(upfront + running), max(0.0, 1 - right - late), late, slip)
+            overdue = play.end > world.due
+            right, late = float(mean(play.right > overdue)), min(float(mean(overdue)), 1.0)
+        if late and world.deadline < math.inf:
+            unhurried, seconds = seconds, float(mean(np.minimum(play.end, world.deadline)))
+            running *= seconds / unhurried
+        upfront = play.upfront if isinstance(play.upfront, float) else float(mean(play.upfront))
+        return Score(seconds, upfront + running, max(0.0, 1 - right - late), late)
+
+    def slip(self, node: Node) -> float:
+        """The chance that an accepted answer is wrong."""
+        play = self._play(node)
+        accepted = float(self._weights.dot(play.won < _NEVER))
+        return max(0.0, 1 - float(self._weights.dot(play.right)) / accepted) if accepted else 0.5
 
     def _play(self, node: Node) -> _Play:
         if (play := self._plays.get(node)) is None:
@@ -129,14 +150,11 @@ class Simulation:
         return play
 
     def _call(self, call: Call, law: Law) -> _Play:
-        world = self._world
-        length = np.exp(law.common * _WORDINESS)
-        end = length * np.exp(law.own * _noise("time", call.slot, call.number)) * (law.median * call.stretch)
-        right = _badness(call.slot, call.number, world.within, world.across) < -_quantile(law.wrong)
-        won = np.where(right | (_visibility(call.slot, call.number) < self._leaks), end, _NEVER)
-        return _Play(
-            end, won, right, law.prompt_usd, length * (law.reply_usd * call.share / math.exp(law.common**2 / 2))
-        )
+        world, seat = self._world, (call.slot, call.number)
+        time, length = _spreads(*seat, law.common, law.own, world.wordy_when_hard)
+        right, delay = _verdicts(*seat, world.within, world.across, law.wrong, self._leaks)
+        end = time * (law.median * call.stretch)
+        return _Play(end, end + delay, right, law.prompt_usd, length * (law.reply_usd * call.share))
 
     def _merge(self, node: Merge) -> _Play:
         drafts, writer = [self._play(part) for part in node.parts], self._play(node.writer)

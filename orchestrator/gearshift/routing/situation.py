@@ -14,6 +14,7 @@ class Situation:
     features: Features
     """Of the step's own words, without instructions or other steps' outputs."""
     prompt_tokens: int
+    ask_tokens: int
     warm: Mapping[str, int]
     """By model id: the leading tokens of the prompt that it has been sent before."""
     check: str | None

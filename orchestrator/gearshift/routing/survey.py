@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gearshift.inference.call import measure
 from gearshift.inference.roster import TIERS
-from gearshift.routing.experience import warm_prefixes
+from gearshift.routing.experience import ask_tokens, warm_prefixes
 from gearshift.routing.forecaster import Forecaster
 from gearshift.routing.learning.features import features_of
 from gearshift.routing.policy import RouteContext
@@ -38,6 +38,7 @@ def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteC
             step.task or "", run.ask.history, difficulty=step.difficulty, kind=step.kind, has_tools=bool(tools)
         ),
         prompt_tokens=needs.tokens,
+        ask_tokens=ask_tokens(job.messages),
         warm=warm_prefixes(job.messages),
         check=job.check.name if job.check else None,
         has_tools=bool(tools),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-_DRIFT = 0.002
-"""How far a mean may wander between observations, as a share of their variance: a memory of about 25."""
+_DRIFT = 0.0004
+"""How far a mean may wander between observations, as a share of their variance: a memory of about 50."""
 _OUTLIER = 3.0
 _SHIFT = 1.4
 _VARIANCES = 0.01, 2.0
@@ -38,6 +38,29 @@ class Average:
 
 
 @dataclass(slots=True)
+class PowerLaw:
+    """How one positive quantity grows with another: a ridge regression of their logarithms that starts out flat."""
+
+    count: float = 0.0
+    x: float = 0.0
+    y: float = 0.0
+    xx: float = 0.0
+    xy: float = 0.0
+
+    def factor(self, x: float) -> float:
+        """How many times its usual value the quantity is at `x`. The line is not followed far beyond what was seen."""
+        reach = _OUTLIER * math.sqrt(self.xx)
+        slope = self.count * self.xy / (self.count * self.xx + 1)
+        return math.exp(slope * max(-reach, min(math.log(x) - self.x, reach)))
+
+    def observe(self, x: float, y: float) -> None:
+        self.count = min(self.count + 1, 200)
+        share, dx, dy = 1 / self.count, math.log(x) - self.x, math.log(y) - self.y
+        self.x, self.y = self.x + share * dx, self.y + share * dy
+        self.xx, self.xy = (1 - share) * (self.xx + share * dx * dx), (1 - share) * (self.xy + share * dx * dy)
+
+
+@dataclass(slots=True)
 class LogNormal:
     """A positive quantity, followed by a Kalman filter on its logarithm."""
 
@@ -51,6 +74,11 @@ class LogNormal:
     @property
     def mean(self) -> float:
         return math.exp(self.center + self.variance / 2)
+
+    def standing(self, value: float) -> float:
+        """How many standard deviations `value` is above the usual, outliers held in."""
+        z = (math.log(value) - self.center) / math.sqrt(self.variance + self.doubt)
+        return max(-_OUTLIER, min(z, _OUTLIER))
 
     def observe(self, value: float, *, at_least: bool = False) -> None:
         """One outlier moves the estimate a little. Two on the same side are taken for a change."""

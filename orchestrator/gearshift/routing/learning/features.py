@@ -11,7 +11,7 @@ from zlib import crc32
 from gearshift.messages import Message, text_tokens
 
 SLOTS = 2**14
-BIAS, LENGTH, NUMBERS, LINES, DIFFICULTY, TOOLS, FIRST_WORD = range(7)
+LENGTH, NUMBERS, LINES, DIFFICULTY, TOOLS, FIRST_WORD = range(6)
 
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W\d\u2e80-\ud7ff]+|[^\w\s]")
 """Scripts without spaces are read two characters at a time."""
@@ -37,7 +37,6 @@ def features_of(
         ask = "\n".join([*spoken[-2:], ask])
     text = (ask if len(ask) <= 2 * _EDGE else f"{ask[:_EDGE]} {ask[-_EDGE:]}").lower()
     measures = [
-        (BIAS, 1.0),
         (LENGTH, min(math.log1p(text_tokens(ask)) - 4, 4.0)),
         (NUMBERS, math.log1p(len(_NUMBER.findall(text))) - 1),
         (LINES, math.log1p(text.count("\n")) / 2),

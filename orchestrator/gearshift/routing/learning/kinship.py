@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
-from gearshift.routing.learning.estimates import beyond, normal_tail
+from gearshift.routing.learning.estimates import Average, beyond, normal_tail
 
 Trial = tuple[str, float, bool]
 """A draft's model, its chance of being wrong if nothing else were known, and whether it was."""
@@ -49,6 +49,18 @@ class Kinship:
     across: float = 0.7
     within_scores: list[float] = field(default_factory=lambda: [-2.0, -1.0, 0.0, -0.3, -1.0])
     across_scores: list[float] = field(default_factory=lambda: [-1.0, 0.0, -0.5])
+    wordiness: Average = field(default_factory=lambda: Average(0.2, 30))
+    """The correlation of a draft's badness with its length."""
+
+    @property
+    def wordy_when_hard(self) -> float:
+        """The correlation of a step's hardness with the length of its replies, which one draft shows only in part."""
+        return max(-0.9, min(self.wordiness.value / math.sqrt(self.within * self.across), 0.9))
+
+    def observe_length(self, standing: float, wrong: float, chance: float) -> None:
+        """The biserial correlation, one answer at a time."""
+        density = NormalDist().pdf(_quantile(chance))
+        self.wordiness.observe(standing * (wrong - chance) / max(density, 0.2), memory=500)
 
     def observe(self, trials: Sequence[Trial], start: int, weight: float = 1.0) -> None:
         """Learn from `trials[start:]`. A weight of -1 takes an observation back."""

@@ -13,7 +13,8 @@ from gearshift.routing.learning.regression import Regression
 
 _LEAK = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
-_LEAK_WEIGHT = 20
+_LEAK_WEIGHT = 100
+"""How many reviewed passes that belief is worth. Slips are rare, so this is only a few of them."""
 _FADE = 0.998
 _MOST_DRAFTS = 8
 
@@ -25,6 +26,8 @@ class Draft:
     model: str
     prior: float
     passed: bool | None
+    length: float
+    """In standard deviations above that model's usual."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,6 +118,8 @@ class Mistakes:
         for draft, chance in list(zip(drafts, self._chances(trials), strict=True))[seen.start :]:
             wrong = self._slip(chance, seen.check) if draft.passed else 1.0
             self._learn(draft, seen.features, wrong, chance)
+            if draft is drafts[0]:
+                self.kinship.observe_length(draft.length, wrong, chance)
         if len(trials) > max(seen.start, 1):
             self.kinship.observe(trials, max(seen.start, 1))
         if seen.check is not None and seen.start == 0:
@@ -139,18 +144,19 @@ class Mistakes:
 
     def _review(self, answer: Answer, wrong: float) -> None:
         """The pass has already been learned from, as probably right. Put the truth in place of that guess."""
-        draft = answer.drafts[-1]
-        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, 0.0)
+        draft, trials = answer.drafts[-1], self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
+        chance = self._chances(trials)[-1]
+        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, chance, fresh=False)
         if len(answer.drafts) == 1:
             record = self.checks.setdefault(answer.check or "", CheckRecord())
             record.reviewed, record.slipped = _FADE * record.reviewed + 1, _FADE * record.slipped + wrong
         elif wrong:
-            *before, (name, chance, _) = self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
+            *before, (name, chance, _) = trials
             self.kinship.observe([*before, (name, chance, False)], len(before), -wrong)
             self.kinship.observe([*before, (name, chance, True)], len(before), wrong)
 
     def _learn(self, draft: Draft, features: Features, wrong: float, chance: float) -> None:
-        self.regression.learn(draft.model, draft.prior, features, wrong - chance, chance * (1 - chance))
+        self.regression.learn(draft.model, draft.prior, features, wrong - chance, chance, fresh=True)
         self.judged[draft.model] = self.judged.get(draft.model, 0) + 1
 
     def _slip(self, chance: float, check: str | None) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Literal, Self
 
-from gearshift.routing.learning.estimates import Average, LogNormal
+from gearshift.routing.learning.estimates import Average, LogNormal, PowerLaw
 
 REPLY_TOKENS = 200
 _RECENT = 200
@@ -31,7 +31,10 @@ class CallSeen:
     first_token: float | None
     prefill: float
     """How many times longer than a short prompt this one should take to read."""
+    ask_tokens: int
     tokens: int
+    twin: bool = False
+    """The call seen just before it had the same ask."""
     cache_share: float | None = None
     """The share of an already sent prefix that came from the cache."""
 
@@ -43,7 +46,11 @@ class Speed:
     pace: LogNormal
     """Seconds a token."""
     lengths: dict[str, LogNormal] = field(default_factory=dict)
-    """Tokens in a reply, by the call's purpose."""
+    """Tokens in a reply to an ask of the usual size, by the call's purpose."""
+    growth: PowerLaw = field(default_factory=PowerLaw)
+    """How the length of a step's reply follows that of its ask."""
+    coupling: Average = field(default_factory=lambda: Average(0.0, 10))
+    """The correlation of pace with length. Long replies are often written faster."""
     starts: list[tuple[float, bool]] = field(default_factory=list)
     """The latest first-token times, each with whether it is only a lower bound."""
     lost: Average = field(default_factory=lambda: Average(0.0, 3))
@@ -56,6 +63,12 @@ class Speed:
 
     def length(self, purpose: str) -> LogNormal:
         return self.lengths.get(purpose) or LogNormal(math.log(REPLY_TOKENS), 0.3)
+
+    def writing(self, purpose: str) -> LogNormal:
+        """Seconds from a reply's first token to its last."""
+        length, pace = self.length(purpose), self.pace
+        together = max(-0.9, min(self.coupling.value, 0.9)) * math.sqrt(length.variance * pace.variance)
+        return LogNormal(length.center + pace.center, length.variance + pace.variance + 2 * together)
 
     def observe(self, call: CallSeen) -> None:
         self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
@@ -89,8 +102,15 @@ class Speed:
         length = self.lengths[call.purpose] = self.length(call.purpose)
         tokens = max(call.tokens, 1)
         pace = max(seconds / tokens, 1e-5)
+        scaled = tokens / self.growth.factor(call.ask_tokens) if call.purpose == "step" else tokens
+        if call.purpose == "step" and call.ending == "whole":
+            self.growth.observe(call.ask_tokens, tokens)
         if tokens >= _FEW_TOKENS or (call.ending != "cut" and seconds > 0):
+            if call.ending == "whole":
+                self.coupling.observe(self.pace.standing(pace) * length.standing(scaled), memory=100)
             self.pace.observe(pace)
         elif call.ending == "cut":  # it stalled, so even a reply of the usual length would have been this slow
             self.pace.observe(max(seconds / max(length.mean, tokens), 1e-5), at_least=True)
-        length.observe(tokens, at_least=call.ending != "whole")
+        # Drafts of one step are much the same length, so the losers of a race add nothing to its winner.
+        if not (call.twin and call.ending == "cut"):
+            length.observe(scaled, at_least=call.ending != "whole")

@@ -1,0 +1,232 @@
+"""Plays the HumanEval recordings of "AI Agents That Matter" through the real Orchestrator, on a virtual clock.
+
+    python benchmarks/agent_evals.py FOLDER
+
+FOLDER is a clone of github.com/benediktstroebl/agent-evals. The recorded solutions are run against their visible tests,
+so this executes model-written code from that folder.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import io
+import json
+import random
+import shutil
+import signal
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import anyio
+import looptime
+
+from gearshift import Backend, Budget, Cascade, Limits, Model, Orchestrator, Race, Result, Route
+from gearshift.backend import Reply, Request, Usage
+from gearshift.events import StepRouted
+
+MODELS = {"fast": ("gpt-3.5-turbo-0125", (0.5, 1.5)), "standard": ("gpt-4-turbo-2024-04-09", (10, 30))}
+PLAYS = 5
+DEADLINES = 3, 5, 10, 20, None
+F3, S3 = ["fast"] * 3, ["standard"] * 3
+FIXED: dict[str, Route | str] = {
+    "F": "fast",
+    "S": "standard",
+    "F > S": Cascade("fast", "standard"),
+    "3F > 3S": Cascade(Race(*F3), Race(*S3)),
+    "3F + 3S": Race(*F3, *S3),
+}
+LESSONS: list[Route | str] = ["fast", "standard", Cascade("fast", "fast", "standard", "standard")]
+
+
+@dataclass(frozen=True)
+class Recording:
+    seconds: float
+    prompt_tokens: int
+    reply_tokens: int
+    passes: bool
+    solved: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    prompt: str
+    recordings: dict[str, list[Recording]]
+
+
+@dataclass(frozen=True)
+class Play:
+    right: bool
+    seconds: float
+    usd: float
+    route: str
+    forecast_risk: float
+    answer_risk: float | None
+    answer_wrong: bool
+
+
+def passes(program: str) -> bool:
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, 1)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            exec(program, {"__name__": "solution"})
+    except BaseException:
+        return False
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return True
+
+
+def load(folder: Path) -> list[Task]:
+    def lines(run: Path, pattern: str) -> list[dict]:
+        return [json.loads(line) for line in next(run.glob(pattern)).read_text(encoding="utf-8").splitlines()]
+
+    tasks: dict[str, Task] = {}
+    with ProcessPoolExecutor(1) as pool:
+        for tier, (name, _) in MODELS.items():
+            for run in sorted((folder / "LLMDebugger/output_data/simple/humaneval" / name).glob("run*")):
+                rows = lines(run, "*.jsonl")
+                calls = [line for line in lines(run, "*.log") if line.get("type") == "api_call"]
+                programs = ["\n".join(["from typing import *", row["solution"], *row["given_tests"]]) for row in rows]
+                for row, call, passed in zip(rows, calls, pool.map(passes, programs, chunksize=50), strict=True):
+                    task = tasks.setdefault(row["task_id"], Task(row["prompt"], {tier: [] for tier in MODELS}))
+                    counts = call["inference_time"], call["prompt_tokens"], call["completion_tokens"]
+                    task.recordings[tier].append(Recording(*counts, passed, row["is_solved"]))
+    if not tasks:
+        raise SystemExit(f"{folder} holds no recordings. Give a clone of benediktstroebl/agent-evals.")
+    return list(tasks.values())
+
+
+class Replay(Backend):
+    """Answers with the current task's next recording. None has a first-token time, so each is written evenly."""
+
+    def cue(self, task: Task, start: int) -> None:
+        self.task, self.next = task, dict.fromkeys(MODELS, start)
+
+    def recording(self, answer: str) -> Recording:
+        tier, number = answer.split()
+        return self.task.recordings[tier][int(number)]
+
+    async def stream(self, request: Request, reply: Reply) -> None:
+        tier = request.model.id
+        answer = f"{tier} {self.next[tier] % PLAYS}"
+        self.next[tier] += 1
+        recording, started = self.recording(answer), anyio.current_time()
+        reply.add_text(answer)
+        try:
+            await anyio.sleep(recording.seconds)
+        finally:
+            share = min(1, (anyio.current_time() - started) / recording.seconds)
+            reply.usage = Usage(input=recording.prompt_tokens, output=round(share * recording.reply_tokens))
+        reply.finish()
+
+
+class Player:
+    def __init__(self, state: Path | None = None) -> None:
+        self.replay = Replay()
+        models = {tier: Model(tier, backend=self.replay, price=price) for tier, (_, price) in MODELS.items()}
+        self.agent = Orchestrator(**models, limits=Limits(routes=("single", "cascade", "race")), state=state)
+
+    async def play(self, task: Task, start: int, **options) -> tuple[Play, Result]:
+        async def visible_tests(answer: str) -> bool:
+            return self.replay.recording(answer).passes
+
+        self.replay.cue(task, start)
+        async with self.agent.stream(task.prompt, check=visible_tests, plan=False, **options) as run:
+            first, *_ = [event.decision async for event in run if isinstance(event, StepRouted)]
+        result = run.result
+        solved = result.output is not None and self.replay.recording(result.output).solved
+        right, wall = solved and result.status != "deadline", result.timing.wall
+        return Play(
+            right, wall, result.cost.usd, str(first.route), first.forecast.risk, result.risk, not solved
+        ), result
+
+
+async def teach(tasks: list[Task], state: Path, online: bool) -> None:
+    player = Player(state)
+    async with player.agent:
+        for start, route in enumerate(LESSONS):
+            for task in tasks:
+                played, result = await player.play(task, start, route=None if online else route)
+                result.feedback(correct=played.right)
+
+
+async def score(tasks: list[Task], taught: Path, budget: Budget) -> list[Play]:
+    """Each pass starts from what was taught and meets each task once, so no play of a task informs another."""
+    plays = []
+    for start in range(PLAYS):
+        with tempfile.TemporaryDirectory() as scratch:
+            player = Player(shutil.copytree(taught, Path(scratch, "state")))
+            async with player.agent:
+                plays += [(await player.play(task, start, budget=budget))[0] for task in tasks]
+    return plays
+
+
+def percent(values) -> str:
+    return f"{100 * fmean(values):.1f}"
+
+
+def time_and_cost(plays: list[Play]) -> str:
+    return f"{fmean(play.seconds for play in plays):.2f} | {1000 * fmean(play.usd for play in plays):.2f}"
+
+
+async def fixed_routes(tasks: list[Task]) -> None:
+    print("| Route | 3 s | 5 s | 10 s | 20 s | none | mean s | $ per 1,000 |\n" + "|---" * 8 + "|")
+    for name, route in FIXED.items():
+        player = Player()
+        plays = [(await player.play(task, start, route=route))[0] for task in tasks for start in range(PLAYS)]
+        cells = [percent(play.right and play.seconds <= (limit or 1e9) for play in plays) for limit in DEADLINES]
+        print(f"| {name} | {' | '.join(cells)} | {time_and_cost(plays)} |", flush=True)
+
+
+async def router(tasks: list[Task], online: bool) -> None:
+    halves = tasks[::2], tasks[1::2]
+    budgets = {f"{limit} s" if limit else "none": Budget(seconds=limit) for limit in DEADLINES}
+    with tempfile.TemporaryDirectory() as scratch:
+        states = [Path(scratch, name) for name in "ab"]
+        for half, state in zip(halves, states, strict=True):
+            await teach(half, state, online)
+        print("\n| Budget | right | forecast risk | observed | result.risk | wrong | mean s | $ per 1,000 | mostly |")
+        print("|---" * 9 + "|")
+        for name, budget in (budgets | {"risk=0.05": Budget(risk=0.05)}).items():
+            plays = await score(halves[1], states[0], budget) + await score(halves[0], states[1], budget)
+            answered = [play for play in plays if play.answer_risk is not None]
+            ((route, count),) = Counter(play.route for play in plays).most_common(1)
+            cells = [
+                percent(play.right for play in plays),
+                percent(play.forecast_risk for play in plays),
+                percent(not play.right for play in plays),
+                percent(play.answer_risk for play in answered),
+                percent(play.answer_wrong for play in answered),
+                time_and_cost(plays),
+                f"{route}: {count / len(plays):.0%}",
+            ]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--online", action="store_true", help="learn from the router's own choices, not pinned routes")
+    parser.add_argument("--only", choices=["fixed", "router"])
+    parser.add_argument("--seed", type=int, help="halve the tasks at random, not into even and odd")
+    arguments = parser.parse_args()
+    tasks = load(arguments.folder)
+    if arguments.seed is not None:
+        random.Random(arguments.seed).shuffle(tasks)
+    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
+        if arguments.only != "router":
+            runner.run(fixed_routes(tasks))
+        if arguments.only != "fixed":
+            runner.run(router(tasks, arguments.online))
+
+
+if __name__ == "__main__":
+    main()
