@@ -49,7 +49,17 @@ class Limits:
     reasks: int = 1
     """Times a model is asked again for invalid output, before the step escalates."""
     attempts: int = 3
-    """Tries of each model per call."""
+    """Requests to each model per call, hedges included."""
+    backoff: float = 120.0
+    """The longest wait, in seconds, that a provider can ask of a run with no deadline."""
+    hedges: float = 0.1
+    """The share of an endpoint's calls that may get a second request when the first is late."""
+    first_content: float | None = None
+    """Seconds that a request may wait for its first content. By default 600, and more where slowness is normal."""
+    silence: float | None = None
+    """Seconds between one piece of content and the next. By default 180, likewise."""
+    call_seconds: float | None = None
+    """Seconds that one request may take in all. By default 3,600, likewise."""
     concurrent_tools: int = 16
     """Tool calls running at once in one run."""
     background_wait: float = 1.0
@@ -74,6 +84,10 @@ class Limits:
                 require_count(f"Limits.{field.name}", getattr(self, field.name), low=low)
             elif field.type is float:
                 require_number(f"Limits.{field.name}", getattr(self, field.name))
+        require_number("Limits.hedges", self.hedges, high=1)
+        for name in ("first_content", "silence", "call_seconds"):
+            if (value := getattr(self, name)) is not None:
+                require_number(f"Limits.{name}", value, low=0.001)
         if isinstance(self.routes, str) or not self.routes:
             raise ConfigError(f"Limits.routes is {self.routes!r}. Give a tuple of one or more of {ROUTE_KINDS}.")
         for kind in self.routes:

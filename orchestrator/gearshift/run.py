@@ -5,17 +5,20 @@ from __future__ import annotations
 import asyncio
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from gearshift.context import Context
 from gearshift.errors import ConfigError
-from gearshift.events import Event, Notice
-from gearshift.inference.admission import Gates
+from gearshift.events import Event, Notice, TextDelta
+from gearshift.inference.admission import Gates, Priority
+from gearshift.inference.health import Health, Target
 from gearshift.inference.roster import Endpoint, Roster
 from gearshift.inference.wallet import Wallet
 from gearshift.result import Effect
@@ -38,6 +41,7 @@ class Traffic:
     """The queues that all an orchestrator's runs on one event loop share."""
 
     gates: Gates = field(default_factory=Gates)
+    health: defaultdict[Target, Health] = field(default_factory=lambda: defaultdict(Health))
     line: Line = field(default_factory=Line)
 
 
@@ -53,6 +57,7 @@ class Run:
         self.experience = setup.experience
         self.roster = roster
         self.gates = traffic.gates
+        self.health = traffic.health
         self.line = traffic.line
         self.listener = listener
         self.loop = asyncio.get_running_loop()
@@ -62,6 +67,7 @@ class Run:
         seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
         self.deadline = self.now() + min(seconds, parent.seconds_left() if parent else math.inf)
         self.wallet: Wallet = Wallet(ask.budget.usd, parent.wallet if parent else None)
+        self.priority: Priority = parent.priority if parent else Priority.INTERACTIVE
         self.tool_slots = anyio.Semaphore(self.limits.concurrent_tools, fast_acquire=True)
 
         self.steps: dict[str, StepState] = {}
@@ -74,9 +80,19 @@ class Run:
         self._call_numbers = itertools.count(_last_call_number(ask) + 1)
         self._allowed = {each for each in roster.endpoints if ask.allow is None or ask.allow(each.model)}
         self._require_usable_models()
+        self.retries = (self.limits.attempts - 1) * len(self._allowed)
+        """Retries that the run may still make: all of one call's, and one more for each call."""
+        self._first_text_budget = ask.budget.first_token
+        if listener and self._first_text_budget is not None:
+            self.listener = partial(self._time_first_text, listener)
 
     def seconds_left(self) -> float:
         return max(0.0, self.deadline - self.now())
+
+    def first_text_left(self) -> float:
+        """Seconds that a call has to start in, until the user has had text. A late call still gets half the budget."""
+        budget = self._first_text_budget
+        return math.inf if budget is None else max(budget - self.recorder.elapsed(), budget / 2)
 
     def emit(self, event: Event) -> None:
         if self.listener:
@@ -122,6 +138,14 @@ class Run:
                         f"A usd budget needs the price of {endpoint.model.id}, which is unknown. Give it in dollars "
                         f"per million tokens: Model({endpoint.model.id!r}, price=(usd_in, usd_out))."
                     )
+
+    def _time_first_text(self, listener: Callable[[Event], None], event: Event) -> None:
+        if (budget := self._first_text_budget) is not None and isinstance(event, TextDelta):
+            self._first_text_budget = None
+            seconds = self.recorder.spans[0].attributes["first_text"] = self.recorder.elapsed()
+            if seconds > budget:
+                self.notice("first_token", f"The first text took {seconds:.2f} s, against a budget of {budget:g} s.")
+        listener(event)
 
     def _log_span(self, span: Span) -> None:
         if self._log:

@@ -61,8 +61,12 @@ class Price:
     output: float
     cached: float | None = None
     cache_written: float | None = None
+    above: tuple[int, Price] | None = None
+    """A number of input tokens, and the price of the whole call when it has more."""
 
     def of(self, usage: Usage) -> float:
+        if self.above and usage.input > self.above[0]:
+            return self.above[1].of(usage)
         fresh = max(0, usage.input - usage.cached - usage.cache_written)
         read = self.input if self.cached is None else self.cached
         write = self.input if self.cache_written is None else self.cache_written
@@ -75,6 +79,8 @@ class Profile:
 
     prices: Mapping[Lane, Price] = field(default_factory=dict)
     window: int | None = None
+    max_output: int | None = None
+    """The most tokens that one reply can have."""
     tools: bool = True
     images: bool = True
     prior: Prior | None = None
@@ -97,7 +103,10 @@ class Backend(Protocol):
         return Profile()
 
     async def warm(self, model: Model) -> None:
-        """Get ready to serve `model` on the running event loop, or raise `ConfigError`. Nothing is paid for."""
+        """Get ready to serve `model` on the running event loop, or raise `ConfigError`. Nothing is paid for.
+
+        It is called again to keep connections open, so a repeat should be cheap.
+        """
         return
 
     async def aclose(self) -> None:

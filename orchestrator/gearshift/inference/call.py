@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gearshift.inference.backend import Purpose, ToolSpec
+from gearshift.inference.model import Lane
 from gearshift.inference.reply import CallDraft, Reply
 from gearshift.inference.roster import Endpoint, Needs
 from gearshift.messages import Message, message_tokens, text_tokens
@@ -37,6 +38,8 @@ class Call:
     schema: Mapping[str, Any] | None = None
     max_tokens: int | None = None
     purpose: Purpose = "step"
+    lane: Lane | None = None
+    """The lane to ask the tier's own models for, in place of their usual one."""
     listener: Listener = Listener()  # noqa: RUF009
     prefer: Endpoint | None = None
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""

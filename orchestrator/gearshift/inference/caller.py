@@ -1,8 +1,7 @@
-"""Gets a call answered: tries a model again where that can help, then fails over to the next."""
+"""Gets a call answered: tries a model again where that can help, and fails over where that is better."""
 
 from __future__ import annotations
 
-import random
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,10 @@ import tenacity
 
 from gearshift.errors import Fault, ModelError
 from gearshift.inference.call import Call, Completion
-from gearshift.inference.exchange import exchange
-from gearshift.inference.roster import Endpoint, Needs
+from gearshift.inference.exchange import Exchange
+from gearshift.inference.flight import Flight
+from gearshift.inference.health import Target
+from gearshift.inference.itinerary import Itinerary
 from gearshift.messages import Message
 from gearshift.prompts import prompt
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 async def complete(run: Run, call: Call) -> Completion:
-    """Raises `ModelError` when no allowed model could answer."""
+    """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
     needs = call.needs()
     endpoints = run.endpoints(call.tier, call.prefer)
     fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
@@ -31,72 +32,82 @@ async def complete(run: Run, call: Call) -> Completion:
             "bad_request" if all(endpoint.misfit(replace(needs, tokens=0)) for endpoint in endpoints) else "window"
         )
         raise ModelError(f"No model can take this call: {reasons}.", fault=fault)
-    tries = _Tries(run, call, needs)
-    errors: list[ModelError] = []
-    for endpoint in fitting:
-        if errors:
-            run.notice("failover", f"{errors[-1]} Trying {endpoint.model.id}.")
-        try:
-            return await tries.on(endpoint)
-        except ModelError as error:
-            errors.append(error)
-    first = errors[0]
-    if len(errors) > 1:
-        first.args = (f"No model could answer. {' '.join(map(str, errors))}",)
-    raise first
+    return await _Tries(Itinerary(run, call, needs, fitting)).answer()
 
 
 class _Tries:
     """The tries of one call. Text that the user has been given is carried from each to the next."""
 
-    def __init__(self, run: Run, call: Call, needs: Needs) -> None:
-        self._run = run
-        self._call = call
-        self._needs = needs
+    def __init__(self, itinerary: Itinerary) -> None:
+        self._itinerary = itinerary
+        self._run = itinerary.run
+        self._call = itinerary.call
+        self._target: Target
         self._said = ""
 
-    async def on(self, endpoint: Endpoint) -> Completion:
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and error.retryable),
-            wait=_pause,
-            stop=self._should_stop,
-            sleep=self._sleep,
-            before_sleep=self._announce,
-            reraise=True,
-        )
-        return await retrying(self._once, endpoint)
-
-    async def _once(self, endpoint: Endpoint) -> Completion:
-        call = self._call
-        if self._said:
-            so_far = Message("assistant", self._said), Message("notice", prompt("continue"))
-            call = replace(call, messages=[*call.messages, *so_far])
+    async def answer(self) -> Completion:
+        self._run.retries += 1
+        if not self._move_on(None):
+            raise self._itinerary.failure()
         try:
-            completion = await exchange(self._run, endpoint, call, self._needs)
+            return await self._try()
+        except ModelError as error:
+            failures = [error]
+
+        async def again() -> Completion:
+            if failures:  # tenacity is only set up once it is needed, so it has yet to see the first try
+                raise failures.pop()
+            return await self._try()
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and self._move_on(error)),
+            wait=lambda _: self._itinerary.wait(self._target),
+            sleep=self._sleep,
+        )
+        try:
+            return await retrying(again)
         except ModelError:
-            self._said = call.listener.failed()
+            failure = self._itinerary.failure()
+        raise failure
+
+    async def _try(self) -> Completion:
+        run, itinerary = self._run, self._itinerary
+        while not await (exchange := Exchange(run, self._target, itinerary.call, itinerary.needs)).admit():
+            if not self._move_on(None):
+                raise ModelError("Every model is cooling down.", fault="rate_limit")
+        itinerary.sending(exchange)
+        try:
+            completion = await Flight(itinerary, exchange).fly()
+        except ModelError:
+            self._go_on_from(self._call.listener.failed())
             raise
         if self._said:
             completion.text = self._said + completion.text.removeprefix(self._said)
         return completion
 
-    def _should_stop(self, state: tenacity.RetryCallState) -> bool:
-        return state.attempt_number >= self._run.limits.attempts or state.upcoming_sleep >= self._run.seconds_left()
+    def _go_on_from(self, said: str) -> None:
+        if said:
+            so_far = Message("assistant", said), Message("notice", prompt("continue"))
+            call = self._itinerary.call = replace(self._call, messages=[*self._call.messages, *so_far])
+            self._itinerary.needs, self._said = call.needs(), said
 
-    def _announce(self, state: tenacity.RetryCallState) -> None:
-        self._run.notice("retry", f"{_error(state)} Trying again in {state.upcoming_sleep:.1f} s.")
+    def _move_on(self, error: ModelError | None) -> bool:
+        """Choose the next target, and tell the user of anything off the straight path. False if there is none."""
+        if (target := self._itinerary.choose(after_failure=error is not None)) is None:
+            return False
+        self._target = target
+        model, wait = target.endpoint.model.id, self._itinerary.wait(target)
+        if error and error.model == model and self._itinerary.has_failed(target):
+            self._run.notice("retry", f"{error} Trying again in {wait:,.1f} s.")
+        elif error:
+            self._run.notice("failover", f"{error} Trying {model}{f' in {wait:,.1f} s' if wait else ''}.")
+        elif wait:
+            self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
+        elif (passed := self._itinerary.preferred) is not target.endpoint:
+            self._run.notice("failover", f"{passed.model.id} is failing or cooling down. Trying {model}.")
+        return True
 
     async def _sleep(self, seconds: float) -> None:
-        with self._run.span("wait", "backoff"):
-            await anyio.sleep(seconds)
-
-
-def _error(state: tenacity.RetryCallState) -> ModelError:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, ModelError)
-    return error
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    asked = _error(state).retry_after
-    return asked if asked is not None else random.uniform(0.5, 1) * min(8, 0.25 * 2.0 ** (state.attempt_number - 1))
+        if seconds:
+            with self._run.span("wait", "backoff", model=self._target.endpoint.model.id):
+                await anyio.sleep(seconds)

@@ -40,7 +40,7 @@ class Model:
 
     id: str
     _: KW_ONLY
-    base_url: str | None = None
+    base_url: str | None = field(default=None, repr=False)  # it may hold a password
     api_key: str | None = field(default=None, repr=False)
     backend: str | Backend = field(default="auto", hash=False)
     lane: Lane | Literal["auto"] = "standard"
@@ -50,6 +50,9 @@ class Model:
     """Tokens of context."""
     concurrency: int | None = None
     """Calls in flight at once."""
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    """Input and output together."""
     params: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     """Sent to the provider as given: reasoning effort, token limits and the like."""
     prior: Prior | None = None
@@ -68,7 +71,7 @@ class Model:
             for usd in self.price:
                 require_number(f"The price of {self.id}", usd, high=1e9)
             object.__setattr__(self, "price", tuple(self.price))
-        for name in ("window", "concurrency"):
+        for name in ("window", "concurrency", "requests_per_minute", "tokens_per_minute"):
             if (value := getattr(self, name)) is not None:
                 require_count(f"The {name} of {self.id}", value)
         if not isinstance(self.params, Mapping):

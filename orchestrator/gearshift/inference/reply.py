@@ -67,11 +67,13 @@ class Reply:
         self,
         *,
         limit: int = 1_000_000,
+        on_start: Callable[[], bool] | None = None,
         on_text: Callable[[str], None] | None = None,
         on_call: Callable[[CallDraft], None] | None = None,
     ) -> None:
         self._now = asyncio.get_running_loop().time
         self._limit = limit
+        self._on_start = on_start
         self._on_text = on_text
         self._on_call = on_call
         self._parts: list[str] = []
@@ -158,6 +160,8 @@ class Reply:
         self.last_at = self._now()
         if self.first_at is None:
             self.first_at = self.last_at
+            if self._on_start and not self._on_start():  # another reply to the same call is being heard
+                self._on_text = self._on_call = None
         self.size += size
         if self.size > self._limit:
             raise ModelError(f"the reply passed {self._limit:,} characters (Limits.reply)", fault="too_long")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic_core import core_schema
 
 from gearshift.errors import ConfigError
+from gearshift.inference.model import Lane
 from gearshift.validation import require_choice, require_count, require_number
 
 
@@ -30,20 +31,23 @@ class Route:
 
 @dataclass(frozen=True, slots=True)
 class Single(Route):
-    """One model, with tools."""
+    """One model, with tools. `lane` replaces the usual lane of the tier's models."""
 
     kind = "single"
     tier: str
+    lane: Lane | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.tier, str):
             raise ConfigError(f"Single takes the name of a tier or specialist, not {self.tier!r}.")
+        if self.lane is not None:
+            require_choice("lane", self.lane, get_args(Lane))
 
     def tiers(self) -> Iterator[str]:
         yield self.tier
 
     def __str__(self) -> str:
-        return self.tier
+        return f"{self.tier} ({self.lane} lane)" if self.lane else self.tier
 
 
 @dataclass(frozen=True, slots=True, init=False)

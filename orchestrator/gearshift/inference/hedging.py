@@ -1,0 +1,72 @@
+"""When a request has been silent for too long, and where a second one should go.
+
+A hedge goes to the same tier, and is paid from the endpoint's allowance. A rescue comes much later, may go to
+another tier, and needs no allowance: it is a failover that leaves the first request its chance.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from gearshift.inference.health import Target
+from gearshift.inference.itinerary import Itinerary
+from gearshift.inference.roster import TIERS, Endpoint
+
+EARLIEST = 0.25
+"""Without a first-token budget no request is late before this, so most calls never work out their tail."""
+_ENOUGH_CALLS = 10
+_MARGIN = 1.1
+_BLIND_SHARE = 0.6
+"""The part of a first-token budget that an endpoint of which little is known may spend in silence."""
+_RESCUE_SECONDS = 30.0
+
+
+def may_hedge(target: Target) -> bool:
+    """A second request only slows a shared host, and the flex lane is late by design."""
+    return target.lane != "flex" and not target.endpoint.profile.host
+
+
+class Hedging:
+    """The plan for one request. `hedge_after` and `rescue_after` are seconds of silence."""
+
+    def __init__(self, itinerary: Itinerary, target: Target, seconds_left: float, first_text_left: float) -> None:
+        run = self._run = itinerary.run
+        self._itinerary = itinerary
+        self._target = target
+        self._urgent = first_text_left < math.inf
+        self.learned = len(run.experience.speed(*target).starts) >= _ENOUGH_CALLS
+        # A tail made of stalls is no reason to wait for one, hence the bound by the bulk of the calls.
+        tail = _MARGIN * min(self._quantile(target, 0.95), 2 * self._quantile(target, 0.8))
+        self.hedge_after = max(EARLIEST, tail if self.learned else 2 * tail)
+        self.rescue_after = max(2 * tail, min(_RESCUE_SECONDS, seconds_left / 2, 2 * first_text_left))
+        if self._urgent:
+            in_time = first_text_left - self._quantile(target, 0.5)
+            usual = self._quantile(target, 0.9) if self.learned else _BLIND_SHARE * first_text_left
+            self.hedge_after = min(self.hedge_after, max(in_time, usual))
+        if run.health[target].breaker.open:
+            self.rescue_after = self.hedge_after
+
+    def hedges(self) -> list[Target]:
+        """Where a hedge may go, quickest first. An alternative is worth a slower start, unless time is short."""
+        own, first = self._itinerary.own, self._target
+        targets = [
+            each
+            for each in self._itinerary.ready()
+            if may_hedge(each) and (self.learned or self._urgent if each == first else each.endpoint in own)
+        ]
+        handicap = 1.01 if self._urgent else 2.0
+        return sorted(targets, key=lambda each: self._quantile(each, 0.5) * (handicap if each == first else 1))
+
+    def rescues(self, silent: Collection[Endpoint]) -> list[Target]:
+        """Where a rescue may go. Only a budget of time justifies a weaker tier."""
+        run, tier = self._run, self._itinerary.call.tier
+        targets = [each for each in self._itinerary.ready() if may_hedge(each) and each.endpoint not in silent]
+        if self._urgent or run.deadline < math.inf or tier not in TIERS:
+            return targets
+        as_strong = {endpoint for name in TIERS[TIERS.index(tier) :] for endpoint in run.roster.own(name)}
+        return [each for each in targets if each.endpoint in as_strong]
+
+    def _quantile(self, target: Target, share: float) -> float:
+        tokens = self._itinerary.needs.tokens
+        return self._run.experience.first_token_quantile(target.endpoint, share, prompt_tokens=tokens, lane=target.lane)
