@@ -21,7 +21,7 @@ from gearshift_adapters.coding.shell import Command, Outcome
 Rewrite = Callable[[bytes | None], bytes]
 """Gives a file's new content from its old, which is None if there is no such file."""
 
-_GRACE_SECONDS = 0.02
+_GRACE_SECONDS = 0.015
 
 
 class Place(Protocol):

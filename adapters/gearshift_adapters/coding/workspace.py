@@ -23,7 +23,7 @@ from gearshift_adapters.coding.snapshot import Snapshot
 from gearshift_adapters.coding.tools import Toolbox
 
 _FEEDBACK_CHARACTERS = 3_000
-_SNAPSHOT_SECONDS = 0.05
+_SNAPSHOT_SECONDS = 0.03
 _NO_RUN = Context(deps=None)
 
 
