@@ -1,0 +1,129 @@
+"""Keeps a call within a model's context window: it moves to a larger model, or its history is compacted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from gearshift.errors import ModelError
+from gearshift.inference.call import Call, Completion, measure
+from gearshift.inference.caller import complete
+from gearshift.inference.compaction import compact
+from gearshift.inference.roster import Endpoint
+from gearshift.messages import Message
+
+if TYPE_CHECKING:
+    from gearshift.run import Run
+
+_NOTE = "window"
+"""The entry of a reply's `opaque` that says how its prompt was fitted. It travels with the history, to later runs."""
+_REPLY_TOKENS = 8_192
+_SHRINK = (0.7, 0.5, 0.5, 0.5, 0.5)
+"""What is kept of a prompt each time a provider says that it is too long."""
+_NOTABLE_TOKENS = 2_000
+
+
+async def complete_in_window(run: Run, call: Call) -> Completion:
+    """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
+    needs = call.needs()
+    able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(replace(needs, tokens=0))]
+    if not able:
+        return await complete(run, call)
+    fit = _Fit(run, call, able, needs.tokens)
+    fit.choose()
+    shares = iter(_SHRINK)
+    while True:
+        fit.announce()
+        try:
+            completion = await complete(run, fit.call)
+        except ModelError as error:
+            share = next(shares, None) if error.fault == "window" else None
+            if share is None or call.listener.failed() or not fit.shrink(share):
+                raise
+        else:
+            fit.close(completion)
+            return completion
+
+
+class _Fit:
+    """One call, in the form and for the model in which it is to be sent."""
+
+    def __init__(self, run: Run, call: Call, able: Sequence[Endpoint], tokens: int) -> None:
+        self._run = run
+        self._whole = self.call = call
+        self._whole_tokens = self._tokens = tokens
+        self._able = able
+        self._target = able[0]
+        note, same_run = _last_note(call.messages)
+        self._ceilings: dict[str, int] = dict(note.get("ceilings", {}))
+        """By model id: the largest prompt to send, in our estimate, since its provider refused a larger one."""
+        self._cuts = [0, 0]
+        self._announced = note.get("cuts") if same_run else None
+
+    def choose(self) -> None:
+        """The first model with room for everything, or else the one with the most room and as much as it takes."""
+        whole, able = self._whole, self._able
+        roomy = next((each for each in able if self._room(each) >= self._whole_tokens), None)
+        self._target = roomy or max(able, key=self._room)
+        if self._target is not able[0]:
+            self.call = replace(whole, prefer=self._target)
+        if roomy is None:
+            room = int(self._room(self._target)) - measure(whole.system, (), whole.tools).tokens
+            short = compact(whole.messages, room)
+            self.call = replace(whole, messages=short.messages, prefer=self._target)
+            self._cuts, self._tokens = [short.left_out, short.clipped], self.call.needs().tokens
+
+    def shrink(self, share: float) -> bool:
+        """Every model that seemed large enough has failed. Returns whether there is a shorter prompt to try."""
+        refused = self._tokens
+        for each in self._able:
+            self._ceilings[each.model.id] = int(min(self._room(each), share * refused))
+        self._able = [self._target, *self._able]
+        self.choose()
+        return self._tokens < refused
+
+    def announce(self) -> None:
+        name = self._target.model.id
+        if self._target is not self._able[0]:
+            first = self._able[0].model.id
+            self._run.notice("window", f"About {self._whole_tokens:,} tokens are too many for {first}. Using {name}.")
+        if any(self._cuts) and self._cuts != self._announced:
+            self._announced = left_out, clipped = self._cuts
+            self._run.notice(
+                "compacted",
+                f"The history was compacted for {name} from about {self._whole_tokens:,} tokens to {self._tokens:,} "
+                f"(messages left out: {left_out}, shortened: {clipped}).",
+            )
+
+    def close(self, completion: Completion) -> None:
+        reply = completion.reply
+        if self._ceilings or any(self._cuts):
+            reply.opaque[_NOTE] = {"ceilings": self._ceilings, "cuts": self._cuts}
+        if self._tokens >= _NOTABLE_TOKENS and reply.usage and 0 < reply.usage.input < self._tokens / 2:
+            self._run.notice(
+                "truncated",
+                f"{completion.endpoint.model.id} read {reply.usage.input:,} tokens of about {self._tokens:,}, so its "
+                "server may have cut the prompt. Raise the server's context size, or state it: Model(window=...).",
+            )
+
+    def _room(self, endpoint: Endpoint) -> float:
+        """The tokens of prompt that leave room for a reply."""
+        window, params = endpoint.profile.window, endpoint.model.params
+        ceiling = self._ceilings.get(endpoint.model.id, math.inf)
+        if window is None:
+            return ceiling
+        limits = (self._whole.max_tokens, params.get("max_tokens"), params.get("max_completion_tokens"))
+        reply = min((each for each in limits if isinstance(each, int)), default=min(_REPLY_TOKENS, window // 4))
+        return min(ceiling, window - min(reply, window // 2))
+
+
+def _last_note(messages: Sequence[Message]) -> tuple[Mapping[str, Any], bool]:
+    """How the last reply's prompt was fitted, and whether that reply belongs to the present task."""
+    same_run = True
+    for message in reversed(messages):
+        if message.role == "assistant":
+            return message.opaque.get(_NOTE) or {}, same_run
+        same_run = same_run and message.role != "user"
+    return {}, False
