@@ -16,6 +16,7 @@ ROUTES = {
     "litellm-chat": (LitellmBackend, "openai/gpt-6-luna", "/v1"),
     "litellm-anthropic": (LitellmBackend, "anthropic/claude-opus-5-5", ""),
     "litellm-responses": (LitellmBackend, "openai/responses/gpt-6-luna", "/v1"),
+    "litellm-gemini": (LitellmBackend, "gemini/gemini-3.8-flash", "/v1beta"),
 }
 
 

@@ -7,7 +7,7 @@ import traceback
 
 import anyio
 import pytest
-from tests.provider import Answer, Call, Failure, Raw, Tokens
+from tests.provider import Answer, Call, Failure, Hangup, Provider, Raw, Tokens
 
 from gearshift.backend import Reply, ToolSpec, Usage
 from gearshift.errors import ModelError
@@ -61,6 +61,7 @@ async def test_parallel_calls_are_announced_and_replayed_under_their_own_ids(lin
     assert json.dumps(link.provider.last.body).count('"theirs_a"') == 2
 
 
+@only("direct-chat", "litellm-chat", "litellm-anthropic", "litellm-responses")  # Gemini sends calls whole
 @pytest.mark.parametrize("finish", ["length", "stop"])
 async def test_cut_arguments_are_never_repaired(link, finish):
     reply = await link.ask(Answer(calls=[Call("read", '{"p":"def f(')], finish=finish), tools=[READ])
@@ -117,7 +118,7 @@ async def test_images_reach_the_provider(link):
 
 
 async def test_a_schema_is_enforced_and_an_open_one_is_not_closed(link):
-    reply = await link.ask('{"city": "Oslo"}', schema=CITY, tools=[READ])
+    reply = await link.ask('{"city": "Oslo"}', schema=CITY, tools=[] if "gemini" in link.name else [READ])
     assert (reply.text, reply.calls) == ('{"city": "Oslo"}', [])
     assert '"city"' in json.dumps(link.provider.last.body)
     await link.ask("{}", schema={"type": "object", "additionalProperties": {"type": "integer"}})
@@ -127,14 +128,15 @@ async def test_a_schema_is_enforced_and_an_open_one_is_not_closed(link):
 async def test_the_lower_token_limit_is_sent(link):
     for limit, sent in ((100, 100), (900, 500)):
         await link.using(params={"max_completion_tokens": 500}).ask("ok", max_tokens=limit)
-        assert [value for name, value in link.provider.last.body.items() if name.startswith("max_")] == [sent]
+        fields = link.provider.last.body.get("generationConfig", link.provider.last.body)
+        assert [value for name, value in fields.items() if name.startswith("max")] == [sent]
 
 
 @pytest.mark.parametrize("served", ["priority", "standard"])
 async def test_the_lane_is_asked_for_and_the_served_one_reported(link, served):
     reply = await link.ask(Answer("ok", lane=served), lane="priority")
     body = link.provider.last.body
-    assert body.get("service_tier") == "priority" or body.get("speed") == "fast"
+    assert "priority" in (body.get("service_tier"), body.get("serviceTier")) or body.get("speed") == "fast"
     assert reply.lane == served
 
 
@@ -149,9 +151,8 @@ async def test_claude_gets_cache_markers_a_token_limit_and_leave_to_drop_stale_t
     assert body["output_config"]["effort"] == "low"
 
 
-@pytest.mark.parametrize(
-    ("status", "message", "fault"),
-    [
+async def test_a_refused_request_is_sent_once_and_classified(link):
+    for status, message, fault in [
         (400, "no such field", "bad_request"),
         (400, "prompt is too long: 9 tokens > 8 maximum", "window"),
         (400, "Your credit balance is too low", "billing"),
@@ -163,15 +164,13 @@ async def test_claude_gets_cache_markers_a_token_limit_and_leave_to_drop_stale_t
         (500, "oops", "server"),
         (503, "oops", "server"),
         (529, "overloaded", "server"),
-    ],
-)
-async def test_a_refused_request_is_sent_once_and_classified(link, status, message, fault):
-    with pytest.raises(ModelError) as caught:
-        await link.ask(Failure(status, message, {"Retry-After": "3"}), "unused")
-    error = caught.value
-    assert (error.fault, error.status, error.retry_after, error.model) == (fault, status, 3, link.model.id)
-    assert message in str(error)
-    assert len(link.provider.exchanges) == 1
+    ]:
+        link.provider.exchanges.clear()
+        with pytest.raises(ModelError, match=message) as caught:
+            await link.ask(Failure(status, message, {"Retry-After": "3"}))
+        error = caught.value
+        assert (error.fault, error.status, error.retry_after, error.model) == (fault, status, 3, link.model.id)
+        assert len(link.provider.exchanges) == 1
 
 
 async def test_a_quoted_key_is_hidden(link):
@@ -181,10 +180,36 @@ async def test_a_quoted_key_is_hidden(link):
 
 
 async def test_a_custom_address_gets_no_key_from_the_environment(link, monkeypatch):
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY", "GOOGLE_API_KEY"):
         monkeypatch.setenv(name, "sk-from-the-environment")
     await link.using(api_key=None).ask("ok")
     assert "from-the-environment" not in str(link.provider.last.headers)
+
+
+async def test_a_redirect_never_takes_the_key_elsewhere(link):
+    async with Provider() as elsewhere:
+        path = {"anthropic": "/v1/messages", "gemini": "/v1beta/models/x:streamGenerateContent"}
+        location = elsewhere.url + path.get(link.name.partition("-")[2], "/v1/chat/completions")
+        with pytest.raises(ModelError):
+            await link.ask(Failure(307, headers={"Location": location}))
+    assert not any(exchange.key for exchange in elsewhere.exchanges)
+
+
+@only("direct-chat", "litellm-anthropic", "litellm-gemini")
+async def test_the_first_call_finds_a_connection_open(link):
+    await link.backend.warm(link.model)
+    opened = link.provider.peers
+    await link.ask("ok")
+    assert [exchange.peer for exchange in link.provider.exchanges] == list(opened)
+
+
+async def test_a_stale_connection_is_replaced_once(link):
+    await link.ask("first")
+    assert (await link.ask(Hangup(), "ok")).text == "ok"
+    await link.ask("again")
+    with pytest.raises(ModelError) as caught:
+        await link.ask(Hangup(), Hangup(), "unused")
+    assert (caught.value.fault, len(link.provider.exchanges)) == ("connection", 6)
 
 
 async def test_a_refused_connection(link):

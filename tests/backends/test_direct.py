@@ -5,11 +5,13 @@ import shutil
 import ssl
 import subprocess
 
+import anyio
 import pytest
-from tests.provider import Failure, Provider, Raw
+from tests.provider import Answer, Failure, Hangup, Provider, Raw
 
 from gearshift.backend import ToolSpec
 from gearshift.errors import ConfigError, ModelError
+from gearshift.inference.fleet import Fleet
 from gearshift.messages import Message
 
 pytestmark = pytest.mark.parametrize("link", ["direct-chat"], indirect=True)
@@ -138,3 +140,24 @@ async def test_the_certificate_variable_is_honoured(link, monkeypatch, tmp_path)
 async def test_bad_settings_are_named_at_warm_up(link, changes, fix):
     with pytest.raises(ConfigError, match=fix):
         await link.backend.warm(link.using(**changes).model)
+
+
+async def test_a_new_connection_that_is_dropped_is_not_tried_again(link):
+    await link.backend.aclose()
+    with pytest.raises(ModelError) as caught:
+        await link.ask(Hangup(), "unused")
+    assert (caught.value.fault, len(link.provider.exchanges)) == ("connection", 1)
+
+
+async def test_keeping_warm_reopens_a_connection_that_was_closed(link, monkeypatch):
+    monkeypatch.setattr("gearshift.inference.fleet._REWARM_SECONDS", 0.01)
+    fleet = Fleet({"standard": link.model}, None, {})
+    await fleet.warm()
+    with pytest.raises(ModelError):
+        await link.ask(Answer("one two", fault="reset"))
+    assert not link.provider.peers
+    with anyio.fail_after(5):
+        while not link.provider.peers:
+            with anyio.move_on_after(0.05):
+                await fleet.keep_warm()
+    assert len(link.provider.exchanges) == 1

@@ -2,19 +2,26 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+from pydantic import BaseModel
+from tests.provider import Answer, Call, Provider
 
-from gearshift import Model
-from gearshift.backend import Price
+from gearshift import Model, Orchestrator
+from gearshift.backend import Price, Usage
 from gearshift.errors import ConfigError
 from gearshift_adapters.models import presets
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.litellm import LitellmBackend
-from gearshift_adapters.models.providers import backend_name
+from gearshift_adapters.models.providers import PROVIDERS, backend_name
 
 URL = "http://127.0.0.1:1/v1"
 describe = DirectBackend().describe
+
+
+class Hour(BaseModel):
+    hour: int
 
 
 @pytest.mark.parametrize(
@@ -55,10 +62,47 @@ def test_every_preset_model_is_priced(name):
     assert all(describe(model).prices for model in presets.load(name).values())
 
 
-@pytest.mark.parametrize("link", ["litellm-anthropic"], indirect=True)
-async def test_litellm_takes_each_anthropic_preset_as_it_is(link):
-    for model in presets.load("anthropic").values():
-        assert (await link.using(id=model.id, params=model.params).ask("ok")).text == "ok"
+@pytest.mark.parametrize(
+    ("model_id", "lane", "tokens", "usd_in", "usd_out"),
+    [
+        ("anthropic/claude-haiku-5-5", "standard", 100_000, 0.1, 0.5),
+        ("anthropic/claude-haiku-5-5", "standard", 100_001, 0.5, 2.5),
+        ("openai/gpt-6-luna", "flex", 300_000, 0.1, 0.375),
+        ("openai/gpt-6.2-sol", "priority", 300_000, 8, 30),
+    ],
+)
+def test_a_long_prompt_raises_the_price_of_the_whole_call(model_id, lane, tokens, usd_in, usd_out):
+    price = describe(Model(model_id)).prices[lane]
+    assert price.of(Usage(input=tokens, output=1000)) == pytest.approx((tokens * usd_in + 1000 * usd_out) / 1e6)
+
+
+@pytest.mark.parametrize("name", ["anthropic", "openai", "gemini", "cerebras", "groq", "ollama"])
+async def test_no_preset_sends_what_its_models_refuse(name, monkeypatch):
+    async def now() -> str:
+        """The time."""
+        return "noon"
+
+    async with Provider(key="its-own-key") as provider:
+        root = {"anthropic": "", "gemini": "/v1beta"}.get(name, "/v1")
+        monkeypatch.setenv(PROVIDERS[name].url_variable, provider.url + root)
+        for other, known in PROVIDERS.items():
+            for variable in known.key_variables[:1]:
+                monkeypatch.setenv(variable, "its-own-key" if other.startswith(name) else "another-key")
+        tiers = presets.load(name)
+        for lane in ("priority", "flex"):
+            models = {tier: replace(model, lane=lane) for tier, model in tiers.items()}
+            async with Orchestrator(**models, tools=[now] * (lane == "flex"), instructions="Be brief.") as agent:
+                for tier in tiers:
+                    provider.play(*[Answer(reasoning="hm", calls=[Call("now")])] * (lane == "flex"), '{"hour": 12}')
+                    result = await agent.run("The hour?", output=Hour, route=tier, plan=False)
+                    assert [exchange.refusal for exchange in provider.exchanges if exchange.refusal] == []
+                    assert (result.output, result.steps[0].model) == (Hour(hour=12), tiers[tier].id)
+
+
+@pytest.mark.parametrize("link", ["direct-chat", "litellm-chat"], indirect=True)
+async def test_a_lane_that_a_model_lacks_is_not_asked_for(link):
+    reply = await link.using(id="openai/gpt-6.2-sol").ask("ok", lane="flex")
+    assert (reply.lane, link.provider.last.body.get("service_tier")) == ("standard", None)
 
 
 def test_auto_follows_the_keys(monkeypatch):
@@ -101,7 +145,9 @@ def only_loopback(event, arguments):
         raise OSError
 
 async def main():
-    async with Provider("ok", Failure(500)) as provider:
+    async with Provider("ok", "ok", Failure(500)) as provider:
+        gemini = Model("gemini/gemini-3.8-flash", base_url=provider.url + "/v1beta", api_key="k")
+        await backend.stream(Request(model=gemini, messages=[Message("user", "hi")]), Reply())
         model = Model("anthropic/claude-opus-5-5", base_url=provider.url, api_key="k")
         request, reply = Request(model=model, messages=[Message("user", "hi")]), Reply()
         await backend.stream(request, reply)

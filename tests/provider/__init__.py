@@ -6,7 +6,7 @@
 `python -m tests.provider` serves from a process of its own.
 """
 
-from tests.provider.script import Answer, Call, Exchange, Failure, Raw, Tokens
+from tests.provider.script import Answer, Call, Exchange, Failure, Hangup, Raw, Tokens
 from tests.provider.server import Provider
 
-__all__ = ["Answer", "Call", "Exchange", "Failure", "Provider", "Raw", "Tokens"]
+__all__ = ["Answer", "Call", "Exchange", "Failure", "Hangup", "Provider", "Raw", "Tokens"]

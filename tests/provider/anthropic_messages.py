@@ -28,14 +28,28 @@ KEEPALIVE = _event("ping")
 STREAM_ERROR = event(error(529, "Overloaded"), "error")
 
 
-def check(body):
+def _binding(body, messages):
+    """What thinking is bound to: the system prompt, the tools and the messages before it, without cache markers."""
+
+    def unmarked(fields):
+        return {name: value for name, value in fields.items() if name != "cache_control"}
+
+    prefix = json.loads(json.dumps([body.get("system"), body.get("tools"), messages]), object_hook=unmarked)
+    return sign(body["model"], json.dumps(prefix, sort_keys=True))
+
+
+def check(exchange):
+    body = exchange.body
+    forgiving = body.get("thinking", {}).get("block_binding", {}).get("prefix_mismatch_behavior") == "drop_block"
+    require(not forgiving or "binding" in exchange.headers.get("anthropic-beta", ""), "block_binding needs its beta")
+    require("speed" not in body or "fast-mode" in exchange.headers.get("anthropic-beta", ""), "speed needs its beta")
     require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
     require(body.get("max_tokens"), "max_tokens is required")
     require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks may have cache_control")
     require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
     require_strict(body.get("output_format") or body.get("output_config"))
     unanswered, seen = set(), set()
-    for message in body["messages"]:
+    for at, message in enumerate(body["messages"]):
         require(message["role"] in ("user", "assistant"), "a role is user or assistant")
         require(message["content"], "a message must not be empty")
         content = message["content"]
@@ -48,7 +62,10 @@ def check(body):
             if block["type"] == "text":
                 require(block["text"].strip(), "text blocks must not be blank")
             elif block["type"] == "thinking":
-                require(block["signature"] == sign(body["model"], block["thinking"]), "invalid signature")
+                signature, _, binding = block["signature"].partition(".")
+                require(signature == sign(body["model"], block["thinking"]), "invalid signature")
+                unchanged = binding == _binding(body, body["messages"][:at])
+                require(unchanged or forgiving, "the block is bound to a different conversation")
             elif block["type"] == "tool_use":
                 require(re.fullmatch(r"[\w-]+", block["id"]) and block["id"] not in seen, "bad or repeated tool_use id")
                 require(isinstance(block["input"], dict), "input must be an object")
@@ -64,7 +81,8 @@ def frames(answer, exchange):
         thoughts = [
             {"type": "thinking_delta", "thinking": part} for part in re.findall(r".{1,5}", answer.reasoning, re.S)
         ]
-        signature = {"type": "signature_delta", "signature": sign(model, answer.reasoning)}
+        binding = _binding(exchange.body, exchange.body["messages"])
+        signature = {"type": "signature_delta", "signature": f"{sign(model, answer.reasoning)}.{binding}"}
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, [*thoughts, signature]))
     if answer.text:
         blocks.append(

@@ -28,7 +28,8 @@ def error(status, message):
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def check(body):
+def check(exchange):
+    body = exchange.body
     require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
     require(body.get("messages"), "messages must not be empty")
     require(body.get("tools") != [], "tools must not be empty")

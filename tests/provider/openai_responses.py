@@ -22,7 +22,8 @@ def _event(kind, **fields):
 STREAM_ERROR = _event("error", error={"type": "server_error", "code": "server_error", "message": "upstream failed"})
 
 
-def check(body):
+def check(exchange):
+    body = exchange.body
     require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
     require("include_usage" not in (body.get("stream_options") or {}), "unknown parameter stream_options.include_usage")
     require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens must be at least 16")

@@ -70,6 +70,11 @@ class Raw:
 
 
 @dataclass
+class Hangup:
+    """The connection is closed with no response, as when a server has just given up on an idle one."""
+
+
+@dataclass
 class Exchange:
     """One request and what became of it."""
 
@@ -78,6 +83,7 @@ class Exchange:
     headers: dict = field(repr=False)
     body: dict
     peer: tuple
+    model: str = ""
     refusal: str | None = None
     """Why the dialect's rules refused it."""
     disconnected: asyncio.Event = field(default_factory=asyncio.Event)
@@ -85,7 +91,8 @@ class Exchange:
 
     @property
     def key(self):
-        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        own = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
+        return own or self.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 class RefusalError(Exception):

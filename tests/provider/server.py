@@ -8,15 +8,15 @@ from collections import deque
 from functools import partial
 
 from aiohttp import web
-from tests.provider import anthropic_messages, openai_chat, openai_responses
-from tests.provider.script import Answer, Exchange, Failure, Raw, RefusalError, event
+from tests.provider import anthropic_messages, gemini, model_rules, openai_chat, openai_responses
+from tests.provider.script import Answer, Exchange, Failure, Hangup, Raw, RefusalError, event
 
-_DIALECTS = (openai_chat, anthropic_messages, openai_responses)
+_DIALECTS = (openai_chat, anthropic_messages, openai_responses, gemini)
 _KEEPALIVE_SECONDS = 0.02
 
 
 class Provider:
-    """Plays `replies` in order, then asks `respond(exchange)`. A reply is text, an `Answer`, a `Failure` or `Raw`.
+    """Plays `replies` in order, then asks `respond(exchange)`. A reply is text or one of `script`'s classes.
 
     With `strict`, a request that the real provider would refuse gets a 400. With `key`, any other key gets a 401.
     """
@@ -34,6 +34,12 @@ class Provider:
 
     def play(self, *replies):
         self._replies.extend(replies)
+
+    @property
+    def peers(self):
+        """The clients' ends of the connections that are open."""
+        transports = (connection.transport for connection in self._runner.server.connections)
+        return {transport.get_extra_info("peername") for transport in transports if transport}
 
     @property
     def last(self):
@@ -54,7 +60,9 @@ class Provider:
     async def _serve(self, dialect, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
         peer = request.transport.get_extra_info("peername")
-        exchange = Exchange(next(self._numbers), dialect.NAME, headers, await request.json(), peer)
+        body = await request.json()
+        model = request.match_info.get("model") or body.get("model", "")
+        exchange = Exchange(next(self._numbers), dialect.NAME, headers, body, peer, model)
         if self._record:
             self.exchanges.append(exchange)
         try:
@@ -66,7 +74,10 @@ class Provider:
                 )
             if isinstance(reply, Raw):
                 return await _play_raw(reply, request)
-            if not exchange.body.get("stream"):
+            if isinstance(reply, Hangup):
+                request.transport.close()
+                return web.Response()
+            if dialect is not gemini and not exchange.body.get("stream"):
                 await asyncio.sleep(reply.first_token + reply.gap * len(reply.pieces()))
                 return web.json_response(dialect.whole(reply, exchange))
             return await _play(reply, dialect, exchange, request)
@@ -79,7 +90,8 @@ class Provider:
             return Failure(401, f"Incorrect API key provided: {exchange.key}")
         try:
             if self._strict:
-                dialect.check(exchange.body)
+                dialect.check(exchange)
+                model_rules.check(exchange)
         except (RefusalError, LookupError, ValueError) as error:
             exchange.refusal = repr(error)
             return Failure(400, exchange.refusal)
@@ -105,6 +117,8 @@ async def _play_raw(raw, request):
 async def _play(answer, dialect, exchange, request):
     opening, deltas, closing = dialect.frames(answer, exchange)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    if dialect is gemini and answer.lane:
+        response.headers["x-gemini-service-tier"] = answer.lane
     await response.prepare(request)
     await response.write(b"".join(opening))
     await asyncio.sleep(answer.first_token)

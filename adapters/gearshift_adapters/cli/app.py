@@ -15,6 +15,7 @@ from gearshift_adapters.cli.groups import with_groups
 COMMANDS = (
     "run",
     "explain",
+    "doctor",
     "code",
     "eval",
 )

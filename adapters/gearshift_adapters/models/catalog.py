@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from gearshift.backend import Price, Profile
 from gearshift.inference.model import Lane, Model
-from gearshift_adapters.models.providers import provider_of, split_id
+from gearshift_adapters.models.providers import PROVIDERS, provider_of, split_id
 
 _TABLE = "model_prices_and_context_window_backup.json"
 _RATES = (
@@ -21,23 +22,33 @@ _RATES = (
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
 )
+_LONG = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 _SUFFIXES: Mapping[Lane, str] = {"standard": "", "priority": "_priority", "flex": "_flex"}
 
 
 def describe(model: Model) -> Profile:
     prior = provider_of(model).prior
     if model.id.startswith(("ollama/", "ollama_chat/")) and not model.base_url and not model.id.endswith("cloud"):
-        return Profile(prices={"standard": Price(0, 0)}, prior=prior)
+        return Profile(prices={"standard": Price(0, 0)}, prior=prior, host="ollama")
     if not (facts := entry(model)):
         return Profile(prior=prior)
     return Profile(
         prices=_prices(facts),
         window=facts.get("max_input_tokens"),
+        max_output=facts.get("max_output_tokens"),
         tools=facts.get("supports_function_calling", True),
         # The table often leaves an ability out. That means "no" only in an entry that lists others.
         images=facts.get("supports_vision", "supports_function_calling" not in facts),
         prior=prior,
     )
+
+
+def lanes(model: Model) -> Mapping[Lane, Mapping[str, str]]:
+    """The parameters that ask for each lane that the model has. Asking for another would be refused."""
+    provider, facts = provider_of(model), entry(model)
+    if provider.direct or not (facts or provider is PROVIDERS["anthropic"]):  # the table does not list their lanes
+        return provider.lanes
+    return {lane: provider.lanes[lane] for lane in _prices(facts) if lane in provider.lanes}
 
 
 def entry(model: Model) -> Mapping[str, Any]:
@@ -65,10 +76,24 @@ def _look_up(prefix: str, name: str) -> Mapping[str, Any]:
 
 
 def _prices(facts: Mapping[str, Any]) -> dict[Lane, Price]:
-    prices = {lane: price for lane, suffix in _SUFFIXES.items() if (price := _price(facts, suffix))}
-    if (times := facts.get("provider_specific_entry", {}).get("fast")) and (price := _price(facts, "", times)):
+    prices = {lane: price for lane, suffix in _SUFFIXES.items() if (price := _tiered(facts, suffix))}
+    if (times := facts.get("provider_specific_entry", {}).get("fast")) and (price := _tiered(facts, "", times)):
         prices["priority"] = price
     return prices
+
+
+def _tiered(facts: Mapping[str, Any], suffix: str, times: float = 1) -> Price | None:
+    """A lane's price, chained to those that take its place for ever longer prompts."""
+    if (base := _price(facts, suffix, times)) is None:
+        return None
+    standard = _price(facts, "")
+    markup = base.input / standard.input if standard and standard.input else times
+    above = None
+    for thousands in sorted((int(found[1]) for name in facts if (found := _LONG.fullmatch(name))), reverse=True):
+        tier = f"_above_{thousands}k_tokens"
+        if price := _price(facts, tier + suffix, times) or _price(facts, tier, markup):
+            above = thousands * 1000, replace(price, above=above)
+    return replace(base, above=above)
 
 
 def _price(facts: Mapping[str, Any], suffix: str, times: float = 1) -> Price | None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from gearshift.backend import Request
+from gearshift.backend import Reply, Request
+from gearshift.inference.model import Lane
 from gearshift_adapters.models.history import Json, chat_messages
 from gearshift_adapters.models.schemas import strict_schema
 from gearshift_adapters.models.target import Target
@@ -19,7 +20,7 @@ STARTS_THINKING = "starts_thinking"
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
-def chat_request(request: Request, target: Target) -> Json:
+def chat_request(request: Request, target: Target, reply: Reply) -> Json:
     """Everything but the model's name and the lane. The user's `params` win over our defaults."""
     body: Json = {"stream_options": {"include_usage": True}}
     if request.schema is not None and (response_format := _response_format(request, request.schema, target)):
@@ -40,9 +41,16 @@ def chat_request(request: Request, target: Target) -> Json:
     else:  # providers refuse these without tools
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
-    body["messages"] = chat_messages(request.system, request.messages, target)
+    body["messages"] = chat_messages(request, target, reply.opaque)
     body["stream"] = True
     return body
+
+
+def ask_for_lane(request: Request, lanes: Mapping[Lane, Mapping[str, str]], reply: Reply) -> Mapping[str, str]:
+    """The parameters for the request's lane. A model without that lane serves, and charges for, the standard one."""
+    if request.lane != "standard" and request.lane not in lanes:
+        reply.lane = "standard"
+    return lanes.get(request.lane, {})
 
 
 def encode(body: Json) -> bytes:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import ssl
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,12 +17,13 @@ from yarl import URL
 
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.errors import ConfigError
-from gearshift.inference.model import Model
+from gearshift.inference.model import Lane, Model
 from gearshift.loop_local import LoopLocal
 from gearshift.threads import in_thread
 from gearshift_adapters.models import catalog
-from gearshift_adapters.models.chat_request import chat_request, encode
+from gearshift_adapters.models.chat_request import ask_for_lane, chat_request, encode
 from gearshift_adapters.models.chat_stream import ChatReader
+from gearshift_adapters.models.connections import Address, Connections
 from gearshift_adapters.models.failures import failure, http_failure
 from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.network import proxy_for, trust_for
@@ -35,17 +36,15 @@ _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 
 
 @dataclass(frozen=True, slots=True)
-class _Address:
+class _Prepared:
     """All that is the same for every request to one model."""
 
     target: Target
-    url: URL = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
-    proxy: URL | None = field(repr=False)
-    trust: ssl.SSLContext | bool
+    address: Address
+    lanes: Mapping[Lane, Mapping[str, str]]
 
     @classmethod
-    def of(cls, model: Model) -> _Address:
+    def of(cls, model: Model) -> _Prepared:
         target = Target.of(model)
         url = _chat_url(target)
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
@@ -57,42 +56,35 @@ class _Address:
             encode(dict(model.params))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"The params of {model.id} must be JSON values: {error}.") from None
-        return cls(target, url, headers, proxy_for(url), trust_for(url))
+        return cls(target, Address(url, headers, proxy_for(url), trust_for(url)), catalog.lanes(model))
 
 
 class DirectBackend(Backend):
     """Serves any OpenAI-compatible chat endpoint, over one connection pool per event loop."""
 
     def __init__(self) -> None:
-        self._sessions = LoopLocal(_open_session, aiohttp.ClientSession.close)
-        self._addresses: dict[Model, _Address] = {}
+        self._connections = LoopLocal(Connections, Connections.aclose)
+        self._prepared: dict[Model, _Prepared] = {}
 
     def describe(self, model: Model) -> Profile:
         return catalog.describe(model)
 
     async def warm(self, model: Model) -> None:
-        await self._address(model)
-        await self._sessions.get()
+        prepared = await self._prepare(model)
+        await (await self._connections.get()).open(prepared.address)
 
     async def aclose(self) -> None:
-        self._addresses.clear()
-        await self._sessions.aclose()
+        self._prepared.clear()
+        await self._connections.aclose()
 
     async def stream(self, request: Request, reply: Reply) -> None:
-        address = await self._address(request.model)
-        target = address.target
-        session = await self._sessions.get()
+        prepared = await self._prepare(request.model)
+        target, address = prepared.target, prepared.address
+        connections = await self._connections.get()
         reader = ChatReader(reply, target)
         try:
             # Leaving this block before the body has ended closes the connection, which stops the model.
-            async with session.post(
-                address.url,
-                data=encode(_body(request, target)),
-                headers=address.headers,
-                proxy=address.proxy,
-                ssl=address.trust,
-                allow_redirects=False,
-            ) as response:
+            async with await connections.post(address, encode(_body(request, prepared, reply))) as response:
                 if response.status != 200:
                     body = (await _read_up_to(response, _ERROR_BYTES)).decode(errors="replace")
                     raise http_failure(target, response.status, body, response.headers)
@@ -108,23 +100,17 @@ class DirectBackend(Backend):
                 raise failure(target, "connection", what, detail or type(error).__name__) from None
         reader.end()
 
-    async def _address(self, model: Model) -> _Address:
-        if (address := self._addresses.get(model)) is None:
-            address = self._addresses.setdefault(model, await in_thread(partial(_Address.of, model)))
-        return address
-
-
-def _open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30, ttl_dns_cache=60),
-        timeout=aiohttp.ClientTimeout(total=None),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
+    async def _prepare(self, model: Model) -> _Prepared:
+        if (prepared := self._prepared.get(model)) is None:
+            prepared = self._prepared.setdefault(model, await in_thread(partial(_Prepared.of, model)))
+        return prepared
 
 
 def _chat_url(target: Target) -> URL:
     model, provider = target.model, target.provider
     base = model.base_url or os.environ.get(provider.url_variable or "") or provider.chat_url
+    if provider.own_url and not model.base_url:  # its variable names a server of another dialect
+        base = None
     if not base or not target.prefix or not target.name:
         raise ConfigError(
             f"The direct backend does not know where {model.id} is served. "
@@ -143,8 +129,9 @@ def _chat_url(target: Target) -> URL:
     return url.with_path(f"{path}/chat/completions", keep_query=True)
 
 
-def _body(request: Request, target: Target) -> Json:
-    body = {**target.provider.lanes.get(request.lane, {}), **chat_request(request, target), "model": target.name}
+def _body(request: Request, prepared: _Prepared, reply: Reply) -> Json:
+    lane = ask_for_lane(request, prepared.lanes, reply)
+    body = {**lane, **chat_request(request, prepared.target, reply), "model": prepared.target.name}
     body.pop("extra_headers", None)
     body.update(body.pop("extra_body", None) or {})
     return body

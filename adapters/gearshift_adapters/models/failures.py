@@ -23,6 +23,7 @@ _WINDOW = re.compile(
 )
 _REFUSED = re.compile(r"content[_ ]?(policy|filter)", re.I)
 _BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed")
+_WRAPPING = re.compile(r"^litellm\.\w+: ((litellm\.)?\w+(Error|Exception)(:| -) )*")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -101,6 +102,9 @@ def _fault(status: int, body: str) -> Fault:
 
 def _detail(target: Target, body: str) -> str:
     """The provider's own words, as one short printable line."""
+    body = _WRAPPING.sub("", body)
+    if body.startswith("b'") and body.endswith("'"):
+        body = body[2:-1]
     try:
         found = json.loads(body)
     except (ValueError, RecursionError):

@@ -6,11 +6,13 @@ Each message is converted by what came before it alone, so one request is a pref
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic_core import from_json
 
+from gearshift.backend import Request, ToolSpec
 from gearshift.messages import Image, Message, ToolCall
 from gearshift_adapters.models.target import Target
 
@@ -18,13 +20,16 @@ Json = dict[str, Any]
 
 MESSAGE_FIELDS = ("thinking_blocks", "reasoning_items", "reasoning_details", "provider_specific_fields")
 CALL_FIELDS = ("extra_content", "provider_specific_fields")
+_PREFIX = "prefix"
 
 
-def chat_messages(system: str, messages: Sequence[Message], target: Target) -> list[Json]:
-    chat: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
+def chat_messages(request: Request, target: Target, opaque: Json) -> list[Json]:
+    """`opaque` is the coming reply's. It is given what a later request needs in order to replay that reply."""
+    chat: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     ids = _CallIds()
+    prefix = _Prefix(request.tools, chat) if target.is_claude else None
     tool_images: list[Image] = []
-    for message in messages:
+    for message in request.messages:
         if message.role == "tool":
             text = message.text if message.text.strip() else "(no output)"
             chat.append({"role": "tool", "tool_call_id": ids.of_result(message.call_id or ""), "content": text})
@@ -35,14 +40,35 @@ def chat_messages(system: str, messages: Sequence[Message], target: Target) -> l
             tool_images = []
         if message.role == "assistant":
             if message.calls or message.text.strip():
-                chat.append(_assistant(message, ids, own=message.model == target.model.id))
+                own = message.model == target.model.id
+                signed = own and (prefix is None or message.opaque.get(_PREFIX) == prefix.digest())
+                chat.append(_assistant(message, ids, own=own, signed=signed))
         elif message.images or message.text.strip():
             chat.append(_user(message.text, message.images))
     if tool_images:  # results take only text, and nothing may come between them
         chat.append(_user("", tool_images))
-    if target.is_claude:
+    if prefix:
+        opaque[_PREFIX] = prefix.digest()
         _mark_for_caching(chat)
     return chat
+
+
+class _Prefix:
+    """A running digest of the tools and of a growing chat.
+
+    Claude binds its thinking to all that came before, and refuses it once any of that has changed.
+    """
+
+    def __init__(self, tools: Sequence[ToolSpec], chat: list[Json]) -> None:
+        self._hash = hashlib.sha256(ascii(list(tools)).encode())
+        self._chat = chat
+        self._read = 0
+
+    def digest(self) -> str:
+        for entry in self._chat[self._read :]:
+            self._hash.update(json.dumps(entry, sort_keys=True).encode())
+        self._read = len(self._chat)
+        return self._hash.hexdigest()[:16]
 
 
 class _CallIds:
@@ -75,13 +101,13 @@ def _user(text: str, images: Sequence[Image]) -> Json:
     return {"role": "user", "content": parts + [{"type": "image_url", "image_url": {"url": i.url}} for i in images]}
 
 
-def _assistant(message: Message, ids: _CallIds, *, own: bool) -> Json:
+def _assistant(message: Message, ids: _CallIds, *, own: bool, signed: bool) -> Json:
     entry: Json = {"role": "assistant"}
     if message.text.strip():
         entry["content"] = message.text
     if message.calls:
         entry["tool_calls"] = [_call(call, ids, call.opaque if own else {}) for call in message.calls]
-    if own and message.opaque:
+    if signed:
         entry.update({name: message.opaque[name] for name in MESSAGE_FIELDS if name in message.opaque})
     return entry
 

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import os
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import anyio
 from pydantic_core import from_json
+from yarl import URL
 
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.errors import ConfigError, GearshiftError, ModelError
-from gearshift.inference.model import Model
+from gearshift.errors import ConfigError, GearshiftError
+from gearshift.inference.model import Lane, Model
 from gearshift.loop_local import LoopLocal
 from gearshift.threads import in_thread
 from gearshift_adapters.models import catalog, litellm_runtime
-from gearshift_adapters.models.chat_request import TOKEN_LIMITS, chat_request, encode
+from gearshift_adapters.models.chat_request import TOKEN_LIMITS, ask_for_lane, chat_request, encode
 from gearshift_adapters.models.chat_stream import ChatReader
-from gearshift_adapters.models.failures import failure, http_failure
+from gearshift_adapters.models.connections import WARM_SECONDS
 from gearshift_adapters.models.history import Json
+from gearshift_adapters.models.litellm_errors import is_hangup, translate
 from gearshift_adapters.models.providers import PROVIDERS
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import MissingKeyError, Target
 
 _NO_KEY = "no-key"  # given no key, litellm would send one from the environment
 _OWN_ADDRESS = ("azure", "azure_ai", "bedrock", "databricks", "sagemaker", "vertex_ai", "watsonx")
@@ -31,7 +34,7 @@ _OWN_ADDRESS = ("azure", "azure_ai", "bedrock", "databricks", "sagemaker", "vert
 _NO_TIMEOUT = 86_400
 _CLOSE_SECONDS = 0.05
 _CLAUDE_TOKENS = 32_000
-# Claude refuses its own signed thinking once the system prompt or the tools have changed, unless told to drop it.
+# We send no thinking whose prefix has changed. Should Claude see a change that we do not, it is to drop the block.
 _FORGIVING_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 
 
@@ -42,6 +45,8 @@ class _Prepared:
     litellm: Any
     target: Target
     facts: Mapping[str, Any]
+    lanes: Mapping[Lane, Mapping[str, str]]
+    base_url: str | None = field(repr=False)
 
     @classmethod
     def of(cls, model: Model) -> _Prepared:
@@ -49,7 +54,14 @@ class _Prepared:
         litellm = litellm_runtime.load()
         if target.prefix not in PROVIDERS:
             target = _other_target(litellm, target)
-        return cls(litellm, target, catalog.entry(model))
+        provider = target.provider
+        base_url = model.base_url or (provider.own_url and os.environ.get(provider.url_variable or "")) or None
+        try:
+            URL(base_url or "")
+        except ValueError:
+            source = "its base_url" if model.base_url else provider.url_variable
+            raise ConfigError(f"The address of {model.id} is not a valid URL. Correct {source}.") from None
+        return cls(litellm, target, catalog.entry(model), catalog.lanes(model), base_url)
 
 
 class LitellmBackend(Backend):
@@ -58,39 +70,65 @@ class LitellmBackend(Backend):
     def __init__(self) -> None:
         self._use = LoopLocal(litellm_runtime.join, litellm_runtime.leave)
         self._prepared: dict[Model, _Prepared] = {}
+        self._pooled: set[Model] = set()
+        """The models that may have an idle connection in litellm's pool."""
 
     def describe(self, model: Model) -> Profile:
         return catalog.describe(model)
 
     async def warm(self, model: Model) -> None:
-        await self._prepare(model)
+        prepared = await self._prepare(model)
+        if home := prepared.target.provider.own_url:  # for other providers, litellm keeps its client to itself
+            with anyio.move_on_after(WARM_SECONDS), suppress(Exception):
+                await litellm_runtime.http_client().client.head(str(URL(prepared.base_url or home).origin()))
+                self._pooled.add(model)
 
     async def aclose(self) -> None:
         self._prepared.clear()
+        self._pooled.clear()
         await self._use.aclose()
 
     async def stream(self, request: Request, reply: Reply) -> None:
         prepared = await self._prepare(request.model)
-        arguments = _arguments(request, prepared)
-        reader = ChatReader(reply, prepared.target)
-        stream = None
+        reused = request.model in self._pooled
         try:
-            stream = await prepared.litellm.acompletion(**arguments)
-            await _read(stream, reader)
-        except GearshiftError:
-            raise
-        except Exception as error:
-            raise _translate(error, prepared.target, started=stream is not None) from None  # it may quote the key
-        finally:
-            if stream is not None:
-                await _close(stream)
-        reader.end()
+            await _send(request, prepared, reply, reused=reused)
+        except _StaleConnectionError:
+            self._pooled.discard(request.model)
+            await _send(request, prepared, reply, reused=False)
+        self._pooled.add(request.model)
 
     async def _prepare(self, model: Model) -> _Prepared:
         if (prepared := self._prepared.get(model)) is None:
             prepared = self._prepared.setdefault(model, await in_thread(partial(_Prepared.of, model)))
         await self._use.get()
         return prepared
+
+
+class _StaleConnectionError(Exception):
+    """The server closed an idle connection just as it was used."""
+
+
+async def _send(request: Request, prepared: _Prepared, reply: Reply, *, reused: bool) -> None:
+    arguments = _arguments(request, prepared, reply)
+    reader = ChatReader(reply, prepared.target)
+    stream, started = None, False
+    try:
+        stream = await prepared.litellm.acompletion(**arguments)
+        source = await stream.fetch_stream()  # Gemini's request is sent only now
+        started, headers = True, getattr(source, "response_headers", None) or {}
+        reader.read({"service_tier": headers.get("x-gemini-service-tier")})  # litellm leaves it out of the chunks
+        await _read(stream, reader)
+    except GearshiftError:
+        raise
+    except Exception as error:
+        if reused and not started and is_hangup(error):
+            raise _StaleConnectionError from None
+        raise translate(error, prepared.target, started=started) from None  # it may quote the key
+    finally:
+        if stream is not None:
+            await _close(stream)
+    reader.end()
 
 
 def _other_target(litellm: Any, target: Target) -> Target:
@@ -112,40 +150,50 @@ def _other_target(litellm: Any, target: Target) -> Target:
     needed = litellm.validate_environment(model.id)
     if needed["missing_keys"] and not needed["keys_in_environment"]:
         names = " and ".join(needed["missing_keys"])
-        raise ConfigError(f"{model.id} needs a key. Set {names}, or pass Model(api_key=...).")
+        raise MissingKeyError(f"{model.id} needs a key. Set {names}, or pass Model(api_key=...).")
     key = litellm.get_llm_provider(model.id)[2] or os.environ.get(variable)
     if not key and prefix in litellm.openai_compatible_providers:
         key = _NO_KEY
     return replace(target, key=key, key_source=variable)
 
 
-def _arguments(request: Request, prepared: _Prepared) -> Json:
+def _arguments(request: Request, prepared: _Prepared, reply: Reply) -> Json:
     target, facts, model = prepared.target, prepared.facts, request.model
     if not _enforces_schemas(target, facts):
         request = replace(request, schema=None)
-    arguments = chat_request(request, target)
+    arguments = chat_request(request, target, reply)
     # litellm edits what it is given, and fails on text that is not valid Unicode. A copy through JSON prevents both.
     arguments |= from_json(encode({name: arguments[name] for name in ("messages", "tools") if name in arguments}))
-    lane = target.provider.lanes.get(request.lane, {})
+    lane = ask_for_lane(request, prepared.lanes, reply)
     if target.provider.direct:  # litellm refuses these providers a lane unless it is passed through
         if lane:
             arguments["extra_body"] = {**lane, **arguments.get("extra_body", {})}
-    elif "speed" not in lane or facts.get("supports_fast_mode"):
+    else:
         arguments = {**lane, **arguments}
-    if target.prefix == "anthropic":
+    if target.provider.own_url:
         arguments["client"] = litellm_runtime.http_client()
+    if target.prefix == "anthropic":
         if not any(name in arguments for name in TOKEN_LIMITS):
             arguments["max_tokens"] = min(_CLAUDE_TOKENS, facts.get("max_output_tokens", _CLAUDE_TOKENS))
         thinks = facts.get("thinking_on_by_default") or facts.get("thinking_always_on")
         if thinks and arguments.get("reasoning_effort") != "none":
             arguments.setdefault("thinking", _FORGIVING_THINKING)
-    if model.base_url:
-        arguments["api_base"] = model.base_url
+    if prepared.base_url:
+        _set_address(arguments, prepared.base_url, target)
     keyless = (model.base_url and target.prefix not in _OWN_ADDRESS) or target.provider.self_hosted
     if key := target.key or (keyless and _NO_KEY):
         arguments["api_key"] = key
     arguments.pop("num_retries", None)
     return {**arguments, "model": model.id, "max_retries": 0, "timeout": _NO_TIMEOUT}
+
+
+def _set_address(arguments: Json, base_url: str, target: Target) -> None:
+    """litellm fails on a password in an address. It goes in a header, unless the key needs that header."""
+    url = URL(base_url)
+    arguments["api_base"] = str(url.with_user(None)) if url.user or url.password else base_url
+    if (url.user or url.password) and (target.provider.own_url or not target.key):
+        basic = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+        arguments["extra_headers"] = {"Authorization": f"Basic {basic}", **arguments.get("extra_headers", {})}
 
 
 def _enforces_schemas(target: Target, facts: Mapping[str, Any]) -> bool:
@@ -184,35 +232,3 @@ async def _close(stream: Any) -> None:
             await stream.completion_stream.streaming_response.response.aclose()
         with suppress(Exception):
             await stream.aclose()
-
-
-def _translate(error: Exception, target: Target, *, started: bool) -> ModelError:
-    error = getattr(error, "original_exception", None) or error
-    causes = _causes(error)
-    text = str(getattr(error, "message", None) or error)
-    if broken := next((cause for cause in reversed(causes) if _is_network_error(cause)), None):
-        detail = str(broken) or type(broken).__name__
-        if started:
-            return failure(target, "incomplete", "was cut off", detail)
-        return failure(target, "connection", "lost its connection", detail)
-    # litellm rewrites some statuses (402, 529), so take the one nearest the wire.
-    statuses = [status for cause in causes if isinstance(status := getattr(cause, "status_code", None), int)]
-    status = next((status for status in reversed(statuses) if status >= 300), 500 if started else 400)
-    if any(type(cause).__name__ == "ContextWindowExceededError" for cause in causes):
-        text = f"the context window is too small: {text}"
-    headers = getattr(error, "litellm_response_headers", None)
-    return http_failure(target, status, text, headers or getattr(getattr(error, "response", None), "headers", None))
-
-
-def _causes(error: BaseException | None) -> list[BaseException]:
-    causes: list[BaseException] = []
-    while error is not None and error not in causes:
-        causes.append(error)
-        error = error.__cause__ or error.__context__
-    return causes
-
-
-def _is_network_error(error: BaseException) -> bool:
-    """By name, since the classes belong to libraries that are imported only with litellm."""
-    names = {kind.__name__ for kind in type(error).__mro__}
-    return bool(names & {"TransportError", "ClientConnectionError", "ClientPayloadError", "ConnectionError"})

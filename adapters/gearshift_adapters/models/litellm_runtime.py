@@ -74,6 +74,7 @@ def _restore_logging() -> None:
         elif "LITELLM_LOG" not in os.environ:
             logger.handlers = [each for each in logger.handlers if not type(each).__module__.startswith("litellm")]
             logger.addHandler(logging.NullHandler())
+            logger.setLevel(logging.CRITICAL)  # its records quote headers and providers' errors, and so may hold keys
 
 
 def http_client() -> Any:

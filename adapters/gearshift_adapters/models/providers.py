@@ -15,6 +15,8 @@ class Provider:
 
     chat_url: str | None = None
     """The root of its OpenAI-compatible API."""
+    own_url: str | None = None
+    """The root of the API in its own dialect, which litellm speaks."""
     url_variable: str | None = None
     key_variables: tuple[str, ...] = ()
     direct: bool = False
@@ -44,6 +46,8 @@ _OLLAMA = Provider(
 
 PROVIDERS: Mapping[str, Provider] = {
     "anthropic": Provider(
+        own_url="https://api.anthropic.com",
+        url_variable="ANTHROPIC_API_BASE",
         key_variables=("ANTHROPIC_API_KEY",),
         schemas="always",
         lanes={"priority": {"speed": "fast"}},
@@ -56,7 +60,12 @@ PROVIDERS: Mapping[str, Provider] = {
         token_limit="max_completion_tokens",
         lanes=_SERVICE_TIERS,
     ),
-    "gemini": Provider(key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"), lanes=_SERVICE_TIERS),
+    "gemini": Provider(
+        own_url="https://generativelanguage.googleapis.com",
+        url_variable="GEMINI_API_BASE",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        lanes=_SERVICE_TIERS,
+    ),
     "cerebras": Provider(
         chat_url="https://api.cerebras.ai/v1",
         url_variable="CEREBRAS_API_BASE",

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from gearshift.errors import ConfigError
 from gearshift.inference.model import Model
 from gearshift_adapters.models.providers import Provider, provider_of, split_id
+
+_NOT_PARAMS = {"api_key": "api_key", "api_base": "base_url", "base_url": "base_url"}
+"""In `params` these would get round the rule of which key goes where."""
+_SECRET_NAME = re.compile("key|secret|token|password|credential|auth|headers", re.I)
+_KEY_LENGTH = 16
+
+
+class MissingKeyError(ConfigError):
+    """A model needs a key and has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +40,15 @@ class Target:
     @classmethod
     def of(cls, model: Model) -> Target:
         """Raises `ConfigError` when the model needs a key and has none."""
+        for name in _NOT_PARAMS.keys() & model.params.keys():
+            raise ConfigError(f"The params of {model.id} hold {name}. Pass it as Model({_NOT_PARAMS[name]}=...).")
         provider = provider_of(model)
         key, source = model.api_key, "Model(api_key=...)"
         if not key and provider.key_variables and _is_home(model.base_url, provider):
             source = next(filter(os.environ.get, provider.key_variables), provider.key_variables[0])
             key = os.environ.get(source, "").strip()
             if not key and not provider.self_hosted:
-                raise ConfigError(f"{model.id} needs a key. Set {source}, or pass Model(api_key=...).")
+                raise MissingKeyError(f"{model.id} needs a key. Set {source}, or pass Model(api_key=...).")
         if key and not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
             raise ConfigError(f"The key of {model.id} is not one line of ASCII text. Check {source}.")
         return cls(model, provider, *split_id(model.id), key.strip() if key else None, source)
@@ -42,13 +59,36 @@ class Target:
 
     def redact(self, text: str) -> str:
         """`text` without the secrets that a server or a library may have quoted."""
-        headers = self.model.params.get("extra_headers") or {}
-        for secret in (self.key, self.model.base_url, *headers.values()):
-            if isinstance(secret, str) and len(secret) > 3:
+        secrets = {self.key or "", *_in_url(self.model.base_url or ""), *_in_params(self.model.params)}
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) > 3:
                 text = text.replace(secret, "[hidden]")
         return text
 
 
 def _is_home(base_url: str | None, provider: Provider) -> bool:
     """Whether requests go to the provider itself, the only place that its key from the environment may go."""
-    return base_url is None or base_url.split("/")[:3] == (provider.chat_url or "").split("/")[:3]
+    return base_url is None or base_url.split("/")[:3] == (provider.chat_url or provider.own_url or "").split("/")[:3]
+
+
+def _in_url(url: str) -> Iterator[str]:
+    """The address, and each part of it that could be a key, as written and as a server would read it."""
+    yield url
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        user, password = parts.username or "", parts.password or ""
+        if user or password:
+            yield b64encode(unquote(f"{user}:{password}").encode()).decode()
+        values = (pair.partition("=")[2] for pair in parts.query.split("&"))
+        segments = (segment for segment in parts.path.split("/") if len(segment) >= _KEY_LENGTH)
+        for part in (password or user, *values, *segments):
+            yield from (part, unquote(part))
+
+
+def _in_params(params: Mapping[str, Any], *, secret: bool = False) -> Iterator[str]:
+    for name, value in params.items():
+        hidden = secret or bool(_SECRET_NAME.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _in_params(value, secret=hidden)
+        elif hidden and isinstance(value, str):
+            yield from (value, value.rpartition(" ")[2])  # with and without a scheme such as Bearer

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import anyio
 
 from gearshift import registry, threads
-from gearshift.errors import ConfigError
+from gearshift.errors import ConfigError, GearshiftError
 from gearshift.inference.model import Model
 from gearshift.inference.roster import Roster, Tier, as_models
 from gearshift.loop_local import LoopLocal
 from gearshift.validation import require_choice
+
+_REWARM_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -54,6 +57,16 @@ class Fleet:
                         await warm(endpoint.model)
                 warmth.warm = True
         return await self.roster()
+
+    async def keep_warm(self) -> None:
+        """Until cancelled, reopen connections as they lapse, so that a call after a pause waits for no handshake."""
+        endpoints = (await self.warm()).endpoints
+        while True:
+            await anyio.sleep(_REWARM_SECONDS)
+            for endpoint in endpoints:
+                if warm := getattr(endpoint.backend, "warm", None):
+                    with suppress(GearshiftError):  # the next call reports it
+                        await warm(endpoint.model)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
