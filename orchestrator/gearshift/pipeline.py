@@ -35,9 +35,9 @@ class Pipeline:
                 with anyio.CancelScope(deadline=run.deadline) as scope:
                     await self._fork()
                     await solver.solve()
+                    await self._commit()
                 if scope.cancelled_caught:
                     solver.status, solver.reason = "deadline", "The deadline passed."
-                await self._commit()
             except BaseException as raised:
                 error = _first_error(raised)
                 solver.status = "partial"
@@ -80,6 +80,7 @@ class Pipeline:
     async def _commit(self) -> None:
         run, solver = self._run, self._solver
         if run.fork and solver.status == "ok":
+            await run.fork.quiesce()
             self._patch = await run.fork.diff()
             try:
                 await run.fork.commit()

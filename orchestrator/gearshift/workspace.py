@@ -44,10 +44,16 @@ class Fork:
 
     async def branch(self) -> Fork:
         """A fork of this one. Shielded, since a copy made and then lost could never be discarded."""
-        async with self._between_calls(Claim(reads=[EVERYTHING], scope=self, parent=calling_tool.get())):
+        async with self._between_calls():
             with anyio.CancelScope(shield=True):
                 copy = await settle(self.workspace.fork())
         return Fork(copy, self._line, self)
+
+    def sees(self, effect: Effect) -> bool:
+        """Whether `effect` was outside the workspace, or on this copy or one that it came from."""
+        if effect.tool not in self.tools or any(effect is own for own in self.effects):
+            return True
+        return self._parent is not None and self._parent.sees(effect)
 
     async def diff(self) -> str | None:
         if not self._open or (diff := getattr(self.workspace, "diff", None)) is None:
@@ -56,9 +62,15 @@ class Fork:
             patch: str | None = await settle(diff())
         return patch or None
 
+    async def quiesce(self) -> None:
+        """Wait for whatever is still changing this copy, such as the thread of a call that timed out."""
+        async with self._between_calls():
+            pass
+
     async def commit(self) -> None:
         assert self._parent
-        async with self._parent._between_calls(Claim(exclusive=True, scope=self._parent, parent=calling_tool.get())):
+        await self.quiesce()
+        async with self._parent._between_calls(exclusive=True):
             with anyio.CancelScope(shield=True):
                 await settle(self.workspace.commit())
                 self._open = False
@@ -74,8 +86,9 @@ class Fork:
                 await settle(self.workspace.discard())
 
     @asynccontextmanager
-    async def _between_calls(self, claim: Claim) -> AsyncIterator[None]:
-        """Wait until no tool is half way through changing this copy."""
+    async def _between_calls(self, *, exclusive: bool = False) -> AsyncIterator[None]:
+        """Wait until no tool is half way through changing this copy or, if `exclusive`, through reading it."""
+        claim = Claim(reads=[EVERYTHING], exclusive=exclusive, scope=self, parent=calling_tool.get())
         self._line.join(claim)
         try:
             if claim.turn:

@@ -109,10 +109,11 @@ class Drafts:
                 other.scope.cancel()
         if draft.proposal and self._job.draft:
             await self._job.draft.propose(draft.proposal)
+        assert draft.span
+        draft.span.attributes["chosen"] = True
         draft.chosen.set()
         await draft.ended.wait()
-        assert draft.attempt and draft.span
-        draft.span.attributes["chosen"] = True
+        assert draft.attempt
         return await keep_changes(draft.attempt, draft.fork)
 
     def _report(self, draft: Draft) -> None:

@@ -126,7 +126,8 @@ class Job:
 
     def after(self, failed: Attempt) -> Job:
         """A copy for the next route, which hears what was wrong and what has already been done."""
-        return self.told(briefing(failed.text, failed.reason, self.state.effects))
+        effects = [each for each in self.state.effects if each.discarded or not self.fork or self.fork.sees(each)]
+        return self.told(briefing(failed.text, failed.reason, effects))
 
     def talk(self) -> list[Message]:
         """Its messages without tool calls and results, for a call that is offered no tools."""
@@ -174,15 +175,20 @@ async def keep_changes(attempt: Attempt, fork: Fork | None) -> Attempt:
     return attempt
 
 
-def briefing(answer: str, reason: str, effects: Iterable[Effect]) -> str:
+def briefing(answer: str, reason: str, effects: Sequence[Effect]) -> str:
     quoted = f"Its answer:\n{clip(answer, _QUOTE_CHARACTERS)}\n" if answer.strip() else ""
-    return paragraphs(prompt("escalate", answer=quoted, reason=clip(reason, _QUOTE_CHARACTERS)), recount(effects))
+    return paragraphs(
+        prompt("escalate", answer=quoted, reason=clip(reason, _QUOTE_CHARACTERS)),
+        prompt("undone") if any(effect.discarded for effect in effects) else None,
+        recount(effects),
+    )
 
 
 def recount(effects: Iterable[Effect]) -> str | None:
     """The effects that stand, as a model should hear of them."""
     lines = [
-        f"- {effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)}): {effect.output}"
+        f"- {effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)})"
+        f"{' failed' if effect.is_error and effect.status == 'done' else ''}: {effect.output}"
         for effect in effects
         if effect.status != "not_started" and not effect.discarded
     ]

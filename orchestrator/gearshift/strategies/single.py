@@ -46,6 +46,7 @@ async def single(route: Single, job: Job) -> Attempt:
                 await _judge(job, attempt)
         finally:
             loop.close_batch()
+            attempt.messages += loop.session.close()
             attempt.seconds = run.recorder.elapsed() - span.start
             span.attributes["outcome"] = attempt.status
             span.content = {"system": job.system(route.tier), "messages": attempt.messages}
@@ -118,6 +119,8 @@ class _Loop(Listener):
         attempt.turns += 1
         if self._job.draft:
             self._job.draft.writing.clear()
+            if self._job.draft.chosen.is_set():  # it now writes the answer, which must not be cut like a draft
+                self._call.max_tokens = None
         try:
             completion = await complete_in_window(self._job.run, self._call)
         except ModelError as error:

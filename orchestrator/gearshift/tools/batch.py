@@ -65,7 +65,6 @@ class Batch:
     async def run(self) -> None:
         waiting = [call for call in self.issued if call.pending]
         await self._clear_effects([call for call in waiting if call.has_effects])
-        patience = self._job.run.now() + self._job.run.limits.background_wait
         for call in waiting:
             await call.seek_approval()
             call.join_line()
@@ -73,6 +72,7 @@ class Batch:
                 await call.perform()
             else:
                 self._tasks.start_soon(call.perform)
+        patience = self._job.run.now() + self._job.run.limits.background_wait
         for call in self.issued:
             if not call.background:
                 await call.wait()

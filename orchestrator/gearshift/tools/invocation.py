@@ -5,10 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import math
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -21,7 +18,8 @@ from gearshift.prompts import clip
 from gearshift.result import Effect
 from gearshift.run import enclosing_job
 from gearshift.tools.approval import refusal
-from gearshift.tools.ordering import Claim, calling_tool, resource_keys
+from gearshift.tools.calling import call_in_thread, describe, is_our_cancellation, was_being_stopped
+from gearshift.tools.ordering import Claim, calling_tool
 from gearshift.tools.tool import Tool, Toolset
 from gearshift.validation import unknown
 
@@ -63,7 +61,7 @@ class Invocation:
         try:
             self._values = self._tool.signature.validate(arguments)
         except Exception as error:  # a validator of the user's may raise anything
-            self.refuse(_describe(error))
+            self.refuse(describe(error))
 
     def record(self, *, chosen: bool = False) -> None:
         """List a call with effects in the run's ledger. A draft's call is only a proposal until the draft is chosen."""
@@ -86,25 +84,13 @@ class Invocation:
     def join_line(self) -> None:
         if not self.pending or self.own:
             return
-        tool = self._tool
         try:
-            claim = Claim(
-                reads=resource_keys(tool.reads, self._values) if tool.reads else [],
-                writes=resource_keys(tool.writes, self._values) if tool.writes else [],
-                exclusive=tool.exclusive,
-                scope=self._job.fork if self.in_fork else None,
-                parent=calling_tool.get(),
-            )
+            claim = Claim.of(self._tool, self._values, self._job.fork if self.in_fork else None)
             self._job.run.line.join(claim)
         except Exception as error:
-            self.refuse(_describe(error))
+            self.refuse(describe(error))
         else:
-            self._claim, self.pending = claim, False
-            draft = self._job.draft
-            if draft and not (draft.chosen.is_set() or self.has_effects or self.in_fork):
-                self._twin = draft.share(
-                    (tool, json.dumps(self.arguments, sort_keys=True), self._job.run.line.writes), self
-                )
+            self._claim, self.pending, self._twin = claim, False, self._find_twin()
 
     async def perform(self) -> None:
         if self.over:
@@ -137,6 +123,14 @@ class Invocation:
             self._end()
         elif not self.over:
             self._scope.cancel()
+
+    def _find_twin(self) -> Invocation | None:
+        """The same read by another draft since the last effect. One that can see its draft's fork has no twin."""
+        job = self._job
+        sees_fork = self.in_fork or (job.fork and self._tool.signature.wants_context)
+        if job.draft is None or job.draft.chosen.is_set() or self.has_effects or sees_fork:
+            return None
+        return job.draft.share((self._tool, json.dumps(self.arguments, sort_keys=True), job.run.line.writes), self)
 
     async def _borrow_result(self) -> bool:
         """Take the result of the same read by another draft, unless that one fails or is stopped."""
@@ -174,50 +168,32 @@ class Invocation:
                 assert self._scope
                 self._scope.deadline = math.inf if tool.timeout is None else run.now() + tool.timeout
                 try:
-                    self.value = await (function() if threads.is_async(tool.function) else self._in_thread(function))
+                    self.value = await self._call(function)
                     self._settle("Done." if self.value is None else as_text(self.value), is_error=False, status="done")
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
-                    if _is_our_cancellation(error):
+                    if is_our_cancellation(error):
                         raise
-                    uncertain = isinstance(error, ToolError) and error.uncertain
-                    self._settle(_describe(error), is_error=True, status="unknown" if uncertain else "done")
-                    span.status = "error"
+                    stopped = was_being_stopped()
+                    uncertain = stopped or (isinstance(error, ToolError) and error.uncertain)
+                    output = describe(error) + (doubt if stopped else "")
+                    self._settle(output, is_error=True, status="unknown" if uncertain else "done")
+                    span.status, span.attributes["error"] = "error", type(error).__name__
         except anyio.get_cancelled_exc_class():
             if tool.timeout is not None and span.seconds >= tool.timeout - 1e-6:
                 span.attributes["timed_out"] = True
                 self._settle(f"Timed out after {tool.timeout:g} s.{doubt}", is_error=True, status="unknown")
             raise
         finally:
-            self.seconds = span.seconds
+            self.seconds, span.content = span.seconds, {"arguments": self.arguments, "output": self.output}
             calling_tool.reset(inside[0])
             enclosing_job.reset(inside[1])
             run.emit(ToolFinished(job.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
 
-    async def _in_thread(self, function: Callable[[], Any]) -> Any:
-        """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
-        run, claim = self._job.run, self._claim
-        assert claim
-        state, lock = ["queued"], threading.Lock()
-
-        def work() -> Any:
-            with lock:
-                if state[0] == "abandoned":
-                    return None
-                state[0] = "running"
-            try:
-                return function()
-            finally:
-                with lock, suppress(RuntimeError):  # the loop may have closed by now
-                    if state[0] == "abandoned":
-                        run.loop.call_soon_threadsafe(partial(run.line.leave, claim))
-                    state[0] = "ended"
-
-        try:
-            return await threads.settle(await threads.in_thread(work))
-        finally:
-            with lock:
-                claim.holders += state[0] == "running"
-                state[0] = "abandoned"
+    async def _call(self, function: Callable[[], Any]) -> Any:
+        if threads.is_async(self._tool.function):
+            return await function()
+        assert self._claim
+        return await call_in_thread(function, self._job.run.line, self._claim)
 
     def _settle(self, output: str, *, is_error: bool, status: Any = "not_started") -> None:
         self.output, self.is_error = output, is_error
@@ -232,13 +208,3 @@ class Invocation:
             self._job.run.line.leave(self._claim)
         if self._done:
             self._done.set()
-
-
-def _is_our_cancellation(error: BaseException) -> bool:
-    """A tool that awaits some other cancelled task gets a `CancelledError` too. That is only the tool's failure."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"

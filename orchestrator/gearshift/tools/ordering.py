@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from gearshift.errors import ToolError
-from gearshift.tools.tool import Keys
+from gearshift.tools.tool import Keys, Tool
 
 Key = tuple[str, ...]
 EVERYTHING: Key = ()
@@ -54,6 +54,21 @@ class Claim:
     holders: int = 1
     turn: anyio.Event | None = None
     """Set when every blocker is gone; None when there never was one."""
+    has_effects: bool = False
+
+    @classmethod
+    def of(cls, tool: Tool[..., Any], values: Mapping[str, Any], scope: object) -> Claim:
+        claim = cls(
+            reads=resource_keys(tool.reads, values) if tool.reads else [],
+            writes=resource_keys(tool.writes, values) if tool.writes else [],
+            exclusive=tool.exclusive,
+            scope=scope,
+            parent=calling_tool.get(),
+            has_effects=not tool.read_only,
+        )
+        if scope and claim.has_effects and not claim.writes:
+            claim.writes = [("", str(id(claim)))]  # a key that only EVERYTHING covers, so no copy is made meanwhile
+        return claim
 
     def conflicts(self, other: Claim) -> bool:
         if self.scope is not other.scope:
@@ -98,7 +113,7 @@ class Line:
             blocker.followers.append(claim)
         claim.turn = anyio.Event() if claim.blockers else None
         self._all.add(claim)
-        self.writes += claim.scope is None and (claim.exclusive or bool(claim.writes))
+        self.writes += claim.scope is None and claim.has_effects
         if claim.exclusive:
             self._exclusive.add(claim)
         elif keyed:

@@ -76,10 +76,14 @@ class Session:
     async def await_background(self, model_seconds: float) -> bool:
         """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
         if self.background.jobs and not self._hurried:
-            with anyio.move_on_at(self._run.deadline - _MARGIN * model_seconds):
+            with self._run.span("wait", "background"), anyio.move_on_at(self._run.deadline - _MARGIN * model_seconds):
                 await self.background.wait_for_any()
                 return True
         return False
+
+    def close(self) -> list[Message]:
+        """The attempt is over. Says how its jobs ended, so that the history does not show them as still running."""
+        return [Message("notice", text) for text in self._landings()]
 
     def _landings(self) -> list[str]:
         landings = []

@@ -1,0 +1,57 @@
+"""Calls a tool's function, and reads what it raises."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from gearshift import threads
+from gearshift.errors import ToolError
+from gearshift.tools.ordering import Claim, Line
+
+
+async def call_in_thread(function: Callable[[], Any], line: Line, claim: Claim) -> Any:
+    """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
+    loop, lock, state = asyncio.get_running_loop(), threading.Lock(), "queued"
+
+    def work() -> Any:
+        nonlocal state
+        with lock:
+            if state == "abandoned":
+                return None
+            state = "running"
+        try:
+            return function()
+        finally:
+            with lock, suppress(RuntimeError):  # the loop may have closed by now
+                if state == "abandoned":
+                    loop.call_soon_threadsafe(line.leave, claim)
+                state = "ended"
+
+    try:
+        return await threads.settle(await threads.in_thread(work))
+    finally:
+        with lock:
+            claim.holders += state == "running"
+            state = "abandoned"
+
+
+def is_our_cancellation(error: BaseException) -> bool:
+    """A tool that awaits some other cancelled task gets a `CancelledError` too. That is only the tool's failure."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def was_being_stopped() -> bool:
+    """Whether an error that has just been caught came from a tool's clean-up, in place of its cancellation."""
+    return anyio.current_effective_deadline() == -math.inf
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
