@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import io
 import json
+import math
 import random
 import shutil
 import signal
@@ -121,7 +122,10 @@ class Replay(Backend):
         recording, started = self.recording(answer), anyio.current_time()
         reply.add_text(answer)
         try:
-            await anyio.sleep(recording.seconds)
+            pieces = math.ceil(recording.seconds)
+            for piece in range(1, pieces + 1):
+                await anyio.sleep_until(started + recording.seconds * piece / pieces)
+                reply.add_reasoning("...")
         finally:
             share = min(1, (anyio.current_time() - started) / recording.seconds)
             reply.usage = Usage(input=recording.prompt_tokens, output=round(share * recording.reply_tokens))
