@@ -17,6 +17,7 @@ from gearshift.errors import (
 )
 from gearshift.inference.backend import Backend
 from gearshift.inference.model import Model, Prior
+from gearshift.journal.protocol import Journal
 from gearshift.messages import Image, Message, ToolCall
 from gearshift.orchestrator import Orchestrator
 from gearshift.planning.plan import Plan, Step
@@ -43,6 +44,7 @@ __all__ = [
     "Forecast",
     "GearshiftError",
     "Image",
+    "Journal",
     "Limits",
     "Message",
     "Model",

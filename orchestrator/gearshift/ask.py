@@ -11,6 +11,7 @@ from gearshift.budget import Budget
 from gearshift.checks import Check, CheckFunction
 from gearshift.errors import ConfigError
 from gearshift.inference.roster import Allow
+from gearshift.journal.protocol import Journal
 from gearshift.messages import Image, Message
 from gearshift.output import OutputType, output_type
 from gearshift.planning.plan import Plan
@@ -35,6 +36,7 @@ class RunOptions(TypedDict, total=False):
     deps: Any
     allow: Allow | None
     run_id: str | None
+    journal: Journal | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +51,7 @@ class Ask:
     deps: Any
     allow: Allow | None
     run_id: str
+    journal: Journal | None = None
 
     @classmethod
     def of(cls, setup: Setup, task: TaskInput, output: Any, options: RunOptions) -> Ask:
@@ -69,6 +72,11 @@ class Ask:
             )
         if run_id is not None and not (isinstance(run_id, str) and run_id):
             raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
+        journal = options.get("journal", setup.journal if run_id else None)
+        if journal is not None and not all(hasattr(journal, name) for name in ("open", "append", "close")):
+            raise ConfigError(f"journal is {journal!r}. Give a Journal, which has open, append and close.")
+        if journal is not None and run_id is None:
+            raise ConfigError("A journal keeps a run under its id. Give a run_id too.")
         return cls(
             task=_task(task, setup.limits.task),
             output=output_type(output),
@@ -80,6 +88,7 @@ class Ask:
             deps=options.get("deps"),
             allow=allow,
             run_id=run_id or urandom(8).hex(),
+            journal=journal,
         )
 
 

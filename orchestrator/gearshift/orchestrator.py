@@ -138,7 +138,8 @@ class Orchestrator:
             history: An earlier `result.messages`.
             deps: Anything, for tools, checks and policies to use.
             allow: Says which models this run may call.
-            run_id: Names the run in logs, traces and feedback.
+            run_id: Names the run in logs, traces and feedback. With `state`, the same call then resumes it.
+            journal: Keeps this run in place of the journal in `state`. None keeps no journal.
 
         Raises:
             GearshiftError: An argument is wrong, or no model could serve the run; then `.result` holds what was done.

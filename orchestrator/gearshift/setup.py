@@ -10,6 +10,7 @@ from gearshift.budget import Limits
 from gearshift.checks import Check
 from gearshift.errors import ConfigError
 from gearshift.inference.roster import TIERS
+from gearshift.journal.protocol import Journal
 from gearshift.routing.experience import Experience
 from gearshift.routing.plugin import LoadedPolicy
 from gearshift.routing.routes import Route, as_route
@@ -32,6 +33,8 @@ class Setup:
     limits: Limits
     approve: Callable[..., Any] | None
     experience: Experience
+    journal: Journal | None = None
+    """Keeps the runs that are given a `run_id`."""
 
     def route(self, route: Route | str) -> Route:
         """The route in full, once every name in it is known to exist."""
