@@ -48,7 +48,7 @@ def all_tests_pass(answer: str, context: Context[Path]) -> Verdict:
     return pytest(context.deps)
 
 
-async def fix(project: Path, preset: str) -> None:
+async def fix(project: Path, preset: str, trace: Path | None) -> None:
     agent = Orchestrator(
         preset=preset,
         instructions="You fix Python code with a tool.",
@@ -62,6 +62,8 @@ async def fix(project: Path, preset: str) -> None:
     for path in MODULES:
         print(printable(diff(project, path)), end="", flush=True)
     print_summary(result)
+    if trace:
+        result.trace.save(trace)
 
 
 def pytest(project: Path, *tests: str) -> Verdict:
@@ -86,11 +88,12 @@ def diff(project: Path, path: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", default="auto", help="a provider's name, local or local-tiny (default: auto)")
-    preset = parser.parse_args().preset
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="save the trace, for `gearshift report FILE`")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         project = shutil.copytree(SAMPLE, Path(scratch, "sample"))
         try:
-            asyncio.run(fix(project, preset))
+            asyncio.run(fix(project, options.preset, options.trace))
         except GearshiftError as error:
             print(printable(str(error)), file=sys.stderr)
         except KeyboardInterrupt:

@@ -18,6 +18,7 @@ COMMANDS = (
     "doctor",
     "code",
     "eval",
+    "report",
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
     from gearshift.ask import RunOptions
 
 Json = Annotated[bool, Option("--json", help="Print JSON on stdout instead of text.")]
+State = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Holds what the router has learned, and recent traces. By default, your state folder."),
+]
+
+
+def state_folder(given: Path | None) -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("gearshift") if given is None else given.expanduser()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +87,12 @@ class AgentOptions(ModelOptions):
     policy: Annotated[
         str, Option(metavar="NAME", help="Chooses routes: a policy's name, or module:attribute in this folder.")
     ] = "adaptive"
+    state: State = None
 
     def build(self, **keywords: Any) -> tuple[Orchestrator, Budget]:
         """The orchestrator and budget that the options describe. `keywords` go to `Orchestrator`, and win."""
         from gearshift import Budget, ConfigError, Orchestrator
+        from gearshift_adapters.reports.files import RecentTraces
 
         try:
             budget = Budget(seconds=self.seconds, risk=self.risk, usd=self.usd)
@@ -87,7 +100,11 @@ class AgentOptions(ModelOptions):
             raise ConfigError(str(error).replace("Budget.", "--")) from None
         if ":" in self.policy:
             sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
-        return Orchestrator(**{**self.models(), "policy": self.policy, **keywords}), budget
+        state = state_folder(self.state)
+        chosen: dict[str, Any] = {"policy": self.policy}
+        if self.state or _can_write(state):  # a read-only home folder is no reason to refuse a task
+            chosen |= {"state": state, "exporters": [RecentTraces(state)]}
+        return Orchestrator(**{**self.models(), **chosen, **keywords}), budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +132,18 @@ class TaskOptions:
 
     def run_options(self, budget: Budget) -> RunOptions:
         return {"budget": budget, "plan": "auto" if self.plan is None else self.plan, "route": self.route}
+
+
+def _can_write(folder: Path) -> bool:
+    """Makes the folder, or says that nothing will be kept."""
+    from gearshift_adapters.terminal.console import cell, console
+
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return True
+    console().print(cell(f"Cannot write to {folder}, so this run is not kept or learned from. See --state."))
+    return False
 
 
 def _read_stdin(characters: int) -> str:

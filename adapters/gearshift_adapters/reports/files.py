@@ -1,0 +1,56 @@
+"""Keeps the command line's recent traces, and finds the ones to report on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gearshift import ConfigError, StorageError, Trace
+
+KEPT = 100
+_NAME = "run-????????T??????.??????Z-*.json"
+
+
+class RecentTraces:
+    """An exporter that keeps the traces of the last runs in a state folder. Processes may share the folder."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "traces"
+
+    def __call__(self, trace: Trace) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        newest = self._folder / f"run-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{os.urandom(3).hex()}.json"
+        trace.save(newest)
+        for old in self._oldest_first()[:-KEPT]:
+            old.unlink(missing_ok=True)
+
+    def last(self, count: int) -> list[Path]:
+        if paths := self._oldest_first()[-count:]:
+            return paths
+        raise ConfigError(f"No run is kept in {self._folder} yet. Use gearshift run first, or name a trace file.")
+
+    def _oldest_first(self) -> list[Path]:
+        try:
+            return sorted(self._folder.glob(_NAME))
+        except OSError as error:
+            raise ConfigError(f"Cannot read {self._folder}: {error.strerror}.") from error
+
+
+def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
+    """The traces in these files and folders, by file name, and what is wrong with each path that gave none."""
+    files: dict[str, Path] = {}
+    faults = []
+    for path in paths:
+        found = sorted(path.glob("*.json")) if os.path.isdir(path) else [path]  # noqa: PTH112 (it never raises)
+        if not found:
+            faults.append(f"The folder {path} holds no .json files. Give a trace, or a folder of them.")
+        files |= {os.path.realpath(file): file for file in found}
+    traces = {}
+    for file in files.values():
+        try:
+            traces[str(file)] = Trace.load(file)
+        except StorageError as error:
+            faults.append(str(error))
+    return traces, faults

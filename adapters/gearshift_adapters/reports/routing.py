@@ -1,0 +1,66 @@
+"""The routing decisions in a trace, and what came of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gearshift import Trace
+from gearshift.telemetry.spans import Span
+from gearshift_adapters.reports.figures import label, number, outcome
+
+_REASON = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Routed:
+    span: Span
+    escalated: bool
+    """Whether an answer was not accepted, and the step went on to another rung or route."""
+
+    @property
+    def step(self) -> str:
+        return label(self.span.step_id)
+
+    @property
+    def route(self) -> str:
+        return label(self.span.name)
+
+    @property
+    def reason(self) -> str:
+        return label(self.span.attributes.get("reason"), _REASON)
+
+    @property
+    def outcome(self) -> str:
+        return outcome(self.span)
+
+    def forecast(self, figure: str) -> float | None:
+        forecast = self.span.attributes.get("forecast")
+        return number(forecast.get(figure)) if isinstance(forecast, dict) else None
+
+
+def decisions(trace: Trace) -> list[Routed]:
+    escalated: set[int | None] = {span.id for span in _given_up(trace)}
+    for span in reversed(trace.spans):
+        if span.id in escalated and span.kind != "route":
+            escalated.add(span.parent)
+    return [Routed(span, span.id in escalated) for span in trace.spans if span.kind == "route"]
+
+
+def false_starts(trace: Trace) -> set[int]:
+    """The ids of the rungs and routes that were given up for a later one that succeeded."""
+    return {span.id for span in _given_up(trace) if outcome(trace.spans[span.parent or 0]) == "ok"}
+
+
+def _given_up(trace: Trace) -> Iterator[Span]:
+    """The tries at an answer that another followed. An ensemble's or council's drafts only feed what follows them."""
+    spans = trace.spans
+    drafts = (span.parent for span in spans if span.kind == "attempt" and span.attributes.get("purpose") == "draft")
+    feeders = {spans[draft or 0].parent for draft in drafts}
+    tries: dict[int | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.kind in ("route", "attempt", "drafts"):
+            tries[span.parent].append(span)
+    for siblings in tries.values():
+        yield from (span for span in siblings[:-1] if span.id not in feeders)
