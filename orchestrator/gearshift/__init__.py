@@ -1,6 +1,7 @@
 """Give it a task, a deadline and a tolerance for error. It returns the most reliable answer it can get in that time."""
 
 from gearshift.budget import Budget, Limits
+from gearshift.bulk.task import Task
 from gearshift.checks import Verdict
 from gearshift.context import Context
 from gearshift.errors import (
@@ -66,6 +67,7 @@ __all__ = [
     "Step",
     "StepResult",
     "StorageError",
+    "Task",
     "Tool",
     "ToolCall",
     "ToolError",

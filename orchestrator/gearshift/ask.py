@@ -8,6 +8,7 @@ from os import urandom
 from typing import Any, Literal, TypedDict
 
 from gearshift.budget import Budget
+from gearshift.bulk.terms import Bulk
 from gearshift.checks import Check, CheckFunction
 from gearshift.errors import ConfigError
 from gearshift.inference.roster import Allow
@@ -52,6 +53,7 @@ class Ask:
     allow: Allow | None
     run_id: str
     journal: Journal | None = None
+    bulk: Bulk | None = None
 
     @classmethod
     def of(cls, setup: Setup, task: TaskInput, output: Any, options: RunOptions) -> Ask:

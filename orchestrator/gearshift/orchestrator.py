@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -10,6 +10,9 @@ from gearshift import registry
 from gearshift.ask import Ask, RunOptions, TaskInput
 from gearshift.blocking import block_on
 from gearshift.budget import Limits
+from gearshift.bulk.results import Results
+from gearshift.bulk.runner import LocalRunner
+from gearshift.bulk.task import Task
 from gearshift.checks import Check, CheckFunction
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import Event
@@ -171,16 +174,53 @@ class Orchestrator:
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
         ask = Ask.of(self._setup, task, output, options)
-        roster = await self._fleet.roster()
-        await self._setup.experience.prepare(roster, simulate=True)
-        run = Run(ask, self._setup, roster, await self._traffic.get())
-        decision, _ = await decide(whole_task(run).job, Position())
+        decision, _ = await decide(whole_task(await self._preview(ask)).job, Position())
         return decision
+
+    def map(
+        self,
+        tasks: Iterable[TaskInput | Task] | AsyncIterable[TaskInput | Task],
+        *,
+        output: Any = str,
+        usd: float | None = None,
+        concurrency: int | None = None,
+        flex: bool = True,
+        **options: Unpack[RunOptions],
+    ) -> Results[Any]:
+        """Do many tasks: `async with agent.map(tasks) as results: async for result in results: ...`.
+
+        Tasks are read only as the models have room, and give way to interactive runs. Results come as they finish,
+        each with its `task_id`; a task that fails gives a result too. The options of `run` apply to each task, and
+        `run_id` is put before each task's id.
+
+        Args:
+            tasks: Tasks as `run` takes them, or `Task`s.
+            output: Each answer's type.
+            usd: The most that all the tasks together may spend. Those left over end as "limit".
+            concurrency: The most tasks at once. By default, enough to keep the models busy.
+            flex: Whether to use a model's slower, cheaper lane when the deadline allows.
+        """
+
+        def ask(task: TaskInput, options: RunOptions) -> Ask:
+            return Ask.of(self._setup, task, output, options)
+
+        async def prepare(sample: Ask) -> Run:
+            await self._fleet.warm()
+            return await self._preview(sample)
+
+        runner = LocalRunner(ask, prepare, self._run, options, usd=usd, concurrency=concurrency, flex=flex)
+        return Results(tasks, runner, options.get("run_id"))
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
         for outcome in self._setup.experience.feedback(run_id, correct):
             self._setup.policy.observe(outcome)
+
+    async def _preview(self, ask: Ask) -> Run:
+        """A run that is never started, for asking what one would do."""
+        roster = await self._fleet.roster()
+        await self._setup.experience.prepare(roster, simulate=True)
+        return Run(ask, self._setup, roster, await self._traffic.get())
 
     async def _run(
         self,

@@ -39,6 +39,10 @@ def find(kind: str, name: str) -> Any:
         }
         if (target := plugins.get(name)) is None:
             raise ConfigError(f"{unknown(kind, name, [*_BUILT_IN[kind], *plugins])} Or give 'module:attribute'.")
+    return load(kind, name, target)
+
+
+def load(kind: str, name: str, target: str) -> Any:
     try:
         return pkgutil.resolve_name(target)
     except Exception as error:

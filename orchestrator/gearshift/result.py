@@ -63,7 +63,11 @@ class Result(BaseModel, Generic[T]):
     status: Status
     reason: str | None = None
     """Why the status is not "ok"."""
+    error: str | None = Field(default=None, repr=False)
+    """In a map, which raises nothing for a task: the name of the error that ended this one."""
     run_id: str
+    task_id: str | None = Field(default=None, repr=False)
+    """In a map: the `Task`'s id, or else the input's position from "0"."""
     steps: list[StepResult] = Field(repr=False)
     messages: list[Message] = Field(repr=False)
     """The whole history, ready to be the next run's `history`."""

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from gearshift.bulk.terms import FLEX_SECONDS
 from gearshift.context import Context
 from gearshift.errors import ConfigError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.inference.admission import Gates, Priority
 from gearshift.inference.health import Health, Target
+from gearshift.inference.model import Lane
 from gearshift.inference.roster import Endpoint, Roster
 from gearshift.inference.wallet import Wallet
 from gearshift.result import Effect
@@ -66,8 +68,11 @@ class Run:
         parent = job.run if (job := enclosing_job.get()) else None
         seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
         self.deadline = self.now() + min(seconds, parent.seconds_left() if parent else math.inf)
-        self.wallet: Wallet = Wallet(ask.budget.usd, parent.wallet if parent else None)
-        self.priority: Priority = parent.priority if parent else Priority.INTERACTIVE
+        funds = ask.bulk or parent
+        self.wallet: Wallet = Wallet(ask.budget.usd, funds.wallet if funds else None)
+        self.priority: Priority = Priority.BULK if ask.bulk else parent.priority if parent else Priority.INTERACTIVE
+        if ask.bulk:
+            ask.bulk.started()
         self.tool_slots = anyio.Semaphore(self.limits.concurrent_tools, fast_acquire=True)
 
         self.steps: dict[str, StepState] = {}
@@ -125,7 +130,17 @@ class Run:
     def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:
         """The allowed endpoints in the order to try them."""
         allowed = [each for each in self.roster.with_fallbacks(tier) if each in self._allowed and each is not prefer]
+        if self.ask.bulk:  # throughput matters more than preference, so a full model spills over to the tier's next
+            own = self.roster.own(tier)
+            allowed.sort(key=lambda each: self.gates.of(each).backlog if each in own else math.inf)
         return [prefer, *allowed] if prefer else allowed
+
+    def lane(self, endpoint: Endpoint) -> Lane:
+        """The lane that this run asks for, unless its route names one."""
+        patient = self.ask.bulk and self.ask.bulk.flex and self.seconds_left() >= FLEX_SECONDS
+        return (
+            "flex" if patient and endpoint.lane == "standard" and "flex" in endpoint.profile.prices else endpoint.lane
+        )
 
     def _require_usable_models(self) -> None:
         if not self.endpoints("standard"):

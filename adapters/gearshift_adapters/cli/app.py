@@ -17,6 +17,7 @@ COMMANDS = (
     "explain",
     "doctor",
     "code",
+    "batch",
     "eval",
     "report",
 )

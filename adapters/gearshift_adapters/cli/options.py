@@ -87,6 +87,9 @@ class AgentOptions(ModelOptions):
     policy: Annotated[
         str, Option(metavar="NAME", help="Chooses routes: a policy's name, or module:attribute in this folder.")
     ] = "adaptive"
+    tools: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="A tool, or a list of tools, from a module in this folder.")
+    ] = None
     state: State = None
 
     def build(self, **keywords: Any) -> tuple[Orchestrator, Budget]:
@@ -98,10 +101,10 @@ class AgentOptions(ModelOptions):
             budget = Budget(seconds=self.seconds, risk=self.risk, usd=self.usd)
         except ConfigError as error:
             raise ConfigError(str(error).replace("Budget.", "--")) from None
-        if ":" in self.policy:
+        if ":" in self.policy or self.tools:
             sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
         state = state_folder(self.state)
-        chosen: dict[str, Any] = {"policy": self.policy}
+        chosen: dict[str, Any] = {"policy": self.policy, "tools": _load_tools(self.tools) if self.tools else []}
         if self.state or _can_write(state):  # a read-only home folder is no reason to refuse a task
             chosen |= {"state": state, "exporters": [RecentTraces(state)]}
         return Orchestrator(**{**self.models(), **chosen, **keywords}), budget
@@ -144,6 +147,15 @@ def _can_write(folder: Path) -> bool:
             return True
     console().print(cell(f"Cannot write to {folder}, so this run is not kept or learned from. See --state."))
     return False
+
+
+def _load_tools(name: str) -> list[Any]:
+    from gearshift import ConfigError, registry
+
+    if ":" not in name:
+        raise ConfigError(f"--tools is {name!r}. Give MODULE:NAME, such as my_tools:TOOLS.")
+    found = registry.load("tools", name, name)
+    return list(found) if isinstance(found, list | tuple) else [found]
 
 
 def _read_stdin(characters: int) -> str:

@@ -7,6 +7,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict, deque
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -70,7 +71,8 @@ class _Meter:
 class Gate:
     """Waiting calls go by priority, then earliest deadline first. The oldest is overtaken only a few times."""
 
-    def __init__(self, places: float) -> None:
+    def __init__(self, places: float, watchers: Collection[Callable[[], None]] = ()) -> None:
+        self._watchers = watchers
         self.places = places
         self.busy = 0
         self._queue: list[_Waiter] = []
@@ -119,6 +121,8 @@ class Gate:
             if tokens is None:
                 meter.tickets.remove(ticket)
         self._admit()
+        for watcher in self._watchers:
+            watcher()
 
     def _enter(self, ticket: Ticket) -> bool:
         if self.busy >= self.places:
@@ -157,10 +161,12 @@ class Gates:
     """One gate for each endpoint, or for each host that endpoints share."""
 
     def __init__(self) -> None:
+        self.watchers: set[Callable[[], None]] = set()
+        """Called whenever a request leaves a gate."""
         self._gates: dict[object, Gate] = {}
 
     def of(self, endpoint: Endpoint) -> Gate:
         key = endpoint.profile.host or endpoint
         if key not in self._gates:
-            self._gates[key] = Gate(endpoint.profile.concurrency or math.inf)
+            self._gates[key] = Gate(endpoint.profile.concurrency or math.inf, self.watchers)
         return self._gates[key]

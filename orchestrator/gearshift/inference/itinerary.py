@@ -45,7 +45,8 @@ class Itinerary:
         self.preferred = endpoints[0]
         self.own = run.roster.own(call.tier)
         self._stops = {
-            each: _Stop(Target(each, call.lane if call.lane and each in self.own else each.lane)) for each in endpoints
+            each: _Stop(Target(each, call.lane if call.lane and each in self.own else run.lane(each)))
+            for each in endpoints
         }
 
     def choose(self, *, after_failure: bool) -> Target | None:

@@ -47,6 +47,11 @@ class Wallet:
         """The money not yet spent, reserved or not."""
         return max(0.0, min((each._cap - each._spent for each in self._capped), default=math.inf))
 
+    @property
+    def waiting(self) -> int:
+        """The requests that are waiting for money."""
+        return len(self._waiting)
+
     def affords(self, price: Price | None, prompt_tokens: int, output_tokens: float) -> bool:
         return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
 

@@ -1,0 +1,92 @@
+"""Takes a file of tasks to a file of results, going on from where any earlier pass stopped."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import urandom
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from gearshift import ConfigError, Result, StorageError, Task
+from gearshift_adapters.result_files import Record, ResultFile, fingerprint
+from gearshift_adapters.task_files import Row, read_tasks
+
+
+class Batch:
+    """One pass. `run_id` and the ids of `tasks` name each run, so that a killed pass resumes from the journal."""
+
+    def __init__(self, tasks: Path, results: ResultFile, run_id: str) -> None:
+        self.run_id = run_id
+        self.tally: Counter[str] = Counter()
+        self.usd: float | None = 0.0
+        self._tasks = tasks
+        self._results = results
+        self._earlier = results.tidy()
+        self._running: dict[str, tuple[Row, int]] = {}
+        left = Counter(self._round(row) is not None for row in read_tasks(tasks))
+        self.todo, self.skipped = left[True], left[False]
+
+    def tasks(self) -> Iterator[Task]:
+        for row in read_tasks(self._tasks):
+            if (number := self._round(row)) is not None:
+                name = f"{row.id}/{fingerprint(row.task)}/{number}"
+                self._running[name] = row, number
+                yield Task(name, row.task)
+
+    def record(self, result: Result[Any]) -> Record:
+        row, number = self._running.pop(str(result.task_id))
+        usd = result.cost.usd
+        record: Record = {
+            "id": row.id,
+            "task": row.task,
+            "status": "error" if result.error else result.status,
+            "output": result.output,
+            "reason": result.reason,
+            "usd": None if usd is None else round(usd, 8),
+            "seconds": round(result.timing.wall, 3),
+            "round": number,
+            "fingerprint": fingerprint(row.task),
+        }
+        self._results.append(record)
+        self.tally[record["status"]] += 1
+        self.usd = None if usd is None or self.usd is None else self.usd + usd
+        return record
+
+    def _round(self, row: Row) -> int | None:
+        """Which go at this task comes next, or None if it is done. A run that ended in an error is resumed."""
+        earlier = self._earlier.get(row.id)
+        if earlier is None:
+            return 1
+        if earlier["status"] == "ok" and earlier["fingerprint"] == fingerprint(row.task):
+            return None
+        return int(earlier["round"]) + (0 if earlier["status"] == "error" else 1)
+
+
+@contextmanager
+def open_batch(tasks: Path, out: Path, state: Path) -> Iterator[Batch]:
+    """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh."""
+    if out.exists() and (not out.is_file() or out.samefile(tasks)):
+        raise ConfigError(f"--out {out} is the task file, or is not a file. Give a file for the results.")
+    name_file = state / "batches" / hashlib.sha256(bytes(out.resolve())).hexdigest()[:24]
+    lock = FileLock(name_file.with_suffix(".lock"), blocking=False)
+    try:
+        name_file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        if not (out.exists() and name_file.exists()):
+            name_file.write_text(f"batch-{urandom(6).hex()}")
+        name = name_file.read_text()
+    except Timeout:
+        raise ConfigError(f"Another batch is writing {out}. Wait for it, or give another --out.") from None
+    except OSError as error:
+        raise StorageError(f"Cannot keep the batch's name in {name_file.parent}: {error.strerror}.") from error
+    try:
+        results = ResultFile(out)
+        yield Batch(tasks, results, name)
+        results.tidy()
+    finally:
+        lock.release()

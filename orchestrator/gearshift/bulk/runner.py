@@ -1,0 +1,97 @@
+"""Does the tasks of a map on this machine, starting just enough of them to keep the models busy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from gearshift.ask import Ask, RunOptions
+from gearshift.bulk.task import Task
+from gearshift.bulk.terms import Bulk
+from gearshift.inference.health import Target
+from gearshift.inference.roster import TIERS, Endpoint
+from gearshift.inference.wallet import Wallet
+from gearshift.result import Result
+from gearshift.run import Run, enclosing_job
+from gearshift.validation import require_count, require_number
+
+_UNSTATED_PLACES = 64
+"""The calls to keep in flight at an endpoint whose `concurrency` is not given."""
+_SPARE = 0.25
+"""The share of an endpoint's places that should be waiting, so that a place is refilled the moment it is free."""
+_MOST_RUNNING = 2_048
+
+
+class LocalRunner:
+    def __init__(
+        self,
+        ask: Callable[[Any, RunOptions], Ask],
+        prepare: Callable[[Ask], Awaitable[Run]],
+        run: Callable[[Ask], Awaitable[Result[Any]]],
+        options: RunOptions,
+        *,
+        usd: float | None,
+        concurrency: int | None,
+        flex: bool,
+    ) -> None:
+        if usd is not None:
+            require_number("usd", usd)
+        if concurrency is not None:
+            require_count("concurrency", concurrency)
+        self._ask, self._prepare, self._run = ask, prepare, run
+        self._options = options
+        self._concurrency = concurrency
+        self._bulk = Bulk(Wallet(usd, caller.run.wallet if (caller := enclosing_job.get()) else None), flex)
+        self._sample = replace(ask("any task", options), bulk=self._bulk)
+        self._starting = 0
+        """Tasks that have yet to reach a model, and so show in no queue."""
+
+    async def open(self, wake: Callable[[], None]) -> None:
+        run = self._view = await self._prepare(self._sample)
+        tiers = ([each for each in run.roster.own(tier) if run.allows(each)] for tier in TIERS)
+        self._tiers = [tier for tier in tiers if tier]
+        self._wake = wake
+        run.gates.watchers.add(wake)
+
+    def close(self) -> None:
+        self._view.gates.watchers.discard(self._wake)
+
+    def has_room(self, running: int) -> bool:
+        """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
+        if running >= (self._concurrency or _MOST_RUNNING):
+            return False
+        return all(sum(map(self._room, tier)) > self._starting + self._bulk.wallet.waiting for tier in self._tiers)
+
+    def run(self, task: Task, run_id: str | None) -> Awaitable[Result[Any]]:
+        self._starting += 1
+        return self._do(task, run_id)
+
+    async def _do(self, task: Task, run_id: str | None) -> Result[Any]:
+        pending = [task]
+
+        def started() -> None:
+            if pending:
+                pending.clear()
+                self._starting -= 1
+                self._wake()
+
+        try:
+            options: RunOptions = {**self._options, "run_id": run_id}
+            if task.deps is not None:
+                options["deps"] = task.deps
+            return await self._run(replace(self._ask(task.input, options), bulk=replace(self._bulk, started=started)))
+        finally:
+            started()
+
+    def _room(self, endpoint: Endpoint) -> float:
+        run = self._view
+        if run.health[Target(endpoint, run.lane(endpoint))].cool_down.until > run.now():
+            return 0
+        gate = run.gates.of(endpoint)
+        places = (self._concurrency or _UNSTATED_PLACES) if gate.places == math.inf else gate.places
+        spare = math.ceil(_SPARE * places)
+        # A queue beside free places means that a limit on the rate is holding calls back.
+        free = 0 if gate.waiting else places - gate.busy
+        return max(0, free + spare - gate.waiting)

@@ -1,0 +1,97 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from tests.provider import Failure, Provider
+
+SAMPLES = Path(__file__).parent
+
+
+def shout(exchange):
+    task = exchange.body["messages"][-1]["content"]
+    return Failure(400) if task.startswith("fail") else task.upper()
+
+
+@pytest.fixture
+async def provider():
+    async with Provider(respond=shout) as provider:
+        yield provider
+
+
+@pytest.fixture
+def batch(gearshift, provider):
+    async def batch(text, out="out.jsonl", *options):
+        Path("tasks.csv").write_text(text, encoding="utf-8")
+        provider.exchanges.clear()
+        server = ["--base-url", f"{provider.url}/v1", "--standard", "m"]
+        ended = await gearshift("batch", "tasks.csv", "--out", out, *server, *options)
+        ended.asked = sorted(exchange.body["messages"][-1]["content"] for exchange in provider.exchanges)
+        return ended
+
+    return batch
+
+
+def rows(name):
+    with Path(name).open(encoding="utf-8-sig", newline="") as file:
+        found = list(csv.DictReader(file) if name.endswith(".csv") else map(json.loads, file))
+    assert len(found) == len({row["id"] for row in found})
+    return {row["id"]: row for row in found}
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.csv"])
+async def test_a_second_pass_does_only_what_failed_changed_was_torn_or_is_new(batch, out):
+    first = await batch('id,task\nsame,"two\nlines é"\nchanged,old\nbad,fail\n', out)
+    assert (first.status, "2 ok, 1 error" in first.err, "bad: error" in first.err) == (1, True, True)
+    with Path(out).open("a") as file:
+        file.write('"torn","half a\nrow' if out.endswith(".csv") else '{"id": "torn", "ta')
+
+    second = await batch('id,task\nsame,"two\nlines é"\nchanged,new\nbad,fail\ntorn,extra\n', out)
+    assert second.asked == ["extra", "fail", "new"]
+    assert "1 already done" in second.err
+    outputs = {name: row["output"] or None for name, row in rows(out).items()}
+    assert outputs == {"same": "TWO\nLINES É", "changed": "NEW", "bad": None, "torn": "EXTRA"}
+
+
+async def test_deleting_the_results_starts_afresh(batch):
+    assert (await batch("task\nhello\n")).status == 0
+    Path("out.jsonl").unlink()
+    assert (await batch("task\nhello\n")).asked == ["hello"]
+
+
+async def test_text_never_becomes_a_formula_and_a_spreadsheets_copy_still_resumes(batch):
+    tasks = "id,task\n=id,=cmd()\n'quoted,@sum(1)\nn,-5\n"
+    await batch(tasks, "out.csv")
+    found = rows("out.csv")
+    assert (found["'=id"]["output"], found["''quoted"]["task"], found["n"]["output"]) == ("'=CMD()", "'@sum(1)", "-5")
+    with Path("out.csv").open("w", encoding="utf-16", newline="") as file:
+        writer = csv.DictWriter(file, list(found["n"]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(found.values())
+    again = await batch(tasks, "out.csv")
+    assert (again.status, again.asked, rows("out.csv")) == (0, [], found)
+
+
+@pytest.mark.parametrize("sample", ["results-v1.jsonl", "results-v1.csv"])
+async def test_version_1_of_the_results_opens(batch, sample):
+    Path(sample).write_bytes((SAMPLES / sample).read_bytes())
+    assert (await batch("id,task\na,hello\nb,again\n", sample)).asked == ["again"]
+
+
+@pytest.mark.parametrize(
+    ("out", "holds", "tasks", "cause"),
+    [
+        ("out.jsonl", None, "id,task\na,one\na,two\n", "line 3"),
+        ("out.jsonl", "my notes", "task\none\n", "not a batch's result"),
+        ("out.jsonl", '{"id": 1, "name": "x"}\n', "task\none\n", "not a batch's result"),
+        ("out.jsonl", '{"id": "a", "fingerprint": "v2-0"}\n', "task\none\n", "newer"),
+        ("out.csv", "name,age\nAnn,3\n", "task\none\n", "not a batch's result"),
+        ("tasks.csv", "task\none\n", "task\none\n", "is the task file"),
+    ],
+)
+async def test_bad_input_is_refused_before_anything_is_spent_or_overwritten(batch, out, holds, tasks, cause):
+    if holds:
+        Path(out).write_text(holds)
+    ended = await batch(tasks, out)
+    assert (ended.status, ended.asked, cause in ended.err) == (2, [], True)
+    assert (Path(out).read_text() if Path(out).exists() else None) == holds
