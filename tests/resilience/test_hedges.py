@@ -48,11 +48,17 @@ async def test_the_first_request_can_still_win():
 
 @pytest.mark.parametrize("failing", [0, 1])
 async def test_one_of_the_two_may_fail(failing):
-    replies = [Turn("ok", first_token=1.5), Turn("ok", first_token=1)]
+    replies = [Turn("ok", first_token=1.3), Turn("ok", first_token=0.3)]
     replies[failing] = Turn(first_token=0.7, error=ModelError("oops"))
     agent, _ = await taught(*replies)
     result = await agent.run("go", **PINNED)
     assert (result.output, result.cost.calls) == ("ok", 2)
+
+
+async def test_a_hedge_that_fails_is_replaced():
+    agent, _ = await taught(STALL, ModelError("oops"), "third")
+    result = await agent.run("go", **PINNED)
+    assert result.output == "third" and result.timing.wall < 1.5
 
 
 async def test_only_the_winner_is_heard_when_both_start_at_once():

@@ -17,8 +17,8 @@ from gearshift.inference.health import Target
 from gearshift.inference.hedging import EARLIEST, Hedging, may_hedge
 from gearshift.inference.itinerary import Itinerary
 
-_SPARE_HEDGES = 2
-"""Kept for requests that are far past the tail, where a hedge gains most."""
+_SPARE_HEDGES = 2.0
+"""Kept for requests that are far past the tail, where a hedge gains most. Each look frees a little of it."""
 _LOOK_AGAIN = 1.5
 _TICK = 1e-3
 
@@ -70,10 +70,19 @@ class Flight:
             self._outcomes[exchange] = error
             if isinstance(error, ModelError):
                 self._itinerary.failed(exchange.target, error)
+                if self._winner is None and len(self._in_flight) > 1:
+                    self._replace_soon(exchange.target)
             elif exchange is self._first or not isinstance(error, GearshiftError):
                 self._claim(exchange)  # so that it is raised
         finally:
             self._in_flight.remove(exchange)
+
+    def _replace_soon(self, failed: Target) -> None:
+        """The requests that remain are all silent, so they are no reason to put off a retry."""
+        silence = self._run.now() + min(self._itinerary.wait(failed), EARLIEST) - self._started
+        self._hedging.hedge_after = min(self._hedging.hedge_after, silence)
+        self._timer.cancel()
+        self._timer = self._run.loop.call_later(0, self._look)
 
     def _claim(self, exchange: Exchange) -> bool:
         if self._winner is None:
@@ -131,10 +140,11 @@ class Flight:
                 health.hedges -= 1
                 plan.hedge_after, plan.rescue_after = 4 * silence, max(plan.rescue_after, 2 * silence)
             else:
-                plan.hedge_after, self._spare_hedges = _LOOK_AGAIN * silence, 0
+                plan.hedge_after = _LOOK_AGAIN * silence
+                self._spare_hedges = 0 if self._first_text_left < math.inf else max(0, self._spare_hedges - 0.5)
         if silence >= plan.rescue_after:
             if self._launch(plan.rescues({each.target.endpoint for each in self._in_flight})):
-                plan.hedge_after = plan.rescue_after = math.inf
+                plan.hedge_after = plan.rescue_after = 2 * silence
             else:
                 plan.rescue_after = _LOOK_AGAIN * silence
         return self._started + min(plan.hedge_after, plan.rescue_after)

@@ -19,7 +19,7 @@ _ENOUGH_CALLS = 10
 _MARGIN = 1.1
 _BLIND_SHARE = 0.6
 """The part of a first-token budget that an endpoint of which little is known may spend in silence."""
-_RESCUE_SECONDS = 30.0
+_SOONEST_RESCUE, _RESCUE_SECONDS = 10.0, 30.0
 
 
 def may_hedge(target: Target) -> bool:
@@ -39,7 +39,8 @@ class Hedging:
         # A tail made of stalls is no reason to wait for one, hence the bound by the bulk of the calls.
         tail = _MARGIN * min(self._quantile(target, 0.95), 2 * self._quantile(target, 0.8))
         self.hedge_after = max(EARLIEST, tail if self.learned else 2 * tail)
-        self.rescue_after = max(2 * tail, min(_RESCUE_SECONDS, seconds_left / 2, 2 * first_text_left))
+        hopeless = min(_RESCUE_SECONDS, max(_SOONEST_RESCUE, 10 * tail)) if self.learned else _RESCUE_SECONDS
+        self.rescue_after = max(2 * tail, min(hopeless, seconds_left / 2, 2 * first_text_left))
         if self._urgent:
             in_time = first_text_left - self._quantile(target, 0.5)
             usual = self._quantile(target, 0.9) if self.learned else _BLIND_SHARE * first_text_left
