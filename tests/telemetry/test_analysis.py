@@ -1,12 +1,13 @@
 import itertools
 
+import anyio
 import pytest
-from tests.support import about
+from tests.support import about, agent_of, nap
 from tests.telemetry import workloads
 from tests.telemetry.workloads import WORKLOADS, World, random_run
 
-from gearshift import Budget, ConfigError
-from gearshift.testing import Call
+from gearshift import Budget, ConfigError, Ensemble, tool
+from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
 
@@ -36,6 +37,50 @@ async def test_what_if_matches_really_running_at_that_speed(workload, speeds):
     trace = (await workload(World())).trace
     rerun = await workload(World(**speeds))
     assert trace.what_if(**speeds) == pytest.approx(rerun.timing.wall, rel=0.05)
+
+
+async def test_a_wait_that_a_cancellation_ended_follows_what_caused_the_cancellation():
+    trace, rerun = (await workloads.abandoned_read(World())).trace, await workloads.abandoned_read(World(inference=6))
+    assert trace.what_if(inference=6) == about(rerun.timing.wall)
+
+
+def unexplained(trace):
+    return sum(segment.seconds for segment in trace.critical_path if segment.span is None)
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+async def test_calls_and_waits_explain_the_whole_critical_path(workload):
+    assert unexplained((await workload(World())).trace) == about(0)
+
+
+async def test_time_spent_on_work_that_is_then_cut_off_is_not_overhead():
+    drafts = ScriptedBackend(Turn("a", seconds=1), Turn("b c d", seconds=60), then="fine")
+    cut = await agent_of(drafts).run("go", route=Ensemble(drafts=2, draft_seconds=5))
+    agent = agent_of(ScriptedBackend(Call("nap", seconds=60), then="fine"), tools=[tool(nap, background=True)])
+    stopped = await agent.run("go", route="standard", budget=Budget(seconds=20))
+    assert (cut.timing.wall, unexplained(cut.trace), unexplained(stopped.trace)) == (about(5), about(0), about(0))
+
+
+@pytest.mark.looptime(False)
+@pytest.mark.parametrize("workload", [workloads.early_reads, workloads.race, workloads.streamed_plan])
+async def test_the_critical_path_sums_to_the_wall_time_on_the_real_clock(workload):
+    trace = (await workload(World(100, 100))).trace
+    assert sum(segment.seconds for segment in trace.critical_path) == pytest.approx(trace.timing.wall, abs=1e-9)
+
+
+async def test_only_a_request_that_lost_to_another_is_hedging_waste():
+    backend = ScriptedBackend(Turn("late", first_token=500), Call("nap", seconds=1), Turn("a b", seconds=500))
+    result = await agent_of(backend, tools=[nap]).run("go", route="standard", budget=Budget(seconds=20, first_token=4))
+    assert {cause: waste.calls for cause, waste in result.timing.wasted.items()} == {"hedge": 1, "cancelled": 1}
+
+
+async def test_a_slow_listener_does_not_stall_the_run():
+    backend = ScriptedBackend(Call("nap", seconds=1), Turn("word " * 2_000, seconds=0))
+    async with agent_of(backend, tools=[nap]).stream("go", route="standard") as run:
+        await anext(run)
+        await anyio.sleep(100)
+        assert run.result.timing.wall == about(1)
+        assert len([event async for event in run]) > 2_000
 
 
 async def test_one_model_or_one_tool_can_be_sped_up():

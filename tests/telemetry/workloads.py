@@ -5,7 +5,7 @@ import random
 
 import anyio
 
-from gearshift import Cascade, Ensemble, Limits, ModelError, Orchestrator, Plan, Race, Step, tool
+from gearshift import Budget, Cascade, Council, Ensemble, Limits, ModelError, Orchestrator, Plan, Race, Step, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 
@@ -139,7 +139,63 @@ def retry(world):
     return world.run(lambda request: next(replies))
 
 
+def hedged_call(world):
+    """The first request stalls, and a second is sent when the first-token budget runs short."""
+    replies = iter([Turn("late", first_token=500), world.turn("", reads(2), 0.8), world.turn(seconds=0.8)])
+    return world.run(lambda request: next(replies), budget=Budget(first_token=4))
+
+
+def failed_hedge(world):
+    """The hedge fails at once, and the first request goes on to call a tool."""
+    slow = Turn(calls=[Call("act", seconds=2)], first_token=3 / world.inference, seconds=9 / world.inference)
+    replies = [slow, ModelError("busy")]
+
+    def reply(request):
+        return world.turn(seconds=0.4) if request.messages[-1].role == "tool" else replies.pop(0)
+
+    return world.run(reply, budget=Budget(first_token=4), limits=Limits(attempts=2))
+
+
+def timed_out_call(world):
+    replies = iter([Turn("late", first_token=500), world.turn("", reads(6), 2), world.turn()])
+    stalls = Limits(first_content=8, hedges=0)
+    return world.run(lambda request: next(replies), fast=lambda request: next(replies), limits=stalls)
+
+
+def split_proposals(world):
+    """The members propose different effects at different times, so the merger acts."""
+    first, second = (world.loop([Call("act", seconds=n)], seconds=n) for n in (1, 6))
+    return world.run(world.loop([Call("act", seconds=2)]), fast=first, planner=second, route=Council("fast", "planner"))
+
+
+def agreed_proposal(world):
+    first, second = (world.loop([Call("act", seconds=3)], seconds=n) for n in (1, 6))
+    return world.run(world.turn(), fast=first, planner=second, route=Council("fast", "planner"))
+
+
+def abandoned_read(world):
+    """The winner was waiting for a rival's read, which its win cancels."""
+    winner = world.loop([*reads(9), Call("act", seconds=1)], seconds=2)
+    return world.run(winner, fast=world.loop(reads(9), reads(500), seconds=0.5), route=Race("fast", "standard"))
+
+
+def vote(world):
+    route = Race("fast", "standard", "planner", agree=2)
+    return world.run(world.loop(reads(2), seconds=2), fast=world.turn(), planner=world.turn(seconds=500), route=route)
+
+
+def background_job(world):
+    return world.run(world.loop([Call("build", seconds=30)], [Call("act", seconds=2)]))
+
+
 WORKLOADS = [
+    hedged_call,
+    failed_hedge,
+    timed_out_call,
+    split_proposals,
+    agreed_proposal,
+    vote,
+    background_job,
     serial_loop,
     parallel_calls,
     early_reads,

@@ -10,8 +10,9 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 
 from gearshift.telemetry.spans import CONTAINERS, Span
 
@@ -19,6 +20,7 @@ _AT_ONCE = 0.01
 """Seconds within which one thing is taken to have set off another."""
 _FREED_BY = dict.fromkeys(("queue", "money", "plan", "choice"), "model")
 _FREED_BY |= dict.fromkeys(("conflict", "tool slot", "shared read", "background", "wait_for_job"), "tool")
+_end = attrgetter("end")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,59 +36,73 @@ class Segment:
         return self.end - self.start
 
 
-@dataclass(slots=True, eq=False)
-class _Moment:
-    """It comes after the last of its `causes`, and the time between is spent in `span`."""
+_Moment = int
+"""An index into the graph's lists, where 0 is the origin, which only the run's start follows.
 
-    time: float
-    causes: list[_Moment] = field(default_factory=list)
-    span: Span | None = None
+With an object for each moment, a large trace would spend most of its time in garbage collection.
+"""
 
 
 class Graph:
+    """A moment comes after the last of its causes, and the time between is spent in its span, if it has one."""
+
     def __init__(self, spans: Sequence[Span]) -> None:
         self._children: dict[int | None, list[Span]] = defaultdict(list)
         for span in spans:
             self._children[span.parent].append(span)
+        self._times: list[float] = []
+        self._causes: list[tuple[_Moment, ...]] = []
+        self._spans: list[Span | None] = []
         self._starts: dict[int, _Moment] = {}
         self._ends: dict[int, _Moment] = {}
-        self._last = self._add(spans[0], [])
+        self._proposals = _unchosen_proposals(spans)
+        self._last = self._add(spans[0], [self._moment(0.0, [])])
         self._link_waits(spans)
         self._order = self._causes_first()
 
     def critical_path(self) -> list[Segment]:
         segments: list[Segment] = []
-        moment = self._last
-        while moment.causes:
-            cause = max(reversed(moment.causes), key=lambda each: each.time)
-            if moment.time > cause.time:
-                merges = segments and segments[-1].span is moment.span
-                segments.append(Segment(cause.time, segments.pop().end if merges else moment.time, moment.span))
+        moment, times = self._last, self._times
+        while causes := self._causes[moment]:
+            cause, span = max(reversed(causes), key=times.__getitem__), self._spans[moment]
+            if times[moment] > times[cause]:
+                merges = segments and segments[-1].span is span
+                segments.append(Segment(times[cause], segments.pop().end if merges else times[moment], span))
             moment = cause
         return segments[::-1]
 
     def replay(self, speed: Callable[[Span], float]) -> float:
         """The wall time, had each span been `speed(span)` times as fast."""
-        times: dict[_Moment, float] = {}
+        times = [0.0] * len(self._times)
         for moment in self._order:
-            spent = moment.time - max((cause.time for cause in moment.causes), default=0.0)
-            ready = max((times[cause] for cause in moment.causes), default=0.0)
-            times[moment] = ready + (spent / speed(moment.span) if moment.span else spent)
+            causes, span = self._causes[moment], self._spans[moment]
+            spent = self._times[moment] - self._latest(causes)
+            times[moment] = max(map(times.__getitem__, causes), default=0.0) + (spent / speed(span) if span else spent)
         return times[self._last]
 
+    def _moment(self, time: float, causes: Sequence[_Moment], span: Span | None = None) -> _Moment:
+        self._times.append(time)
+        self._causes.append(tuple(causes))
+        self._spans.append(span)
+        return len(self._times) - 1
+
+    def _latest(self, moments: Sequence[_Moment]) -> float:
+        return max(map(self._times.__getitem__, moments), default=0.0)
+
     def _add(self, span: Span, causes: list[_Moment]) -> _Moment:
-        start = self._starts[span.id] = _Moment(span.start, causes)
+        start = self._starts[span.id] = self._moment(span.start, causes)
         if span.kind in CONTAINERS:
-            end = _Moment(span.end, [start, *self._add_children(span, start)])
+            end = self._moment(span.end, [start, *self._add_children(span, start)])
         else:
-            end = _Moment(span.end, [start], span)
+            end = self._moment(span.end, [start], span)
+        if wait := self._proposals.get(span.id):
+            end = self._starts[wait.id]
         self._ends[span.id] = end
         return end
 
     def _add_children(self, parent: Span, start: _Moment) -> list[_Moment]:
         """Returns the moments that the parent's end waits for."""
         children = self._children[parent.id]
-        cut_short = parent.status == "cancelled" or parent.attributes.get("outcome") == "deadline"
         floor = start
         anchor: Span | None = None
         running: list[tuple[float, int, Span]] = []
@@ -105,27 +121,22 @@ class Graph:
                 ended = []
                 while running and running[0][0] <= child.start:
                     ended.append(heapq.heappop(running)[2])
-                causes = [floor, *self._awaited(ended, child.start, cut_short=False)]
+                causes = [floor, *(self._ends[span.id] for span in ended if _was_awaited(span, child.start))]
                 if anchor and anchor.end > child.start and (moment := self._during(anchor, child.start)):
                     causes.append(moment)  # a hedge, sent while the first request was silent
                 self._add(child, causes)
                 floor = self._starts[child.id]
-                if child.status != "cancelled" or anchor is None or anchor.end <= child.start:
+                if anchor is None or _takes_over(child, anchor):
                     anchor = child
             heapq.heappush(running, (child.end, child.id, child))
         rest = [span for _, _, span in running]
         if any(span.attributes.get("chosen") for span in rest):
             rest = [span for span in rest if span.attributes.get("chosen") or span.attributes.get("outcome") == "ok"]
-        return [floor, *self._awaited(rest, parent.end, cut_short=cut_short or all(map(_was_dropped, rest)))]
-
-    def _awaited(self, ended: Iterable[Span], time: float, *, cut_short: bool) -> list[_Moment]:
-        """Of the spans that had ended by `time`, those that what came next had to wait for."""
-        return [
-            self._ends[span.id]
-            for span in ended
-            if (cut_short or not _was_dropped(span))
-            and (time - span.end < _AT_ONCE or not span.attributes.get("background"))
-        ]
+        causes = [floor, *(self._ends[span.id] for span in rest if _was_awaited(span, parent.end))]
+        cut_short = parent.status == "cancelled" or parent.attributes.get("outcome") == "deadline"
+        if cut_short or parent.end - self._latest(causes) >= _AT_ONCE:  # a timer ended it
+            causes += (self._ends[span.id] for span in rest if _was_dropped(span))
+        return causes
 
     def _during(self, span: Span | None, time: float) -> _Moment | None:
         """The moment that `span` had reached at `time`; its end, if it was over."""
@@ -137,20 +148,20 @@ class Graph:
             begun = [child for child in self._children[span.id] if child.start <= time]
             kept = [child for child in begun if not _was_dropped(child)] or begun
             return self._during(kept[-1], time) if kept else self._starts[span.id]
-        return _Moment(time, [self._starts[span.id]], span)
+        return self._moment(time, [self._starts[span.id]], span)
 
     def _link_waits(self, spans: Sequence[Span]) -> None:
         """A wait that nothing in this run ended, such as one behind another run, keeps its length."""
-        ends = {
-            kind: sorted((s.end, s.id) for s in spans if s.kind == kind and s.seconds) for kind in ("model", "tool")
-        }
-        for span in spans:
-            if span.kind == "wait" and span.status == "ok" and span.name in _FREED_BY:
-                candidates = ends[_FREED_BY[span.name]]
-                if position := bisect.bisect(candidates, (span.end, len(spans))):
-                    time, freer = candidates[position - 1]
-                    if time > span.start and span.end - time < _AT_ONCE:
-                        self._ends[span.id].causes.append(self._ends[freer])
+        calls = sorted((s for s in spans if s.kind in ("model", "tool", "check") and s.seconds), key=_end)
+        of_kind = {kind: [span for span in calls if span.kind == kind] for kind in ("model", "tool")}
+        heard = [span for span in calls if not _was_dropped(span)]
+        for wait in spans:
+            if wait.kind == "wait" and wait.status == "ok" and wait.name in _FREED_BY:
+                freer = _ended_with(wait, of_kind[_FREED_BY[wait.name]])
+                if freer and _was_dropped(freer):  # then it was whatever made that call needless
+                    freer = _ended_with(wait, heard) or freer
+                if freer:
+                    self._causes[self._ends[wait.id]] += (self._ends[freer.id],)
 
     def _causes_first(self) -> list[_Moment]:
         order: list[_Moment] = []
@@ -163,8 +174,39 @@ class Graph:
             elif moment not in seen:
                 seen.add(moment)
                 stack.append((moment, True))
-                stack += ((cause, False) for cause in moment.causes)
+                stack += ((cause, False) for cause in self._causes[moment])
         return order
+
+
+def _ended_with(wait: Span, calls: Sequence[Span]) -> Span | None:
+    """Of `calls`, which are in order of ending, the one that ended just before `wait` did."""
+    position = bisect.bisect(calls, wait.end, key=_end)
+    call = calls[position - 1] if position else None
+    return call if call and call.end > wait.start and wait.end - call.end < _AT_ONCE else None
+
+
+def _unchosen_proposals(spans: Sequence[Span]) -> dict[int, Span]:
+    """For each draft that proposed an effect in vain, the wait that began then. Its work ended where that began."""
+    waits = {}
+    for wait in spans:
+        if (wait.kind, wait.name, wait.status) == ("wait", "choice", "cancelled"):
+            span = wait
+            while span.parent is not None:
+                span = spans[span.parent]
+                if span.attributes.get("outcome") == "proposed" and not span.attributes.get("chosen"):
+                    waits[span.id] = wait
+    return waits
+
+
+def _takes_over(span: Span, anchor: Span) -> bool:
+    """Whether later calls come from `span`. They do not come from a hedge that lost or failed."""
+    outlasts = span.status == "error" and span.end >= anchor.end
+    return anchor.end <= span.start or span.status == "ok" or outlasts
+
+
+def _was_awaited(span: Span, time: float) -> bool:
+    """Whether what came at `time` had to wait for `span`, which had ended by then."""
+    return not _was_dropped(span) and (time - span.end < _AT_ONCE or not span.attributes.get("background"))
 
 
 def _was_dropped(span: Span) -> bool:

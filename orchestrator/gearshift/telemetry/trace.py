@@ -66,10 +66,11 @@ class Trace:
             require_choice("tool", tool, self.timing.by_tool)
 
         def speed(span: Span) -> float:
+            if _ended_by_timer(span):
+                return 1
             if span.kind == "model":
                 return inference if model in (None, span.name, span.attributes.get("tier")) else 1
-            timed_out = span.attributes.get("timed_out")
-            return tools if span.kind != "wait" and tool in (None, span.name) and not timed_out else 1
+            return tools if span.kind != "wait" and tool in (None, span.name) else 1
 
         return self._graph.replay(speed)
 
@@ -92,3 +93,9 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"Trace(run_id={self.run_id!r}, {len(self.spans)} spans)"
+
+
+def _ended_by_timer(span: Span) -> bool:
+    """A call that timed out, or stalled until a hedge overtook it, would have taken as long at any speed."""
+    attributes = span.attributes
+    return bool(attributes.get("timed_out") or attributes.get("lost") or attributes.get("fault") == "timeout")

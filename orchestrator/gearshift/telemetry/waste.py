@@ -21,11 +21,10 @@ class Waste:
 def wasted(spans: Sequence[Span]) -> dict[str, Waste]:
     """An ensemble's drafts are not waste when they feed the refiner; they are when another draft ends the step."""
     decided = {span.parent for span in spans if span.attributes.get("chosen")}
-    hedged = {span.parent for span in spans if span.attributes.get("hedge")}
     causes: dict[int | None, str | None] = {}
     groups: dict[str, list[Span]] = defaultdict(list)
     for span in spans:
-        cause = causes[span.id] = causes.get(span.parent) or _cause(span, span.parent in decided, span.parent in hedged)
+        cause = causes[span.id] = causes.get(span.parent) or _cause(span, span.parent in decided)
         if cause and span.kind in ("model", "tool", "check"):
             groups[cause].append(span)
     return {
@@ -33,7 +32,7 @@ def wasted(spans: Sequence[Span]) -> dict[str, Waste]:
     }
 
 
-def _cause(span: Span, decided: bool, hedged: bool) -> str | None:
+def _cause(span: Span, decided: bool) -> str | None:
     outcome = span.attributes.get("outcome")
     if span.kind == "draft":
         return "race" if decided and outcome != "ok" and not span.attributes.get("chosen") else None
@@ -44,5 +43,5 @@ def _cause(span: Span, decided: bool, hedged: bool) -> str | None:
     if span.kind == "model" and span.status == "error":
         return "retry"
     if span.kind in ("model", "tool", "check") and span.status == "cancelled" and "timed_out" not in span.attributes:
-        return "hedge" if hedged and span.kind == "model" else "cancelled"
+        return "hedge" if span.attributes.get("lost") else "cancelled"
     return None
