@@ -71,7 +71,7 @@ def test_a_missing_extra_is_named_before_any_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = invoke("--replay", SAMPLE, "--plot", "plot.png")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert result.stderr == "gearshift: A plot needs matplotlib. Install it with: pip install 'gearshift[plot]'\n"
+    assert "pip install '/path/to/gearshift[plot]'" in result.stderr
 
 
 def test_names_in_a_plot_stay_text():

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,9 @@ T = TypeVar("T")
 FAILED, BAD_INPUT = 1, 2
 _SIGNALLED = 128
 _BROKEN_PIPE = _SIGNALLED + 13
+
+until_exit = ExitStack()
+"""Holds what must stay open for the whole command, such as MCP servers."""
 
 
 class _Stopped(KeyboardInterrupt):
@@ -25,7 +28,7 @@ class _Stopped(KeyboardInterrupt):
 def clean_exit() -> Iterator[None]:
     """Turn a `GearshiftError`, Ctrl-C, SIGTERM or a closed pipe into `SystemExit`."""
     try:
-        with _on_signals(_stop):
+        with _on_signals(_stop), until_exit:
             yield
             sys.stdout.flush()
     except KeyboardInterrupt as stop:

@@ -6,20 +6,30 @@ import io
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from gearshift_adapters.cli.exits import until_exit
+
 if TYPE_CHECKING:
     from gearshift import Budget, Model, Orchestrator
     from gearshift.ask import RunOptions
+    from gearshift_adapters.config import Config
+    from gearshift_adapters.temporal import Client
 
 Json = Annotated[bool, Option("--json", help="Print JSON on stdout instead of text.")]
 State = Annotated[
     Path | None,
     Option(metavar="DIR", help="Holds what the router has learned, and recent traces. By default, your state folder."),
+]
+
+Temporal = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Send the work to the workers of this Temporal server: host:port[/queue]."),
 ]
 
 
@@ -52,16 +62,27 @@ class ModelOptions:
         ),
     ] = None
 
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Settings in TOML. By default, config.toml in your config folder.")
+    ] = None
+
+    @cached_property
+    def settings(self) -> Config:
+        from gearshift_adapters.config import Config
+
+        return Config.load(self.config)
+
     def models(self) -> dict[str, Any]:
-        """The tiers and preset, as `Orchestrator` takes them."""
+        """The tiers and preset, as `Orchestrator` takes them. A preset or a server replaces all those of the file."""
         from gearshift import ConfigError
 
         named = {"fast": self.fast, "standard": self.standard, "planner": self.planner}
         tiers = {tier: self._model(name) for tier, name in named.items() if name is not None}
         if self.base_url is not None and not tiers:
             raise ConfigError("--base-url needs a model to ask for. Name one with --standard, --fast or --planner.")
-        preset = "auto" if self.preset is None and not tiers else self.preset
-        return {**tiers, "preset": preset}
+        if self.preset is None and self.base_url is None:
+            tiers = {key: value for key, value in self.settings.agent.items() if key in (*named, "preset")} | tiers
+        return {"preset": "auto" if self.preset is None and not tiers else self.preset, **tiers}
 
     def _model(self, name: str) -> Model:
         from gearshift import Model
@@ -85,8 +106,9 @@ class AgentOptions(ModelOptions):
     )
     usd: Annotated[float | None, Option(metavar="N", help="The most to spend, in US dollars.")] = None
     policy: Annotated[
-        str, Option(metavar="NAME", help="Chooses routes: a policy's name, or module:attribute in this folder.")
-    ] = "adaptive"
+        str | None,
+        Option(metavar="NAME", help="Chooses routes: adaptive, another policy's name, or module:attribute here."),
+    ] = None
     tools: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="A tool, or a list of tools, from a module in this folder.")
     ] = None
@@ -94,20 +116,46 @@ class AgentOptions(ModelOptions):
 
     def build(self, **keywords: Any) -> tuple[Orchestrator, Budget]:
         """The orchestrator and budget that the options describe. `keywords` go to `Orchestrator`, and win."""
-        from gearshift import Budget, ConfigError, Orchestrator
+        from gearshift import Orchestrator
         from gearshift_adapters.reports.files import RecentTraces
 
-        try:
-            budget = Budget(seconds=self.seconds, risk=self.risk, usd=self.usd)
-        except ConfigError as error:
-            raise ConfigError(str(error).replace("Budget.", "--")) from None
-        if ":" in self.policy or self.tools:
+        budget = self._budget()
+        if ":" in (self.policy or "") or self.tools:
             sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
         state = state_folder(self.state)
-        chosen: dict[str, Any] = {"policy": self.policy, "tools": _load_tools(self.tools) if self.tools else []}
+        chosen = {key: value for key, value in self.settings.agent.items() if key in ("policy", "limits")}
+        if self.policy is not None:
+            chosen["policy"] = self.policy
+        chosen["tools"] = _load_tools(self.tools) if self.tools else []
+        for server in self.settings.mcp.values():
+            chosen["tools"] += until_exit.enter_context(server).tools
+        told = (self.settings.agent.get("instructions"), keywords.pop("instructions", None))
+        chosen["instructions"] = "\n\n".join(filter(None, told))
         if self.state or _can_write(state):  # a read-only home folder is no reason to refuse a task
             chosen |= {"state": state, "exporters": [RecentTraces(state)]}
         return Orchestrator(**{**self.models(), **chosen, **keywords}), budget
+
+    def remote(self, address: str) -> tuple[Client, Budget]:
+        """As `build`, for work that is sent through Temporal."""
+        from gearshift import ConfigError
+        from gearshift_adapters.temporal import Client
+
+        for name in (*(each.name for each in fields(ModelOptions) if each.name != "config"), "policy"):
+            if getattr(self, name) != getattr(AgentOptions, name):
+                raise ConfigError(
+                    f"With --temporal the worker's agent decides --{name.replace('_', '-')}. Leave it out."
+                )
+        return Client(address), self._budget()
+
+    def _budget(self) -> Budget:
+        from gearshift import ConfigError
+
+        budget = self.settings.budget
+        given: dict[str, Any] = {"seconds": self.seconds, "risk": self.risk, "usd": self.usd}
+        try:
+            return replace(budget, **{name: value for name, value in given.items() if value is not None})
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("Budget.", "--")) from None
 
 
 @dataclass(frozen=True, kw_only=True)

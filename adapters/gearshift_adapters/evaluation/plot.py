@@ -6,11 +6,11 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import cycle
 from pathlib import Path
 
 from gearshift import ConfigError, StorageError
+from gearshift_adapters.extras import require_extra
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")  # colour-blind safe
@@ -33,8 +33,7 @@ def deadline_label(deadline: float | None) -> str:
 
 def require_plottable(path: Path) -> None:
     """Raise now whatever would stop a plot from being saved there later."""
-    if find_spec("matplotlib") is None:
-        raise ConfigError("A plot needs matplotlib. Install it with: pip install 'gearshift[plot]'")
+    require_extra("plot", "matplotlib")
     if path.suffix.lower() not in _SUFFIXES:
         raise ConfigError(f"Cannot save a plot as {path}. End its name with one of {', '.join(_SUFFIXES)}.")
     if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -7,13 +7,13 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from gearshift import ConfigError, Tool, ToolError, threads, tool
+from gearshift_adapters.extras import require_extra
 from gearshift_adapters.mcp.settings import Settings
 
 if TYPE_CHECKING:
@@ -56,11 +56,7 @@ class McpServer:
         timeout: float | None = 300,
         start_timeout: float = 60,
     ) -> None:
-        if find_spec("mcp") is None:
-            raise ConfigError(
-                "MCP servers need gearshift's 'mcp' extra. "
-                "Install it from your copy of the project: pip install '/path/to/gearshift[mcp]'"
-            )
+        require_extra("mcp", "mcp")
         self._settings = Settings.of(
             command=command,
             args=args,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from gearshift.errors import ConfigError
 from gearshift.validation import unknown
+from gearshift_adapters.extras import require_extra
 
 _FORMAT = "v1"  # raise it when conversion changes, so that older files are not reused
 _EXTRA = ("xllamacpp", "huggingface_hub", "filelock", "gguf", "numpy", "tqdm")
@@ -51,12 +51,8 @@ def locate(model_id: str) -> Weights:
     return Weights(cache / "models" / _FORMAT / f"{name}.gguf", *_NAMED[name])
 
 
-def require_extra() -> None:
-    if missing := [module for module in _EXTRA if find_spec(module) is None]:
-        raise ConfigError(
-            f"Local models need gearshift's 'local' extra ({', '.join(missing)} not found). "
-            "Install it from your copy of the project: pip install '/path/to/gearshift[local]'"
-        )
+def require_local() -> None:
+    require_extra("local", *_EXTRA)
 
 
 def _own_file(name: str) -> Weights:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gearshift.errors import ConfigError
 from gearshift.inference.model import Model
 from gearshift.validation import unknown
-from gearshift_adapters.models.local.catalog import Weights, locate, require_extra
+from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 
 _PRESETS = {
     "local": ("local/qwen3-0.6b", "local/qwen3-4b"),
@@ -21,7 +21,7 @@ def preset(name: str) -> Mapping[str, Model]:
     """The tiers of `local` or `local-tiny`. It may block, to ask the hub for models that are not in the cache."""
     if name not in _PRESETS:
         raise ConfigError(unknown("local preset", name, list(_PRESETS)))
-    require_extra()
+    require_local()
     small, large = _PRESETS[name]
     if name == "local" and (refusal := _refusal(locate(small)) or _refusal(locate(large))):
         sys.stderr.write(f"gearshift: {refusal}, so using the local-tiny preset (SmolLM2).\n")

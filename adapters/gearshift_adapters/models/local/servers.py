@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from gearshift.errors import ConfigError
 from gearshift.inference.model import Model
 from gearshift.loop_local import LoopLocal
-from gearshift_adapters.models.local.catalog import Weights, locate, require_extra
+from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 from gearshift_adapters.models.local.child import Child
 
 WINDOW = 8192
@@ -51,7 +51,7 @@ class Servers:
         _, window, slots = identity = model.id, model.window or WINDOW, model.concurrency or concurrency()
         started = self._started.get(identity)
         if started is None or not started[0].alive:
-            require_extra()
+            require_local()
             weights = locate(model.id)
             await self._fetch(model, weights)
             with self._lock:
