@@ -191,7 +191,8 @@ class Exchange:
         usage = reply.usage or (Usage() if free else Usage(input=self._needs.tokens, output=written, estimated=True))
         lane = reply.lane or self.target.lane
         price = self.target.endpoint.price(lane)
-        span.attributes.update(self.marks, lane=lane)
+        finish = "tool_call" if reply.finished == "stop" and reply.calls else reply.finished
+        span.attributes.update(self.marks, lane=lane, finish=finish)
         span.first_token = None if reply.first_at is None else reply.first_at - self.started
         span.usage = usage
         span.usd = usage.usd if usage.usd is not None else price.of(usage) if price else 0.0 if free else None
