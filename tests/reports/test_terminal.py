@@ -130,7 +130,7 @@ def test_escalations_and_cost_are_counted_by_route(record, report):
     runs = workloads.escalation, first_rung, two_rounds, late
     text = flat(report(*(record(each, f"{each.__name__}.json") for each in runs)).stdout)
     assert "escalations 1 of 4 routed steps (25%)" in text
-    assert "1 of 1 run with a deadline ran out of time" in text
+    assert "1 of 1 run with a deadline ran out of time" in text and "counts only as far as it got" in text
     mean, total = re.search(r"cascade\(fast, standard\) 2 100% 50% 5.50 s \$(\S+) \$(\S+)", text).groups()
     assert float(total) == pytest.approx(2 * float(mean), rel=0.1) and float(mean) > 0
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from gearshift import Trace
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
-from gearshift_adapters.reports.figures import label, percent, seconds
+from gearshift_adapters.reports.figures import label, outcome, percent, seconds
 from gearshift_adapters.reports.routing import false_starts
 
 INSTANT = 1e12
@@ -45,11 +45,11 @@ def verdict(traces: Sequence[Trace]) -> tuple[str, str]:
     twice, instant = (max(0.0, wall - sum(t.what_if(inference=speed) for t in traces)) for speed in (2, INSTANT))
     share = twice / wall if wall else 0.0
     degree = next((words for least, words in _DEGREES if share >= least), "hardly help")
-    return (
-        f"A faster model would {degree}.",
-        f"Models twice as fast would save {percent(twice, wall)} of the time, and instant ones "
-        f"{percent(instant, wall)}.",
-    )
+    grounds = f"Models twice as fast would save {percent(twice, wall)} of the time, and instant ones "
+    grounds += f"{percent(instant, wall)}."
+    if any(outcome(trace.spans[0]) in ("deadline", "cancelled") for trace in traces):
+        grounds += " Work that was cut short counts only as far as it got."
+    return f"A faster model would {degree}.", grounds
 
 
 def best_changes(traces: Sequence[Trace]) -> list[Change]:

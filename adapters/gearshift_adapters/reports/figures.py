@@ -55,7 +55,9 @@ def dollars(value: object) -> str:
 
 def percent(part: float | None, whole: float = 1) -> str:
     share = None if part is None or not whole else number(part / whole)
-    return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+    if share is None:
+        return "-"
+    return "<1%" if 1e-9 < share < 0.005 else ">99%" if 0.995 < share < 1 - 1e-9 else f"{share:.0%}"
 
 
 def count(amount: int, noun: str) -> str:

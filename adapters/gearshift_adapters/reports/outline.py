@@ -11,6 +11,8 @@ from gearshift.telemetry.spans import Span
 from gearshift_adapters.reports.figures import label, number
 
 _ACTIVITIES = {"model": "model", "tool": "tool", "check": "tool", "wait": "wait"}
+_HANDOVER = 0.01
+"""The critical path touches the very end of a wait, on its way from whatever held the wait up. That is not marked."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,7 +64,7 @@ def outline(trace: Trace) -> Row:
             holders.append(span.id)
             parent.children.append(rows[-1])
     for segment in trace.critical_path:
-        if segment.span:
+        if segment.span and (segment.span.kind != "wait" or segment.seconds > _HANDOVER * segment.span.seconds):
             rows[segment.span.id].critical += segment.seconds
     for row in reversed(rows):
         row.critical += sum(child.critical for child in row.children)

@@ -10,7 +10,7 @@ const WHOLE = wall || 1;
 const NARROWEST = WHOLE / 1e6;
 
 const spans = new Map(allRows.map((row) => [row.id, { ...row, path: [] }]));
-for (const [start, end, id] of path) spans.get(id).path.push([start, end]);
+for (const [start, end, id] of path) if (spans.get(id).critical) spans.get(id).path.push([start, end]);
 
 let rows = [...spans.values()];
 let selected = null;
