@@ -1,10 +1,11 @@
 # Every target makes its own environment. Only Python 3.11+, pip and make are needed.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint constraints bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fix_tests.py
@@ -18,6 +19,10 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# `make bench CASES="turn chunk"` runs some cases, and `make bench PEERS=` leaves out the other frameworks.
+bench: $(VENV)/.installed $(PEERS:%=%/.installed)
+	$(BIN)/python -m benchmarks.speed $(CASES) $(PEERS:%=--peers %/bin/python)
+
 # Pins every dependency to its newest version that pyproject.toml allows.
 constraints: | $(UV)
 	$(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --group dev \
@@ -27,6 +32,11 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
 	$(UV) pip install --quiet --python $(VENV) --constraints constraints.txt --group dev \
 		--all-extras --requirements pyproject.toml --editable .
+	touch $@
+
+$(PEERS:%=%/.installed): benchmarks/speed/peers.txt | $(VENV)/.installed
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(PEERS)
+	$(UV) pip install --quiet --python $(PEERS) --requirements $<
 	touch $@
 
 .tools/bin/uv:

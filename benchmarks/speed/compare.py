@@ -1,0 +1,84 @@
+"""Runs the contenders by turns, and gives each one's median as a ratio to the baseline's."""
+
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benchmarks.speed.model import coding_seconds
+from benchmarks.speed.processes import Process
+
+PEERS = {"agno": "agno", "openai_agents": "openai-agents", "langgraph": "LangGraph", "pydantic_ai": "pydantic-ai"}
+_UNITS = {"s": 1, "ms": 1e3, "µs": 1e6}
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    case: str
+    unit: str
+    rounds: int
+    target: float | None
+    contenders: tuple[str, str] = ("bare", "gearshift")
+
+
+_MODEL, _TOOLS = coding_seconds()
+ROWS = {
+    "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 7, 2.5),
+    "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 5, 1.5),
+    "concurrent": Row("Wall, 200 concurrent 3-turn runs, 300 ms a call", "concurrent", "s", 3, 1.5),
+    "start": Row("Process start to first reply", "start", "s", 3, 3),
+    "coding": Row(
+        f"Wall, coding task: {_MODEL + _TOOLS:.1f} s in series, {_TOOLS / (_MODEL + _TOOLS):.0%} of it tools",
+        *("coding", "s", 1, None),
+    ),
+    "litellm": Row("CPU per turn, over bare litellm", "turn", "ms", 15, 1.15, ("bare_litellm", "gearshift_litellm")),
+}
+
+
+def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | None) -> bool:
+    """Prints a table. Returns whether every target was met."""
+    titles = ["", "Bare", "gearshift", "Target", *(PEERS.values() if peers else ())]
+    print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}", flush=True)
+    met = True
+    for row in rows:
+        pythons = dict.fromkeys(row.contenders, sys.executable)
+        if peers and row.contenders[0] == "bare":
+            pythons |= dict.fromkeys(PEERS, peers)
+        measure = _starts if row.case == "start" else _warm
+        samples = measure(row.case, pythons, url, rounds or row.rounds)
+        bare, *others = (median(column) for column in zip(*samples, strict=True))
+        ours, *theirs = (each / bare for each in others)
+        missed = row.target is not None and ours > row.target
+        met &= not missed
+        target = f"{row.target:g}x{', **missed**' * missed}" if row.target else ""
+        cells = [row.title, f"{bare * _UNITS[row.unit]:.3g} {row.unit}", f"**{ours:.2f}x**", target]
+        cells += [f"{each:.{1 if each >= 2 else 2}f}x" for each in theirs]
+        print(f"| {' | '.join(cells + [''] * (len(titles) - len(cells)))} |", flush=True)
+    return met
+
+
+def _warm(case: str, pythons: dict[str, Path | str], url: str, rounds: int) -> list[list[float]]:
+    with ExitStack() as stack:
+        workers = [stack.enter_context(_worker(name, python, url, case)) for name, python in pythons.items()]
+        for worker in workers:
+            worker.read()
+        return [[float(worker.ask(case)) for worker in workers] for _ in range(rounds)]
+
+
+def _starts(case: str, pythons: dict[str, Path | str], url: str, rounds: int) -> list[list[float]]:
+    def start(name: str) -> float:
+        started = time.perf_counter()
+        with _worker(name, pythons[name], url, case) as worker:
+            worker.read()
+            return time.perf_counter() - started
+
+    _warm(case, pythons, url, 0)  # so that bytecode is compiled and files are cached
+    return [list(map(start, pythons)) for _ in range(rounds)]
+
+
+def _worker(name: str, python: Path | str, url: str, case: str) -> Process:
+    return Process("benchmarks.speed.worker", name, url, case, python=python)

@@ -1,0 +1,131 @@
+"""How gearshift's CPU time and memory grow with the size of a job, and with the number of runs that it has done."""
+
+import asyncio
+import gc
+import resource
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+from benchmarks.speed import tools
+from benchmarks.speed.contenders.gearshift import orchestrator
+from benchmarks.speed.processes import Process
+from benchmarks.speed.worker import concurrent, count, expect, words
+
+from gearshift import Budget, Limits, Orchestrator, Plan, Step, tool
+from gearshift.events import TextDelta
+
+_LINEAR = 15
+"""The most that ten times the size may cost. Quadratic growth would be a hundred."""
+_RUNS = 20_000
+_FLAT = 1.05
+
+
+@tool(writes="path")
+async def touch(path: str) -> str:
+    """Touch a file."""
+    await asyncio.sleep(0)
+    return path
+
+
+async def chain(agent: Orchestrator, size: int) -> None:
+    steps = [Step(id=f"s{n}", tool="add", args={"a": f"${{s{n - 1}}}" if n else 0, "b": 1}) for n in range(size)]
+    expect((await agent.run("words 1", plan=Plan(steps))).output, str(size))
+
+
+async def planned(agent: Orchestrator, size: int) -> None:
+    expect((await agent.run(f"steps {size}", plan=True)).output, str(size))
+
+
+async def fan(step, agent: Orchestrator, size: int, **options) -> None:
+    steps = [Step(id=f"s{n}", **step(n)) for n in range(size)]
+    last = Step(id="last", tool="add", args={"a": 1, "b": 1}, needs=[each.id for each in steps])
+    result = await agent.run("words 1", plan=Plan([*steps, last]), **options)
+    expect([each.status for each in result.steps], ["ok"] * (size + 1))
+
+
+async def reply(agent: Orchestrator, size: int) -> None:
+    async with agent.stream(f"words {size}") as run:
+        expect("".join([event.text async for event in run if isinstance(event, TextDelta)]), words(size))
+
+
+async def long_call(agent: Orchestrator, size: int) -> None:
+    expect((await agent.run(f"long_call {size}")).output, "done")
+
+
+async def crowd(agent: Orchestrator, size: int) -> None:
+    await concurrent(partial(_ask, agent), size)
+
+
+async def _ask(agent: Orchestrator, task: str, _: bool) -> str:
+    return (await agent.run(task)).output
+
+
+_JOBS = {
+    "Tool steps in a chain": (chain, 100),
+    "Tool steps that the planner writes": (planned, 100),
+    "Tool steps that write a file each": (partial(fan, lambda n: {"tool": touch, "args": {"path": f"f{n}"}}), 100),
+    "Tool steps that write one file": (partial(fan, lambda _: {"tool": touch, "args": {"path": "f"}}), 100),
+    "Model steps side by side": (partial(fan, lambda _: {"task": "words 1"}), 100),
+    "Model steps in a chain, sharing a risk": (
+        partial(fan, lambda n: {"task": "words 1", "needs": [f"s{n - 1}"] if n else []}, budget=Budget(risk=1)),
+        100,
+    ),
+    "Chunks of a reply": (reply, 5_000),
+    "Words in a tool call": (long_call, 5_000),
+    "Concurrent runs": (crowd, 200),
+}
+
+
+def report(url: str) -> bool:
+    print("| Ten times the size | Size | CPU | Growth | Peak memory | Growth |\n|---|--:|--:|--:|--:|--:|")
+    met = True
+    for name, (_, size) in _JOBS.items():
+        with Process(__spec__.name, url, name) as process:
+            (seconds, memory), (more_seconds, more_memory) = (map(float, process.read().split()) for _ in range(2))
+        growths = more_seconds / seconds, more_memory / memory
+        met &= max(growths) <= _LINEAR
+        slower, larger = (f"{each:.1f}x{', **missed**' * (each > _LINEAR)}" for each in growths)
+        cells = f"{10 * size:,}", f"{more_seconds:.2f} s", slower, f"{more_memory / 1e6:.1f} MB", larger
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    return met
+
+
+def report_memory(url: str) -> bool:
+    with Process(__spec__.name, url) as process:
+        early, late = float(process.read()), float(process.read())
+    missed = late / early > _FLAT
+    print(
+        f"Peak memory after {_RUNS:,} runs is {late / early:.3f}x that after {_RUNS // 4:,}{': **missed**' * missed}."
+    )
+    return not missed
+
+
+async def measure(url: str, name: str) -> None:
+    job, size = _JOBS[name]
+    async with orchestrator(url, [tools.add, tools.search], limits=Limits(steps=2_000)) as agent:
+        await job(agent, size)
+        for each, repeats in ((size, 3), (10 * size, 1)):
+            gc.collect()
+            started = time.process_time()
+            for _ in range(repeats):
+                await job(agent, each)
+            seconds = (time.process_time() - started) / repeats
+            tracemalloc.start()
+            await job(agent, each)
+            print(seconds, tracemalloc.get_traced_memory()[1], flush=True)
+            tracemalloc.stop()
+
+
+async def endure(url: str) -> None:
+    """Every run has a task of its own, and one in four calls a tool."""
+    async with orchestrator(url, [tools.add]) as agent:
+        for done in range(20, _RUNS + 1, 20):
+            await asyncio.gather(*(count(partial(_ask, agent), 1 + (n % 4 == 0), done + n) for n in range(20)))
+            if done in (_RUNS // 4, _RUNS):
+                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(measure(*sys.argv[1:]) if sys.argv[2:] else endure(sys.argv[1]))
