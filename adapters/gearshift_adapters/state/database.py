@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gearshift import StorageError
 
 _APPLICATION_ID = int.from_bytes(b"gear")
 _LOCK_SECONDS = 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL", "SQLITE_IOERR_WRITE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +29,19 @@ class Database:
         """Holds the file's write lock, and commits unless the block raises."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self.path.touch(mode=0o600, exist_ok=False)
             with closing(sqlite3.connect(self.path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 self._require_format(connection)
                 yield connection
                 connection.execute("COMMIT")
         except (OSError, sqlite3.Error) as error:
+            code = getattr(error, "errno", None) or getattr(error, "sqlite_errorname", None)
+            if code in _NO_ROOM:
+                raise StorageError(
+                    f"Cannot write {self.path}: {error}. What it holds is intact. Free some disk space, and try again."
+                ) from error
             raise self.unusable(str(error)) from error
 
     def unusable(self, why: str) -> StorageError:

@@ -1,0 +1,173 @@
+"""Keeps the journals of runs in one SQLite file, which many runs and processes may share."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gearshift import ConfigError, StorageError
+from gearshift.journal.logbook import HEADER, RESULT
+from gearshift.threads import in_thread
+from gearshift_adapters.state.database import Database
+from gearshift_adapters.state.holds import Holds
+
+_FORMAT = 1
+_SCHEMA = (
+    "CREATE TABLE entries (id INTEGER PRIMARY KEY, run_id BLOB NOT NULL, key TEXT NOT NULL, written REAL NOT NULL,"
+    " entry BLOB NOT NULL, UNIQUE (run_id, key))",
+)
+_PRUNED_AT_ONCE = 200
+
+_Job = Callable[[sqlite3.Connection], Any]
+_Batch = list[tuple[_Job, asyncio.Future[Any]]]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    run_id: str
+    status: str
+    """The status of its result; or "running", "unfinished" or "damaged"."""
+    task: str
+    """The start of its task."""
+    updated: datetime
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("running", "unfinished", "damaged")
+
+
+class SqliteJournal:
+    """The `Journal` of a state folder. What runs ask while one transaction commits goes together into the next."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        path = Path(folder).expanduser().absolute() / "journal.sqlite"
+        self._database = Database(path, _FORMAT, _SCHEMA)
+        self._holds = Holds(path.with_suffix(".lock"))
+        self._queues: dict[asyncio.AbstractEventLoop, tuple[_Batch, asyncio.Task[None]]] = {}
+
+    async def open(self, run_id: str) -> Mapping[str, str]:
+        if not self._holds.take(run_id):
+            raise ConfigError(
+                f"Run {run_id!r} is in progress, in this process or another. Wait for it, or give another run_id."
+            )
+        try:
+            entries: Mapping[str, str] | None = await self._submit(partial(_read, run_id))
+            if entries is None:
+                raise self._database.unusable(f"the entries of run {run_id!r} are damaged")
+        except BaseException:
+            self._holds.release(run_id)
+            raise
+        return entries
+
+    async def append(self, run_id: str, key: str, entry: str) -> None:
+        await self._submit(partial(_insert, run_id, key, entry))
+
+    async def close(self, run_id: str) -> None:
+        self._holds.release(run_id)
+
+    def runs(self) -> list[StoredRun]:
+        """Every run in the journal, the most recently written first."""
+        if not self._database.path.exists():
+            return []
+        with self._database.transaction() as connection:
+            rows = connection.execute(
+                "SELECT run_id, max(written), max(iif(key = ?, entry, NULL)), max(iif(key = ?, entry, NULL))"
+                " FROM entries GROUP BY run_id ORDER BY max(id) DESC",
+                [HEADER, RESULT],
+            )
+            return [self._describe(*row) for row in rows]
+
+    def prune(self, older_than: timedelta, *, unfinished: bool = False) -> int:
+        """Delete the finished runs that were last written so long ago, and return how many there were.
+
+        With `unfinished`, delete the others too, which forgets their effects. A run in progress is always kept.
+        """
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise ConfigError(f"older_than is {older_than!r}. Give a timedelta that is not negative.")
+        now = datetime.now(UTC)
+        old = [run for run in self.runs() if now - run.updated >= older_than and (run.finished or unfinished)]
+        return sum(self._delete(old[at : at + _PRUNED_AT_ONCE]) for at in range(0, len(old), _PRUNED_AT_ONCE))
+
+    def _delete(self, runs: Iterable[StoredRun]) -> int:
+        """A run that has been taken up since it was listed is left alone."""
+        deleted = 0
+        with self._database.transaction() as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            for run in runs:
+                key = [_key(run.run_id)]
+                (written,) = connection.execute("SELECT max(written) FROM entries WHERE run_id = ?", key).fetchone()
+                if written and _date(written) == run.updated and not self._holds.is_held(run.run_id):
+                    connection.execute("DELETE FROM entries WHERE run_id = ?", key)
+                    deleted += 1
+        return deleted
+
+    def _describe(self, key: bytes, written: float, header: bytes, result: bytes | None) -> StoredRun:
+        run_id = key.decode(errors="surrogatepass")
+        try:
+            task = json.loads(zlib.decompress(header))["task"]
+            status = json.loads(zlib.decompress(result))["result"]["status"] if result else None
+        except (zlib.error, ValueError, TypeError, LookupError):
+            task, status = "", "damaged"
+        status = status or ("running" if self._holds.is_held(run_id) else "unfinished")
+        return StoredRun(run_id, status, task, _date(written))
+
+    def _submit(self, job: _Job) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        if loop not in self._queues:
+            self._queues[loop] = [], loop.create_task(self._serve(loop))
+        self._queues[loop][0].append((job, done := loop.create_future()))
+        return done
+
+    async def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        queue, _ = self._queues[loop]
+        batch: _Batch = []
+        try:
+            while queue:
+                batch, queue[:] = queue[:], []
+                answers = await in_thread(partial(self._commit, [job for job, _ in batch]))
+                for (_, done), answer in zip(batch, answers, strict=True):
+                    if not done.done():
+                        (done.set_exception if isinstance(answer, Exception) else done.set_result)(answer)
+        finally:
+            del self._queues[loop]
+            for _, done in (*batch, *queue):
+                done.cancel()
+
+    def _commit(self, jobs: list[_Job]) -> list[Any]:
+        try:
+            with self._database.transaction() as connection:
+                return [job(connection) for job in jobs]
+        except StorageError as error:
+            return [StorageError(str(error)) for _ in jobs]  # each run puts its own result on its error
+
+
+def _read(run_id: str, connection: sqlite3.Connection) -> dict[str, str] | None:
+    rows = connection.execute("SELECT key, entry FROM entries WHERE run_id = ? ORDER BY id", [_key(run_id)])
+    try:
+        return {key: zlib.decompress(entry).decode() for key, entry in rows}
+    except (zlib.error, ValueError, TypeError):
+        return None
+
+
+def _insert(run_id: str, key: str, entry: str, connection: sqlite3.Connection) -> None:
+    """zlib's checksum is what shows up a damaged entry."""
+    row = [_key(run_id), key, time.time(), zlib.compress(entry.encode(), 1)]
+    connection.execute("INSERT INTO entries (run_id, key, written, entry) VALUES (?, ?, ?, ?)", row)
+
+
+def _key(run_id: str) -> bytes:
+    return run_id.encode(errors="surrogatepass")
+
+
+def _date(written: float) -> datetime:
+    return datetime.fromtimestamp(written, UTC)

@@ -1,0 +1,85 @@
+"""The start and end of a journalled run: is it the same task, has it finished, and may it be stored as finished?"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from typing import Any
+
+import anyio
+
+from gearshift.ask import Ask
+from gearshift.errors import ConfigError, StorageError
+from gearshift.journal.logbook import FORMAT, HEADER, RESULT, Logbook
+from gearshift.journal.places import digest, outline
+from gearshift.journal.protocol import Journal
+from gearshift.output import InvalidOutput
+from gearshift.planning.plan import Plan
+from gearshift.result import Result
+from gearshift.run import Run
+
+_TITLE_CHARACTERS = 200
+
+
+@asynccontextmanager
+async def holding(journal: Journal, ask: Ask) -> AsyncIterator[Logbook]:
+    entries = await journal.open(ask.run_id)
+    book = None
+    try:
+        book, task = Logbook(journal, ask.run_id, entries), _fingerprint(ask)
+        if not entries:
+            book.write(HEADER, {"format": FORMAT, "task": ask.task.text[:_TITLE_CHARACTERS], "fingerprint": task})
+        with book.reading():
+            if entries and book.header["fingerprint"] != task:
+                raise ConfigError(
+                    f"Run {ask.run_id!r} was started with a different task, history, plan or output type. "
+                    "Repeat that call to resume it, or give another run_id."
+                )
+        del entries
+        yield book
+    finally:
+        with anyio.CancelScope(shield=True):
+            await (book.close() if book else journal.close(ask.run_id))
+
+
+def stored_result(book: Logbook, ask: Ask) -> Result[Any]:
+    with book.reading():
+        result, text = Result[Any].model_validate(book.result["result"]), book.result["text"]
+    try:
+        if text is not None:
+            result.output = ask.output.parse(text)
+        elif result.output is not None:
+            result.output = ask.output.convert(result.output)
+    except InvalidOutput as error:
+        raise ConfigError(
+            f"The stored answer of run {ask.run_id!r} no longer fits its output type: {error} Give another run_id."
+        ) from None
+    return result
+
+
+async def finish(run: Run, result: Result[Any]) -> None:
+    """Store the result, unless more time, more money or a model that works could better it."""
+    assert run.replay
+    if result.status == "ok" or not (result.status == "deadline" or run.replay.replies.starved):
+        # The model's own text is kept too, since a type's validators need not accept what it dumps.
+        attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
+        typed = run.ask.output.schema is not None
+        text = next((each.text for each in attempts if typed and each.value is result.output), None)
+        data = result.model_dump(mode="json", exclude={"timing", "cost"})
+        run.replay.book.write(RESULT, {"result": data, "text": text})
+    try:
+        with anyio.CancelScope(shield=True):
+            await run.replay.book.flush()
+    except StorageError as error:
+        error.result = result
+        raise
+
+
+def _fingerprint(ask: Ask) -> str:
+    messages = [
+        [each.role, each.text, [asdict(image) for image in each.images], [call.arguments for call in each.calls]]
+        for each in (*ask.history, ask.task)
+    ]
+    plan = list(map(outline, ask.plan.steps)) if isinstance(ask.plan, Plan) else None
+    return digest([messages, ask.output.schema, plan])
