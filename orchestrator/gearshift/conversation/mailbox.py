@@ -1,0 +1,48 @@
+"""A queue of events that is written without waiting, and read with `async for`."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Generic, Self, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+
+class Mailbox(Generic[T]):
+    def __init__(self, size: int | None = None) -> None:
+        self.unread: deque[T] = deque(maxlen=size)
+        self._closed = False
+        self._paused = False
+        self._change: anyio.Event | None = None
+
+    def put(self, item: T) -> None:
+        self.unread.append(item)
+        self._wake()
+
+    def pause(self, paused: bool) -> None:
+        """While it is paused, readers wait even for what has arrived."""
+        self._paused = paused
+        self._wake()
+
+    def close(self) -> None:
+        """Iteration ends once everything has been read."""
+        self._closed = True
+        self.pause(False)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while self._paused or not self.unread:
+            if self._closed:
+                raise StopAsyncIteration
+            self._change = self._change or anyio.Event()
+            await self._change.wait()
+        return self.unread.popleft()
+
+    def _wake(self) -> None:
+        if self._change:
+            self._change.set()
+            self._change = None

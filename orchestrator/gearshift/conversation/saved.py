@@ -1,0 +1,101 @@
+"""A conversation as versioned JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from gearshift.errors import ConfigError, StorageError
+from gearshift.messages import Message
+from gearshift.output import to_jsonable
+from gearshift.result import Effect, Status
+from gearshift.validation import summarize
+
+_FORMAT, _VERSION = "gearshift.conversation", 1
+_LARGEST = 2**28
+
+
+@dataclass(slots=True)
+class SavedWork:
+    id: str
+    task: str
+    effects: list[Effect]
+    resumable: bool
+
+
+@dataclass(slots=True)
+class SavedNews:
+    """A `WorkFinished` that the application had yet to read."""
+
+    id: str
+    task: str
+    status: Status | Literal["cancelled", "failed"]
+    output: str | None
+    reason: str | None
+
+
+@dataclass(slots=True)
+class Saved:
+    messages: list[Message]
+    work: list[SavedWork] = field(default_factory=list)
+    unread: list[SavedNews] = field(default_factory=list)
+
+    def dump(self) -> str:
+        body = _adapter().dump_python(self, exclude_defaults=True)
+        return json.dumps({"format": _FORMAT, "version": _VERSION, **body}, default=to_jsonable)
+
+    @staticmethod
+    def load(data: str | bytes) -> Saved:
+        document = _parse(data)
+        if not isinstance(document, dict) or document.get("format") != _FORMAT:
+            raise StorageError("history is not a saved conversation. Give the text that chat.save() returned.")
+        version = document.get("version")
+        if isinstance(version, int) and version > _VERSION:
+            raise StorageError(f"The conversation was saved in a newer format (version {version}). Upgrade gearshift.")
+        if version != _VERSION:
+            raise _damaged("it has no valid version")
+        try:
+            saved = _adapter().validate_python(document)
+        except (ValidationError, ConfigError) as error:
+            raise _damaged(summarize(error) if isinstance(error, ValidationError) else str(error)) from None
+        if not _is_paired(saved.messages):
+            raise _damaged("its tool calls and results do not pair up")
+        if not all(work.task.strip() for work in saved.work):
+            raise _damaged("a piece of background work has no task")
+        return saved
+
+
+@cache
+def _adapter() -> TypeAdapter[Saved]:
+    return TypeAdapter(Saved)
+
+
+def _parse(data: str | bytes) -> object:
+    if len(data) > _LARGEST:
+        raise StorageError("history is over 256 MiB, which is too large to be a saved conversation.")
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if _FORMAT in repr(data[:100]):
+            raise _damaged(f"it is cut short or is not JSON ({error})") from None
+        return None
+
+
+def _damaged(cause: str) -> StorageError:
+    return StorageError(f"The saved conversation is damaged: {cause.rstrip('.')}. Restore an earlier copy.")
+
+
+def _is_paired(messages: list[Message]) -> bool:
+    waiting: set[str | None] = set()
+    for message in messages:
+        if message.role == "tool" and message.call_id in waiting:
+            waiting.remove(message.call_id)
+        elif message.role == "tool" or waiting:
+            return False
+        else:
+            waiting = {call.id for call in message.calls}
+    return not waiting

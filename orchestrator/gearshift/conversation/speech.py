@@ -1,0 +1,63 @@
+"""The text of one turn, and how much of it has reached the user."""
+
+from __future__ import annotations
+
+import asyncio
+
+from gearshift.conversation.mailbox import Mailbox
+from gearshift.conversation.sentences import Sentences
+from gearshift.events import Event, Sentence, TextDelta
+
+
+class Speech:
+    """Passes a turn's events on, and adds its sentences."""
+
+    def __init__(self) -> None:
+        self.events: Mailbox[Event] = Mailbox()
+        self.began: float | None = None
+        """When the first text came, on the loop's clock."""
+        self.stopped = False
+        self._parts: list[str] = []
+        self._sentences = Sentences()
+        self._delivered = 0
+        self._heard: int | None = None
+
+    @property
+    def text(self) -> str:
+        """All that was written, heard or not."""
+        return "".join(self._parts)
+
+    @property
+    def heard(self) -> int:
+        """Whatever the application has read counts as heard, unless it says otherwise."""
+        return self._delivered if self._heard is None else min(self._heard, self._delivered)
+
+    def add(self, event: Event) -> None:
+        if not isinstance(event, TextDelta):
+            self.events.put(event)
+        elif not self.stopped:
+            if self.began is None:
+                self.began = asyncio.get_running_loop().time()
+            self._parts.append(event.text)
+            self.events.put(event)
+            for sentence in self._sentences.feed(event.text):
+                self.events.put(sentence)
+
+    def pause(self) -> None:
+        """No more text is coming for now, so an unfinished sentence should not wait for it."""
+        for sentence in () if self.stopped else self._sentences.flush():
+            self.events.put(sentence)
+
+    def stop(self, heard: int | None) -> None:
+        if heard is not None:
+            self._heard = heard
+        self.stopped = True
+        rest = [each for each in self.events.unread if not isinstance(each, TextDelta | Sentence)]
+        self.events.unread.clear()
+        self.events.unread.extend(rest)
+
+    async def read(self) -> Event:
+        event = await anext(self.events)
+        if isinstance(event, TextDelta):
+            self._delivered += len(event.text)
+        return event

@@ -1,0 +1,34 @@
+"""What the parts of one conversation share."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gearshift.ask import Ask
+from gearshift.conversation.crew import Crew
+from gearshift.conversation.mailbox import Mailbox
+from gearshift.conversation.transcript import Transcript
+from gearshift.events import Event, ToolFinished, WorkFinished
+from gearshift.result import Result
+from gearshift.setup import Setup
+
+Runner = Callable[[Ask, Callable[[Event], None] | None, Callable[[Result[Any]], None] | None], Awaitable[Result[Any]]]
+News = WorkFinished | ToolFinished
+_MOST_UNREAD = 100
+
+
+@dataclass(slots=True)
+class Stage:
+    setup: Setup
+    run: Runner
+    transcript: Transcript
+    crew: Crew = field(default_factory=Crew)
+    news: Mailbox[News] = field(default_factory=lambda: Mailbox(_MOST_UNREAD))
+    closed: bool = False
+
+    def announce(self, event: News, note: str) -> None:
+        """Tell both the application and the model."""
+        self.transcript.note(note)
+        self.news.put(event)

@@ -1,0 +1,75 @@
+"""A conversation's history: what the user heard, and every call that was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from gearshift.inference.compaction import compact
+from gearshift.messages import Message, ToolCall, message_tokens
+from gearshift.prompts import clip
+
+_MOST_TOKENS = 64_000
+_RESULT_CHARACTERS = 2_000
+
+
+class Transcript:
+    """The last turn stays open, since the user may yet interrupt its playback. News waits behind it."""
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        self._settled = list(messages)
+        self._tokens = message_tokens(self._settled)
+        self._last: Callable[[], list[Message]] = list
+        self._news: list[Message] = []
+
+    def messages(self) -> list[Message]:
+        return [*self._settled, *self._last(), *self._news]
+
+    def note(self, text: str) -> None:
+        self._news.append(Message("notice", text))
+
+    def open(self, turn: Callable[[], list[Message]]) -> None:
+        """Settle the last turn, and begin one whose messages `turn` gives. Past a bound, the oldest are summed up."""
+        latest = [*self._last(), *self._news]
+        self._settled += latest
+        self._tokens += message_tokens(latest)
+        self._last, self._news = turn, []
+        if self._tokens > _MOST_TOKENS:
+            self._settled = compact(self._settled, _MOST_TOKENS * 3 // 4).messages
+            self._tokens = message_tokens(self._settled)
+
+
+def as_heard(messages: Iterable[Message], spoken: str, heard: int) -> list[Message]:
+    """A turn's messages, with the model's words cut to the first `heard` characters of `spoken`."""
+    kept, at = [], 0
+    for message in messages:
+        if message.role == "assistant" and (words := message.text.strip()):
+            start = spoken.find(words, at)
+            said = ""
+            if start >= 0 and not spoken[at:start].strip():
+                at = start + len(words)
+                said = spoken[start : min(at, heard)]
+            if said != words:
+                message = replace(message, text=said, opaque=message.opaque if message.calls else {})
+        if message.role != "assistant" or message.text or message.calls:
+            kept.append(message)
+    if unfinished := spoken[at:heard].lstrip():
+        kept.append(Message("assistant", unfinished))
+    return kept
+
+
+def last_heard(messages: Sequence[Message]) -> str:
+    return next((each.text for each in reversed(messages) if each.role == "assistant" and each.text), "")
+
+
+def retold(messages: Iterable[Message], *, without: Collection[str]) -> list[Message]:
+    """The history for a model that has other tools: calls become notices, and those of `without` are left out."""
+    calls: dict[str, ToolCall] = {}
+    told = []
+    for message in messages:
+        calls |= {call.id: call for call in message.calls if call.name not in without}
+        if message.role != "tool" and (message.text or message.images):
+            told.append(Message(message.role, message.text, message.images))
+        elif call := calls.get(message.call_id or ""):
+            told.append(Message("notice", f"{call.name}({call.arguments}): {clip(message.text, _RESULT_CHARACTERS)}"))
+    return told

@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gearshift.conversation.sentences import Sentences
+
+CASES = [
+    "It costs 3.50 dollars.| Pay by 1.5.2027.| Thanks!",
+    "Dr. Rao and Mrs. Li live on Elm St. near us.| They moved.",
+    "Bring fruit, e.g. Apples, pears, etc. and a knife.| Then rest.",
+    "We open at 9 a.m. Monday and shut at 5 p.m.| Is that fine?",
+    "J. A. Smith joined the U.S. Army.| He left the U.S.| It was 1990.",
+    "No.| Take bus No. 5 today.",
+    "See example.com/a?b=1 or mail a@b.org.| Bye",
+    'He said "Go."| "Why?" she asked.| Really?!| Well... maybe.',
+    "Steps:|\n1. Mix it.|\n2. Bake it.",
+    "The answer is 42.| Next.",
+    "你好。|价格是3.5元！|好吗？|他说：“走吧。”|然后走了。",
+    "好!|走吧",
+    "नमस्ते।| डॉ. शर्मा यहाँ हैं।| क्या आप आएँगे?| ठीक है॥",
+]
+
+
+def split(pieces):
+    splitter = Sentences()
+    return [each for piece in pieces for each in splitter.feed(piece)] + splitter.flush()
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("size", [1, 3, 1_000])
+def test_ends_are_found_however_the_text_is_chunked(case, size):
+    text = case.replace("|", "")
+    found = split(text[at : at + size] for at in range(0, len(text), size))
+    assert [each.text for each in found] == [each.strip() for each in case.split("|")]
+
+
+@pytest.mark.parametrize("text", ["Hello there. ", "Ready? ", "你好。", "नमस्ते।", "A line\n"])
+def test_a_sentence_does_not_wait_for_the_next(text):
+    assert [each.text for each in Sentences().feed(text)] == [text.strip()]
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.lists(st.text('aB1 .!?"”“。।…\n', max_size=6), max_size=20))
+def test_nothing_is_lost_or_repeated_and_offsets_are_right(pieces):
+    text, found = "".join(pieces), split(pieces)
+    assert "".join("".join(each.text for each in found).split()) == "".join(text.split())
+    assert all(text.startswith(each.text, each.start) for each in found)
+
+
+@pytest.mark.parametrize("unit", [".", "etc. ", " ", "a"])
+def test_text_is_not_read_again_as_more_arrives(unit):
+    splitter = Sentences()
+    splitter.feed("It etc.")
+    for _ in range(2_000):
+        splitter.feed(unit)
+        assert len(splitter._undecided) < 40
