@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gearshift import Budget, Decision, Forecast, Outcome, Route, RouteContext, Single
-from gearshift_policies.candidates import distinct_tiers, ensembles, openers, simple_routes
+from gearshift_policies.candidates import distinct_tiers, ensembles, on_lane, openers, simple_routes
 
 _COST_CEILING = 8
 _RISK_SLACK = 0.01
@@ -33,18 +33,19 @@ class Adaptive:
     def route(self, context: RouteContext) -> Decision:
         ceiling = _cost_ceiling(context)
         options = _weigh(context, simple_routes(context))
+        if context.lanes:
+            options += _weigh(context, list(_worthwhile_lanes(context, options)))
         options += _weigh(context, _worthwhile_ensembles(context, options, ceiling))
-        if not options:
-            return Decision(context.tried[-1], "nothing is left to try")
+        if context.tried:
+            options = [each for each in options if each.loss < context.budget.mistake_seconds]
+            if not options:
+                return Decision(context.tried[-1], "no other try is likely to save more than it costs")
 
         ranked, reason = _rank(options, context.risk, ceiling)
         choice = ranked[0]
-        if context.tried:
-            if choice.loss >= context.budget.mistake_seconds:
-                return Decision(context.tried[-1], "another try would cost more than it is likely to save")
-        elif cautious := _uninformed_choice(context, ranked):
+        if not context.tried and (cautious := _uninformed_choice(context, ranked)):
             choice, reason = cautious, "nothing is known of the fast model's answers, and no check would catch them"
-        elif trial := self._trial(context, ranked, ceiling):
+        elif not context.tried and (trial := self._trial(context, ranked, ceiling)):
             choice, reason = trial, "trying a tier that has gone unused, since the check makes that safe"
         others = [
             Decision(each.route, _objection(each, choice, context.risk, ceiling), each.forecast)
@@ -90,6 +91,16 @@ def _cost_ceiling(context: RouteContext) -> float:
     if context.budget.usd is not None:
         return context.usd_left
     return min(context.usd_left, _COST_CEILING * (context.forecast(_STANDARD).usd or math.inf))
+
+
+def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[Route]:
+    """Speed is bought for a route that may be late, and sold under a cap; or as the user's own price of time says."""
+    budget, usual = context.budget, _NO_BUDGET.seconds_per_usd
+    for each in simple:
+        if each.forecast.p_late > _RISK_SLACK or budget.seconds_per_usd < usual:
+            yield from on_lane(context, each.route, "priority")
+        if budget.usd is not None or budget.seconds_per_usd > usual:
+            yield from on_lane(context, each.route, "flex")
 
 
 def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling: float) -> Iterable[Route]:

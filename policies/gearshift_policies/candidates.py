@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import combinations
+from typing import Literal
 
 from gearshift import Cascade, Ensemble, Race, Route, RouteContext, Single
+
+Lane = Literal["priority", "flex"]
 
 
 def distinct_tiers(context: RouteContext) -> tuple[str, ...]:
@@ -26,6 +30,11 @@ def simple_routes(context: RouteContext) -> tuple[Route, ...]:
 
 def ensembles(context: RouteContext) -> tuple[Route, ...]:
     return _ensembles(distinct_tiers(context)) if "ensemble" in context.limits.routes else ()
+
+
+def on_lane(context: RouteContext, route: Route, lane: Lane) -> tuple[Route, ...]:
+    """The route with one or more of its tiers moved to that lane."""
+    return _on_lane(route, tuple(tier for tier, lanes in context.lanes.items() if lane in lanes), lane)
 
 
 def openers(route: Route) -> set[str]:
@@ -51,6 +60,17 @@ def _compounds(tiers: tuple[str, ...], drafts: int) -> Iterator[Route]:
     if low != high:
         yield from (Cascade(several(low, a), several(high, b)) for a, b in ((1, 1), (1, drafts), (drafts, drafts)))
         yield from (Race(*[low] * drafts, *[high] * width) for width in (1, drafts))
+
+
+@lru_cache(maxsize=256)
+def _on_lane(route: Route, tiers: tuple[str, ...], lane: Lane) -> tuple[Route, ...]:
+    def moved(part: Route, chosen: tuple[str, ...]) -> Route:
+        if isinstance(part, Cascade | Race):
+            return type(part)(*(moved(each, chosen) for each in part.routes))
+        return Single(part.tier, lane=lane) if isinstance(part, Single) and part.tier in chosen else part
+
+    used = [tier for tier in tiers if tier in route.tiers()]
+    return tuple(moved(route, chosen) for size in range(len(used)) for chosen in combinations(used, size + 1))
 
 
 @lru_cache(maxsize=8)

@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import get_args
 
 from gearshift import threads
 from gearshift.errors import ConfigError
@@ -15,6 +16,7 @@ from gearshift.inference.backend import Purpose, Request
 from gearshift.inference.model import Lane, Prior
 from gearshift.inference.roster import Endpoint, Roster
 from gearshift.messages import Message, message_tokens
+from gearshift.routing.lanes import Caches, latest_ask, on_lane
 from gearshift.routing.learning.features import Features
 from gearshift.routing.learning.knowledge import Knowledge, Observation, StepRecord, Store
 from gearshift.routing.learning.mistakes import FeedbackSeen
@@ -27,24 +29,14 @@ _PRIORS = {"standard": (0.8, 80.0, 0.10), "fast": (0.3, 400.0, 0.25), "planner":
 _READING_SPEEDUP = 100
 _READING_SPEEDUP_ON_HOST = 10
 """How many times faster than it writes a model reads: at a provider, and on a processor of our own."""
-_SMALLEST_CACHED = 1_024
+_LANES = get_args(Lane)
+_FLEX_SPREAD = 1.0
+"""The believed variance of log first-token time on the flex lane, whose queue is anyone's guess."""
 _REMEMBERED_RUNS = 2_000
 
 
-def warm_prefixes(messages: Sequence[Message]) -> dict[str, int]:
-    """By model id, the leading tokens that it has seen and may have cached."""
-    last = {message.model: index for index, message in enumerate(messages) if message.model}
-    sizes = {model: message_tokens(messages[:index]) for model, index in last.items()}
-    return {model: tokens for model, tokens in sizes.items() if tokens >= _SMALLEST_CACHED}
-
-
 def ask_tokens(messages: Sequence[Message]) -> int:
-    return message_tokens([_ask(messages)])
-
-
-def _ask(messages: Sequence[Message]) -> Message:
-    """The latest thing that the user said."""
-    return next((each for each in reversed(messages) if each.role == "user"), None) or Message("user")
+    return message_tokens([latest_ask(messages)])
 
 
 class Experience:
@@ -56,6 +48,7 @@ class Experience:
         self._lock = threading.RLock()
         self._priors: dict[Endpoint, tuple[float, float, float]] = {}
         self._last_asks: dict[Endpoint, Message] = {}
+        self._caches = Caches()
         self._running: dict[str, dict[str, StepRecord]] = {}
         self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
 
@@ -74,8 +67,21 @@ class Experience:
             await threads.in_thread(self._store.flush)
 
     def speed(self, endpoint: Endpoint, lane: Lane | None = None) -> Speed:
-        known = self.knowledge.speeds.get(_key(endpoint, lane))
-        return known or Speed.believed(*self._priors[endpoint][:2])
+        """A lane that has not been seen is judged by the model's usual one. Replies are as long on every lane."""
+        lane, speeds = lane or endpoint.lane, self.knowledge.speeds
+        speed = speeds.get(_key(endpoint, lane))
+        if speed is None:
+            speed = Speed.believed(*self._belief(endpoint, lane))
+            if lane == "flex":
+                speed.first_token.variance = _FLEX_SPREAD
+        best = speed
+        for each in _LANES:
+            if (other := speeds.get(f"{endpoint.name} {each}")) and other.growth.count > best.growth.count:
+                best = other
+        return speed if best is speed else replace(speed, lengths=best.lengths, growth=best.growth)
+
+    def warm_tokens(self, endpoint: Endpoint, lane: Lane, messages: Sequence[Message]) -> int:
+        return self._caches.warm(endpoint.model.id, messages, lane, endpoint.lane)
 
     def prefill(self, endpoint: Endpoint, cold_tokens: int) -> float:
         """How many times later than usual the first token comes after so many uncached tokens of prompt."""
@@ -113,15 +119,17 @@ class Experience:
         fault, usage = span.attributes.get("fault"), span.usage
         if usage is None or (span.status == "error" and fault is None):
             return
-        warm = 0 if usage.estimated else warm_prefixes(request.messages).get(endpoint.model.id, 0)
+        warm = 0 if usage.estimated else self.warm_tokens(endpoint, request.lane, request.messages)
+        if span.status == "ok":
+            self._caches.sent(endpoint.model.id, request.messages, request.lane, endpoint.lane)
         cut = span.status == "cancelled" or fault == "timeout"
         capped = request.max_tokens is not None and usage.output >= request.max_tokens
-        before, ask = self._last_asks.get(endpoint), _ask(request.messages)
+        before, ask = self._last_asks.get(endpoint), latest_ask(request.messages)
         self._last_asks[endpoint] = ask
         self.observe(
             CallSeen(
                 key=_key(endpoint, request.lane),
-                prior=self._priors[endpoint][:2],
+                prior=self._belief(endpoint, request.lane),
                 purpose=_sort_of(request.purpose),
                 ending="cut" if cut else "failed" if fault else "capped" if capped else "whole",
                 seconds=max(span.seconds, 0.0),
@@ -163,6 +171,13 @@ class Experience:
             self.observe(FeedbackSeen(answer=answer, wrong=0.0 if correct else blame))
         return [replace(step.outcome, correct=bool(correct)) for step in steps]
 
+    def _belief(self, endpoint: Endpoint, lane: Lane) -> tuple[float, float]:
+        """A lane's first-token seconds and tokens a second, before any call on it."""
+        first_token, rate, _ = self._priors[endpoint]
+        if usual := self.knowledge.speeds.get(_key(endpoint, None)):
+            first_token, rate = math.exp(usual.first_token.center), math.exp(-usual.pace.center)
+        return on_lane(first_token, rate, endpoint.lane, lane)
+
     def _claim(self, run_id: str) -> Sequence[StepRecord]:
         with self._lock:
             if (steps := self._finished.get(run_id)) is not None:
@@ -194,11 +209,16 @@ def _sort_of(purpose: Purpose) -> str:
 
 
 def _prior(endpoint: Endpoint, roster: Roster) -> tuple[float, float, float]:
-    """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast."""
+    """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast.
+
+    The user speaks of the model's usual lane, and the others of the standard one.
+    """
     tier = next((tier for tier in _PRIORS if endpoint in roster.own(tier)), "fast")
-    priors = endpoint.model.prior or Prior(), endpoint.profile.prior or Prior()
-    stated = [(prior.first_token, prior.tokens_per_second, prior.error_rate) for prior in priors]
-    first_token, rate, error_rate = (
-        next(value for value in column if value is not None) for column in zip(*stated, _PRIORS[tier], strict=True)
-    )
+    first_token, rate, error_rate = _overridden(_PRIORS[tier], endpoint.profile.prior)
+    return _overridden((*on_lane(first_token, rate, "standard", endpoint.lane), error_rate), endpoint.model.prior)
+
+
+def _overridden(belief: tuple[float, float, float], prior: Prior | None) -> tuple[float, float, float]:
+    stated = (prior.first_token, prior.tokens_per_second, prior.error_rate) if prior else belief
+    first_token, rate, error_rate = (old if new is None else new for old, new in zip(belief, stated, strict=True))
     return first_token, rate, error_rate

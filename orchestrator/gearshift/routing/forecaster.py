@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from gearshift.inference.backend import Usage
+from gearshift.inference.model import Lane
 from gearshift.inference.roster import Endpoint
 from gearshift.routing.learning.estimates import normal_tail
 from gearshift.routing.policy import Forecast
-from gearshift.routing.program import Law, Layout, Score, Seat, World, program
-from gearshift.routing.routes import Council, Ensemble, Race, Route, Single
+from gearshift.routing.program import Law, Layout, Node, Score, Seat, World
+from gearshift.routing.routes import Route, Single
+from gearshift.routing.shape import Shape, shape_of
 from gearshift.routing.situation import Situation
 
 if TYPE_CHECKING:
@@ -30,51 +33,72 @@ class _Outlook(NamedTuple):
     start_spread: float
 
 
-def merger(route: Route) -> str | None:
-    """The route's kind, if it makes one answer from several drafts."""
-    return (
-        route.kind if isinstance(route, Ensemble | Council) or (isinstance(route, Race) and route.agree > 1) else None
-    )
+class _Stage:
+    """Where routes that name the same lanes are simulated."""
+
+    def __init__(self, world: World, layout: Layout) -> None:
+        self._world = world
+        self._layout = layout
+        self._known = _scores(world)
+        self._simulation: Simulation | None = None
+
+    def score(self, shape: Shape) -> Score:
+        node = shape.program(self._layout)
+        if (score := self._known.get(node)) is None:
+            score = self._simulate().score(node)
+            if len(self._known) < 64:
+                self._known[node] = score
+        return score
+
+    def slip(self, shape: Shape) -> float:
+        return self._simulate().slip(shape.program(self._layout))
+
+    def _simulate(self) -> Simulation:
+        if self._simulation is None:
+            from gearshift.routing.simulation import Simulation
+
+            self._simulation = Simulation(self._world)
+        return self._simulation
 
 
 class Forecaster:
     """A lone unchecked model is worked out directly. Anything else is simulated."""
 
-    def __init__(self, experience: Experience, situation: Situation) -> None:
+    def __init__(self, experience: Experience, situation: Situation, vet: Callable[[Route | str], Route]) -> None:
         self._experience = experience
         self.situation = situation
+        self._vet = vet
         self._mistakes = experience.knowledge.mistakes
-        self._outlooks: dict[Endpoint, _Outlook] = {}
+        self._outlooks: dict[tuple[Endpoint, Lane], _Outlook] = {}
+        self._stages: dict[tuple[tuple[str, Lane], ...], _Stage] = {}
         self._unpriced = {name for name, endpoint in situation.endpoints.items() if endpoint.price() is None}
 
-    def forecast(self, route: Route) -> Forecast:
-        seconds, usd, wrong, late = self._score(route)
-        if kind := merger(route):
-            wrong = min(wrong * self._mistakes.correction(kind), 1 - late)
-        priced = not self._unpriced or self._unpriced.isdisjoint(route.tiers())
-        return Forecast(seconds, usd if priced else None, wrong, late)
+    def forecast(self, route: Route | str) -> Forecast:
+        shape, situation = self._shape(route), self.situation
+        if situation.check is None and isinstance(lone := shape.route, Single) and not situation.rejected:
+            seconds, usd, wrong, late = self._alone(self._outlook(situation.endpoints[lone.tier], lone.lane))
+        else:
+            seconds, usd, wrong, late = self._stage(shape).score(shape)
+        if shape.merger:
+            wrong = min(wrong * self._mistakes.correction(shape.merger), 1 - late)
+        return Forecast(seconds, usd if self._unpriced.isdisjoint(shape.tiers) else None, wrong, late)
 
     def slip(self, route: Route) -> float:
         """The chance that an answer which the route accepts is wrong."""
-        slip = self._simulation.slip(program(route, self._layout, _is_keyed(route)))
-        return min(slip * self._mistakes.correction(merger(route)), 0.99)
+        shape = self._shape(route)
+        return min(self._stage(shape).slip(shape) * self._mistakes.correction(shape.merger), 0.99)
 
-    def evidence(self, route: Route) -> int:
-        judged = self._mistakes.judged
-        if kind := merger(route):
-            return judged.get(kind, 0)
-        return min(judged.get(self.situation.endpoints[name].name, 0) for name in route.tiers())
+    def evidence(self, route: Route | str) -> int:
+        shape, judged = self._shape(route), self._mistakes.judged
+        if shape.merger:
+            return judged.get(shape.merger, 0)
+        return min(judged.get(self.situation.endpoints[name].name, 0) for name in shape.tiers)
 
-    def _score(self, route: Route) -> Score:
-        situation = self.situation
-        if isinstance(route, Single) and situation.check is None and not situation.rejected:
-            return self._alone(self._outlook(situation.endpoints[route.tier]))
-        known, key = self._known, (route, _is_keyed(route))
-        if (score := known.get(key)) is None:
-            score = self._simulation.score(program(route, self._layout, key[1]))
-            if len(known) < 64:
-                known[key] = score
-        return score
+    def _shape(self, route: Route | str) -> Shape:
+        shape = shape_of(route if isinstance(route, Route) else self._vet(route))
+        if not shape.tiers <= self.situation.endpoints.keys():
+            self._vet(route)
+        return shape
 
     def _alone(self, outlook: _Outlook) -> Score:
         law, situation = outlook.law, self.situation
@@ -88,17 +112,18 @@ class Forecaster:
         late = max(late, normal_tail(_z(situation.first_token_left, *start)))
         return Score(seconds * written, law.prompt_usd + law.reply_usd * written, law.wrong * (1 - late), late)
 
-    def _outlook(self, endpoint: Endpoint) -> _Outlook:
-        if endpoint not in self._outlooks:
-            self._outlooks[endpoint] = self._work_out(endpoint)
-        return self._outlooks[endpoint]
+    def _outlook(self, endpoint: Endpoint, lane: Lane | None) -> _Outlook:
+        key = endpoint, lane or endpoint.lane
+        if key not in self._outlooks:
+            self._outlooks[key] = self._work_out(*key)
+        return self._outlooks[key]
 
-    def _work_out(self, endpoint: Endpoint) -> _Outlook:
+    def _work_out(self, endpoint: Endpoint, lane: Lane) -> _Outlook:
         """Adds up the parts of an attempt's time, and fits one lognormal to their mean and variance."""
         experience, situation = self._experience, self.situation
-        effort, speed = experience.knowledge.effort, experience.speed(endpoint)
+        effort, speed = experience.knowledge.effort, experience.speed(endpoint, lane)
         length, reply, prompt = speed.length("step"), speed.writing("step"), situation.prompt_tokens
-        cached = int(min(situation.warm.get(endpoint.model.id, 0), prompt) * speed.cache_share.value)
+        cached = int(min(experience.warm_tokens(endpoint, lane, situation.messages), prompt) * speed.cache_share.value)
         turns = effort(f"turns {endpoint.name}", _TURNS_WITH_TOOLS) if situation.has_tools else 1.0
 
         prefill = experience.prefill(endpoint, prompt - cached)
@@ -118,74 +143,62 @@ class Forecaster:
         common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * min(length.variance, reply.variance)))
 
         prompt_usd = reply_usd = 0.0
-        if price := endpoint.price():
+        if price := endpoint.price(lane):
             reread = int((turns - 1) * prompt)
             prompt_usd = price.of(Usage(input=prompt + reread, cached=cached + int(reread * speed.cache_share.value)))
             reply_usd = replies * length.mean * price.output / 1e6
+        wrong = experience.error_rate(endpoint, situation.features)
+        if situation.only_form_is_judged:
+            wrong += (1 - wrong) * experience.knowledge.share(f"invalid {endpoint.name}")
         law = Law(
             median=mean * math.exp(-total / 2),
             common=math.sqrt(common),
             own=math.sqrt(total - common),
-            wrong=experience.error_rate(endpoint, situation.features),
+            wrong=wrong,
             prompt_usd=prompt_usd,
             reply_usd=reply_usd,
-            rejected=min(situation.rejected.count(endpoint), 4),
         )
         start = queueing + speed.lost.value + math.exp(speed.first_token.center) * prefill
         return _Outlook(law, start, math.sqrt(speed.first_token.variance))
 
-    @cached_property
-    def _endpoints(self) -> list[Endpoint]:
-        return list(dict.fromkeys(self.situation.endpoints.values()))
+    def _stage(self, shape: Shape) -> _Stage:
+        if (stage := self._stages.get(shape.lanes)) is None:
+            situation = self.situation
+            models = list(dict.fromkeys(situation.endpoints.values()))
+            slots: dict[tuple[Endpoint, Lane], int] = {(each, each.lane): slot for slot, each in enumerate(models)}
+            seats = []
+            for name, lane in (*((name, None) for name in situation.endpoints), *shape.lanes):
+                endpoint = situation.endpoints[name]
+                slot = slots.setdefault((endpoint, lane or endpoint.lane), len(slots))
+                host, places = endpoint.profile.host, endpoint.profile.concurrency or math.inf
+                seats.append(
+                    ((name, lane), Seat(slot, models.index(endpoint), host or endpoint.name, places, bool(host)))
+                )
+            layout = Layout(tuple(seats), situation.check is not None, situation.typed)
+            world = self._world([self._outlook(*each).law for each in slots], models)
+            stage = self._stages[shape.lanes] = _Stage(world, layout)
+        return stage
 
-    @cached_property
-    def _layout(self) -> Layout:
-        situation, seats = self.situation, []
-        for name, endpoint in situation.endpoints.items():
-            host, places = endpoint.profile.host, endpoint.profile.concurrency or math.inf
-            seats.append((name, Seat(self._endpoints.index(endpoint), host or endpoint.name, places, bool(host))))
-        return Layout(tuple(seats), situation.check is not None, situation.typed)
-
-    @cached_property
-    def _world(self) -> World:
+    def _world(self, laws: list[Law], models: list[Endpoint]) -> World:
         """Rounded to well within what is known, so that steps which are much alike share their scores."""
         situation, kinship = self.situation, self._mistakes.kinship
-        laws = tuple(
-            Law(
-                _round(law.median, 0.04),
-                round(law.common * 25) / 25,
-                round(law.own * 25) / 25,
-                1 / (1 + _round(1 / law.wrong - 1, 0.08)),
-                _round(law.prompt_usd, 0.1),
-                _round(law.reply_usd, 0.1),
-                law.rejected,
-            )
-            for law in (self._outlook(endpoint).law for endpoint in self._endpoints)
-        )
         leak = _round(self._mistakes.leak(situation.check), 0.1)
-        deadline, due = (_round(each, 0.02) for each in (situation.seconds_left, situation.first_token_left))
+        deadline, due = _round(situation.seconds_left, 0.02), _round(situation.first_token_left, 0.02)
         correlations = round(kinship.within, 2), round(kinship.across, 2), round(kinship.wordy_when_hard, 1)
-        return World(laws, *correlations, leak, deadline, min(deadline, due))
-
-    @cached_property
-    def _known(self) -> dict[tuple[Route, bool], Score]:
-        return _scores(self._world, self._layout)
-
-    @cached_property
-    def _simulation(self) -> Simulation:
-        from gearshift.routing.simulation import Simulation
-
-        return Simulation(self._world)
+        rejected = tuple(map(situation.rejected.count, models))
+        return World(tuple(map(_rounded, laws)), rejected, *correlations, leak, deadline, min(deadline, due))
 
 
 @lru_cache(maxsize=128)
-def _scores(world: World, layout: Layout) -> dict[tuple[Route, bool], Score]:
+def _scores(world: World) -> dict[Node, Score]:
     """Where the scores of routes in such a world are kept."""
     return {}
 
 
-def _is_keyed(route: Route) -> bool:
-    return isinstance(route, Race) and route.key is not None
+def _rounded(law: Law) -> Law:
+    spreads = round(law.common * 25) / 25, round(law.own * 25) / 25
+    wrong = 1 / (1 + _round(1 / law.wrong - 1, 0.08))
+    return Law(_round(law.median, 0.04), *spreads, wrong, _round(law.prompt_usd, 0.1), _round(law.reply_usd, 0.1))
 
 
 def _round(value: float, step: float) -> float:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from gearshift.routing.experience import ask_tokens
-from gearshift.routing.forecaster import Forecaster, merger
+from gearshift.routing.forecaster import Forecaster
 from gearshift.routing.learning.knowledge import EffortSeen, StepRecord
 from gearshift.routing.learning.mistakes import Answer, Draft, DraftsSeen
 from gearshift.routing.policy import Outcome
 from gearshift.routing.routes import Ensemble
+from gearshift.routing.shape import merger
 from gearshift.strategies.job import Attempt, Job
 
 
@@ -31,11 +32,17 @@ class Lessons:
             if situation.has_tools and attempt.valid and attempt.endpoint:
                 observe(EffortSeen(key=f"turns {attempt.endpoint.name}", value=attempt.turns))
                 observe(EffortSeen(key="tools", value=attempt.tool_seconds))
+            if situation.only_form_is_judged and attempt.endpoint and attempt.status in ("ok", "check_failed"):
+                observe(EffortSeen(key=f"invalid {attempt.endpoint.name}", value=float(not attempt.valid)))
         if situation.check and (judged := [attempt for attempt in attempts if _was_judged(attempt)]):
             start = len(self._judged)
             self._judged += sorted(judged, key=lambda attempt: bool(attempt.verdict))  # a pass ends a route
             drafts = tuple(map(self._draft, self._judged))
             observe(DraftsSeen(features=situation.features, check=situation.check, drafts=drafts, start=start))
+
+    def after_replay(self, forecaster: Forecaster, outcome: Outcome) -> None:
+        """Pass over attempts that came from a journal. They took no time, and may have been learned from before."""
+        self._heard, self._last = len(self._job.state.attempts), (forecaster, outcome)
 
     def after_step(self, best: Attempt | None) -> None:
         """Say how likely the step's answer is to be wrong, and keep what feedback on it will need."""

@@ -11,7 +11,7 @@ from gearshift.messages import Message
 from gearshift.routing.routes import Route, as_route
 
 if TYPE_CHECKING:
-    from gearshift.inference.model import Model
+    from gearshift.inference.model import Lane, Model
     from gearshift.planning.plan import Step
     from gearshift.tools.tool import Tool
 
@@ -34,7 +34,7 @@ class Forecast:
         return min(1.0, self.p_wrong + self.p_late)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Decision:
     """A route and why it was chosen. `alternatives` are the other candidates, best first."""
 
@@ -43,8 +43,17 @@ class Decision:
     forecast: Forecast | None = None
     alternatives: tuple[Decision, ...] = ()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "route", as_route(self.route))
+    def __init__(
+        self,
+        route: Route | str,
+        reason: str = "",
+        forecast: Forecast | None = None,
+        alternatives: tuple[Decision, ...] = (),
+    ) -> None:
+        object.__setattr__(self, "route", as_route(route))
+        object.__setattr__(self, "reason", reason)
+        object.__setattr__(self, "forecast", forecast)
+        object.__setattr__(self, "alternatives", alternatives)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +88,8 @@ class RouteContext:
     """The step's share of the accepted risk."""
     tiers: Mapping[str, Sequence[Model]]
     """The tiers that can take this step, each with its allowed models that fit it."""
+    lanes: Mapping[str, Sequence[Lane]] = field(default_factory=dict)
+    """For each tier whose model has `lane="auto"`, the lanes that it can take besides the standard one."""
     budget: Budget
     limits: Limits
     forecast: Callable[[Route | str], Forecast] = field(repr=False)

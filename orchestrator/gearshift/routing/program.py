@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from gearshift.errors import ConfigError
+from gearshift.inference.model import Lane
 from gearshift.routing.learning.speed import REPLY_TOKENS
 from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
 
 _CLEAR_MAJORITY = 0.75
 _DISTILLING = 0.7
 """What a summary of drafts costs, as a share of an answer."""
+_HANDOVER = 1.1
+"""How much longer a draft holds a shared processor when the next starts on it, wanted or not, during its check."""
 
 
 class Law(NamedTuple):
-    """How one endpoint's attempts at this step are distributed."""
+    """How one endpoint's attempts at this step are distributed on one lane."""
 
     median: float
     """Seconds, all told."""
@@ -31,14 +34,15 @@ class Law(NamedTuple):
     wrong: float
     prompt_usd: float
     reply_usd: float
-    rejected: int
-    """Its attempts that have already failed on this step."""
 
 
 class World(NamedTuple):
     """Everything that a simulation depends on."""
 
     laws: tuple[Law, ...]
+    """Each model on its usual lane, then any other lanes."""
+    rejected: tuple[int, ...]
+    """For each model, its attempts that have already failed on this step."""
     within: float
     across: float
     wordy_when_hard: float
@@ -60,6 +64,8 @@ class Seat(NamedTuple):
 
     slot: int
     """Its place in `World.laws`."""
+    model: int
+    """The place of the same model on its usual lane. A lane changes nothing that a model writes."""
     queue: str
     places: float
     shares_processor: bool
@@ -68,7 +74,7 @@ class Seat(NamedTuple):
 class Layout(NamedTuple):
     """Everything that a route's moves depend on."""
 
-    seats: tuple[tuple[str, Seat], ...]
+    seats: tuple[tuple[tuple[str, Lane | None], Seat], ...]
     checked: bool
     typed: bool
 
@@ -76,11 +82,14 @@ class Layout(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Call:
     slot: int
+    model: int
     number: int
     stretch: float
     """How many times longer than usual it takes."""
     share: float
     """How much of a usual reply it writes."""
+    after: Call | None
+    """The call whose place in a queue it must wait for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +125,7 @@ class Merge:
 
 
 Node = Call | Either | Then | Agree | Merge
+_Queues = defaultdict[str, list[Node]]
 
 _nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
 
@@ -125,10 +135,9 @@ def _node(kind: type[Node], *fields: object) -> Node:
     return _nodes.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type]
 
 
-@lru_cache(maxsize=1024)
-def program(route: Route, layout: Layout, keyed: bool = False) -> Node:
-    """`keyed` says that the route's own votes are compared by a key, which equality of routes ignores."""
-    return _Compiler(layout, keyed).compile(route, Counter(), Counter())
+def compiled(route: Route, layout: Layout) -> Node:
+    keyed = isinstance(route, Race) and route.key is not None
+    return _Compiler(layout, keyed).compile(route, defaultdict(list), Counter())
 
 
 class _Compiler:
@@ -138,32 +147,38 @@ class _Compiler:
         self._comparable = layout.typed or keyed
         self._numbers: Counter[int] = Counter()
 
-    def compile(self, route: Route, ahead: Counter[str], beside: Counter[str], share: float = 1.0) -> Node:
-        """`beside` counts the calls that start together in each queue, and `ahead` those already placed."""
+    def compile(self, route: Route, ahead: _Queues, beside: Counter[str], share: float = 1.0) -> Node:
+        """`beside` counts the calls that start together in each queue, and `ahead` lists those already placed."""
         match route:
             case Single():
-                seat = self._seats[route.tier]
-                waves = 1 + ahead[seat.queue] // seat.places
-                crowding = min(max(beside[seat.queue], 1), seat.places) if seat.shares_processor else 1
-                ahead[seat.queue] += 1
-                self._numbers[seat.slot] += 1
-                return _node(Call, seat.slot, self._numbers[seat.slot], waves * crowding * share, share)
+                return self._call(self._seats[route.tier, route.lane], ahead, beside, share)
             case Cascade():
                 first = self.compile(route.routes[0], ahead, beside)
-                return _fold(Then, [first, *(self.compile(rung, Counter(), beside) for rung in route.routes[1:])])
+                return _fold(Then, [first, *(self._later(rung, beside) for rung in route.routes[1:])])
             case Race():
                 parts = self._side_by_side(route.routes, ahead, beside)
                 return _fold(Either, parts) if route.agree == 1 else _node(Agree, parts, route.agree, self._comparable)
             case Council():
                 parts = self._side_by_side(route.routes, ahead, beside)
-                return _node(
-                    Merge, parts, len(parts), None, self.compile(Single(route.merger), Counter(), beside), 1.0, math.inf
-                )
+                return _node(Merge, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf)
             case Ensemble():
                 return self._ensemble(route, ahead, beside)
         raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
 
-    def _ensemble(self, route: Ensemble, ahead: Counter[str], beside: Counter[str]) -> Node:
+    def _call(self, seat: Seat, ahead: _Queues, beside: Counter[str], share: float) -> Node:
+        queue, stretch = ahead[seat.queue], share
+        after = queue[-int(seat.places)] if len(queue) >= seat.places else None
+        if seat.shares_processor:
+            stretch *= min(max(beside[seat.queue], 1), seat.places)
+            stretch *= _HANDOVER if beside[seat.queue] > len(queue) + seat.places else 1
+        self._numbers[seat.model] += 1
+        queue.append(_node(Call, seat.slot, seat.model, self._numbers[seat.model], stretch, share, after))
+        return queue[-1]
+
+    def _later(self, route: Route, beside: Counter[str]) -> Node:
+        return self.compile(route, defaultdict(list), beside)
+
+    def _ensemble(self, route: Ensemble, ahead: _Queues, beside: Counter[str]) -> Node:
         share = min(1.0, (route.draft_tokens or math.inf) / REPLY_TOKENS)
         parts = self._side_by_side([Single(route.drafter)] * route.drafts, ahead, beside, share)
         shortcut = None
@@ -171,16 +186,16 @@ class _Compiler:
             shortcut = _fold(Either, parts)
         elif share == 1 and route.drafts > 1:
             shortcut = _node(Agree, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
-        writer = self.compile(Single(route.refiner), Counter(), beside)
+        writer = self._later(Single(route.refiner), beside)
         # Further rounds are charged as more calls, and earn no credit until feedback shows some.
         calls = route.rounds * (share + _DISTILLING * (route.distill == "summary")) + 1 - share
         patience = math.inf if route.draft_seconds is None else max(route.draft_seconds, 1e-6)
         return _node(Merge, parts, route.quorum or route.drafts, shortcut, writer, calls, patience)
 
     def _side_by_side(
-        self, routes: Sequence[Route], ahead: Counter[str], beside: Counter[str], share: float = 1.0
+        self, routes: Sequence[Route], ahead: _Queues, beside: Counter[str], share: float = 1.0
     ) -> tuple[Node, ...]:
-        beside = beside | Counter(self._seats[next(route.tiers())].queue for route in routes)
+        beside = beside | Counter(self._seats[next(route.tiers()), None].queue for route in routes)
         return tuple(self.compile(route, ahead, beside, share) for route in routes)
 
 

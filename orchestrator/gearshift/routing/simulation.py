@@ -46,6 +46,7 @@ def _noise(*name: object) -> Array:
 # Hard steps decide most risks, so the crowd holds more of them than life does, and each counts for less.
 _HARDNESS = 0.6 + 1.2 * _NORMALS
 _WEIGHTS = np.exp((_NORMALS**2 - _HARDNESS**2) / 2)
+_WEIGHTS /= _WEIGHTS.sum()
 
 
 @lru_cache(maxsize=32)
@@ -53,10 +54,14 @@ def _wordiness(when_hard: float) -> Array:
     return when_hard * _HARDNESS + math.sqrt(1 - when_hard**2) * _noise("wordiness")
 
 
+@lru_cache(maxsize=32)
+def _hardness_for(model: int, across: float) -> Array:
+    return math.sqrt(across) * _HARDNESS + math.sqrt(1 - across) * _noise("model", model)
+
+
 @lru_cache(maxsize=128)
 def _badness(slot: int, number: int, within: float, across: float) -> Array:
-    for_model = math.sqrt(across) * _HARDNESS + math.sqrt(1 - across) * _noise("model", slot)
-    return math.sqrt(within) * for_model + math.sqrt(1 - within) * _noise("luck", slot, number)
+    return math.sqrt(within) * _hardness_for(slot, across) + math.sqrt(1 - within) * _noise("luck", slot, number)
 
 
 @lru_cache(maxsize=128)
@@ -76,6 +81,26 @@ def _verdicts(slot: int, number: int, within: float, across: float, wrong: float
     """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
     right = _badness(slot, number, within, across) < -_quantile(wrong)
     return right, _DELAYS.take(right | (_visibility(slot, number) < leaks))
+
+
+def _below(z: Array) -> Array:
+    """The normal distribution function, to within 0.0003."""
+    chance: Array = 0.5 + 0.5 * np.tanh(z * (0.79788 + 0.03568 * z * z))
+    return chance
+
+
+def _weights_after_rejections(world: World, leaks: float) -> Array:
+    """Each step of the crowd counts by how likely it was to get the rejections that this one has had."""
+    caught = (
+        1 - _below((leaks - math.sqrt(_BLIND_SPOT) * _noise("blind")) / math.sqrt(1 - _BLIND_SPOT)) if leaks < 9 else 1
+    )
+    weights = _WEIGHTS
+    for model, count in enumerate(world.rejected):
+        if count:
+            margin = math.sqrt(world.within) * _hardness_for(model, world.across) + _quantile(world.laws[model].wrong)
+            weights = weights * (1e-12 + (_below(margin / math.sqrt(1 - world.within)) * caught) ** count)
+            weights /= weights.sum()
+    return weights
 
 
 def _happens(name: str, chance: float) -> Array:
@@ -104,14 +129,7 @@ class Simulation:
         self._world = world
         self._plays: dict[Node, _Play] = {}
         self._leaks = _quantile(world.leak) if world.leak < 1 else math.inf
-        weights = _WEIGHTS
-        for slot, law in enumerate(world.laws):
-            for number in range(law.rejected):
-                margin = _badness(slot, -1 - number, world.within, world.across) + _quantile(law.wrong)
-                weights = weights * (1e-3 + 1 / (1 + np.exp(np.clip(-6 * margin, -30, 30))))
-                weights = weights * np.where(_visibility(slot, -1 - number) < min(self._leaks, 1), 0.05, 1)
-                weights /= weights.sum()
-        self._weights: Array = (weights / weights.sum()).astype(np.float32)
+        self._weights = _weights_after_rejections(world, self._leaks) if any(world.rejected) else _WEIGHTS
 
     def score(self, node: Node) -> Score:
         world, play, mean = self._world, self._play(node), self._weights.dot
@@ -150,10 +168,12 @@ class Simulation:
         return play
 
     def _call(self, call: Call, law: Law) -> _Play:
-        world, seat = self._world, (call.slot, call.number)
+        world, seat = self._world, (call.model, call.number)
         time, length = _spreads(*seat, law.common, law.own, world.wordy_when_hard)
         right, delay = _verdicts(*seat, world.within, world.across, law.wrong, self._leaks)
         end = time * (law.median * call.stretch)
+        if call.after:
+            end += self._play(call.after).end
         return _Play(end, end + delay, right, law.prompt_usd, length * (law.reply_usd * call.share))
 
     def _merge(self, node: Merge) -> _Play:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gearshift.inference.roster import Endpoint
+from gearshift.messages import Message
 from gearshift.routing.learning.features import Features
 
 
@@ -15,8 +16,7 @@ class Situation:
     """Of the step's own words, without instructions or other steps' outputs."""
     prompt_tokens: int
     ask_tokens: int
-    warm: Mapping[str, int]
-    """By model id: the leading tokens of the prompt that it has been sent before."""
+    messages: Sequence[Message]
     check: str | None
     """The name of the step's check."""
     has_tools: bool
@@ -31,6 +31,11 @@ class Situation:
     """How many calls' time a new call would wait in the queue."""
     rejected: Sequence[Endpoint]
     """The endpoint of each answer that has been refused on this step."""
+
+    @property
+    def only_form_is_judged(self) -> bool:
+        """No check will see the answer, but it can be refused for its type, or for being a tool call in words."""
+        return self.check is None and (self.typed or self.has_tools)
 
 
 @dataclass(frozen=True, slots=True)

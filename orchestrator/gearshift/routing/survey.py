@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gearshift.budget import Limits
 from gearshift.inference.call import measure
-from gearshift.inference.roster import TIERS
-from gearshift.routing.experience import ask_tokens, warm_prefixes
+from gearshift.inference.health import Target
+from gearshift.inference.model import Lane
+from gearshift.inference.roster import TIERS, Endpoint
+from gearshift.routing.experience import ask_tokens
 from gearshift.routing.forecaster import Forecaster
 from gearshift.routing.learning.features import features_of
 from gearshift.routing.policy import RouteContext
@@ -39,7 +43,7 @@ def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteC
         ),
         prompt_tokens=needs.tokens,
         ask_tokens=ask_tokens(job.messages),
-        warm=warm_prefixes(job.messages),
+        messages=job.messages,
         check=job.check.name if job.check else None,
         has_tools=bool(tools),
         typed=job.output.schema is not None,
@@ -50,7 +54,7 @@ def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteC
         backlog={each: run.gates.of(each).backlog for each in usable},
         rejected=[each.endpoint for each in job.state.attempts if each.endpoint and each.status == "check_failed"],
     )
-    forecaster, vet = Forecaster(run.experience, situation), run.setup.route
+    forecaster = Forecaster(run.experience, situation, run.setup.route)
     context = RouteContext(
         task=run.ask.task.text,
         step=step,
@@ -63,12 +67,26 @@ def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteC
         usd_left=run.wallet.left / position.unfinished,
         risk=_risk_share(run, position),
         tiers=tiers or {"standard": [serving["standard"].model]},
+        lanes={name: _other_lanes(run, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
         budget=budget,
-        limits=run.limits,
-        forecast=lambda route: forecaster.forecast(vet(route)),
-        evidence=lambda route: forecaster.evidence(vet(route)),
+        limits=_limits(run, serving["standard"]),
+        forecast=forecaster.forecast,
+        evidence=forecaster.evidence,
     )
     return context, forecaster
+
+
+def _limits(run: Run, endpoint: Endpoint) -> Limits:
+    """Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong."""
+    places = endpoint.profile.host and endpoint.profile.concurrency
+    return replace(run.limits, drafts=places) if places and places < run.limits.drafts else run.limits
+
+
+def _other_lanes(run: Run, endpoint: Endpoint) -> tuple[Lane, ...]:
+    """Those that have a price and are not known to be full."""
+    lanes: tuple[Lane, ...] = ("priority", "flex")
+    priced = (lane for lane in lanes if lane in endpoint.profile.prices)
+    return tuple(lane for lane in priced if run.health[Target(endpoint, lane)].cool_down.until <= run.now())
 
 
 def _risk_share(run: Run, position: Position) -> float | None:

@@ -11,10 +11,12 @@ from gearshift.routing.learning.mistakes import Answer, DraftsSeen, FeedbackSeen
 from gearshift.routing.learning.speed import CallSeen, Speed
 from gearshift.routing.policy import Outcome
 
+_BENEFIT_OF_DOUBT = 4
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffortSeen:
-    """What an attempt took beyond one model call: its turns, or the seconds of its tools or its check."""
+    """What an attempt took beyond one model call: its turns, its tools' or check's seconds, or a refusal."""
 
     type: Literal["effort"] = "effort"
     key: str
@@ -47,6 +49,11 @@ class Knowledge:
 
     def effort(self, key: str, default: float) -> float:
         return self.efforts[key].value if key in self.efforts else default
+
+    def share(self, key: str) -> float:
+        """How often something happens that was believed not to."""
+        seen = self.efforts.get(key)
+        return seen.value * seen.weight / (seen.weight + _BENEFIT_OF_DOUBT) if seen else 0.0
 
 
 @dataclass(frozen=True, slots=True)
