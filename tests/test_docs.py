@@ -1,4 +1,4 @@
-"""Every Python example in the manual runs, and prints what its `#>` lines say. Presets are scripted."""
+"""Every Python example in the manual runs, and prints what its `# >` lines say. Presets are scripted."""
 
 import contextlib
 import io
@@ -25,5 +25,5 @@ def test_example(source, tmp_path, monkeypatch):
     monkeypatch.setattr("gearshift_adapters.models.presets.load", lambda name: stand_in)
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(compile(source, "example", "exec"), {"__name__": "__main__"})
-    if promised := re.findall(r"^\s*#> ?(.*)$", source, re.MULTILINE):
+    if promised := re.findall(r"^\s*# ?> ?(.*)$", source, re.MULTILINE):
         assert printed.getvalue().splitlines() == promised
