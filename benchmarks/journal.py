@@ -46,10 +46,9 @@ async def main(runs):
             journalled, stored = await seconds(agent, runs), await seconds(agent, runs)
         size = (Path(folder) / "journal.sqlite").stat().st_size
     print(f"without a journal  {plain:6.2f} s")
-    print(
-        f"journalled         {journalled:6.2f} s  {journalled / plain:.2f} times as long, {size / runs:,.0f} bytes a run"
-    )
+    print(f"journalled         {journalled:6.2f} s  {journalled / plain:.2f} times as long")
     print(f"already finished   {stored:6.2f} s  {stored / plain:.2f} times as long")
+    print(f"{size / runs:,.0f} bytes a run")
 
 
 if __name__ == "__main__":

@@ -96,12 +96,19 @@ async def test_one_id_cannot_run_twice_at_once(tmp_path):
     assert (await agents[1].run("Hi.", run_id="r")).trace.started_at == first.trace.started_at
 
 
-async def test_many_runs_share_each_commit(tmp_path):
+async def test_many_runs_share_each_commit(tmp_path, monkeypatch):
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.set_trace_callback(statements.append)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
     agent = agent_of(ScriptedBackend(then="Hello."), state=tmp_path)
     await asyncio.gather(*(agent.run("Hi.", run_id=str(number)) for number in range(200)))
-    commits = int.from_bytes((tmp_path / "journal.sqlite").read_bytes()[24:28])  # SQLite's change counter
     assert len(SqliteJournal(tmp_path).runs()) == 200
-    assert commits < 200
+    assert 0 < statements.count("COMMIT") < 200
 
 
 async def test_runs_are_listed_and_pruned(sample, tmp_path):

@@ -18,7 +18,7 @@ from typing import Any
 from gearshift import ConfigError, StorageError
 from gearshift.journal.logbook import HEADER, RESULT
 from gearshift.threads import in_thread
-from gearshift_adapters.state.database import Database
+from gearshift_adapters.state.database import BusyDatabase, Database
 from gearshift_adapters.state.holds import Holds
 
 _FORMAT = 1
@@ -52,6 +52,8 @@ class SqliteJournal:
     def __init__(self, folder: str | PathLike[str]) -> None:
         path = Path(folder).expanduser().absolute() / "journal.sqlite"
         self._database = Database(path, _FORMAT, _SCHEMA)
+        self._busy = BusyDatabase(path, _FORMAT, _SCHEMA)
+        self._open: set[str] = set()
         self._holds = Holds(path.with_suffix(".lock"))
         self._queues: dict[asyncio.AbstractEventLoop, tuple[_Batch, asyncio.Task[None]]] = {}
 
@@ -60,12 +62,13 @@ class SqliteJournal:
             raise ConfigError(
                 f"Run {run_id!r} is in progress, in this process or another. Wait for it, or give another run_id."
             )
+        self._open.add(run_id)
         try:
             entries: Mapping[str, str] | None = await self._submit(partial(_read, run_id))
             if entries is None:
                 raise self._database.unusable(f"the entries of run {run_id!r} are damaged")
         except BaseException:
-            self._holds.release(run_id)
+            await self.close(run_id)
             raise
         return entries
 
@@ -73,7 +76,10 @@ class SqliteJournal:
         await self._submit(partial(_insert, run_id, key, entry))
 
     async def close(self, run_id: str) -> None:
+        self._open.discard(run_id)
         self._holds.release(run_id)
+        if not self._open:
+            await in_thread(self._busy.rest)
 
     def runs(self) -> list[StoredRun]:
         """Every run in the journal, the most recently written first."""
@@ -84,8 +90,8 @@ class SqliteJournal:
                 "SELECT run_id, max(written), max(iif(key = ?, entry, NULL)), max(iif(key = ?, entry, NULL))"
                 " FROM entries GROUP BY run_id ORDER BY max(id) DESC",
                 [HEADER, RESULT],
-            )
-            return [self._describe(*row) for row in rows]
+            ).fetchall()
+        return [self._describe(*row) for row in rows]
 
     def prune(self, older_than: timedelta, *, unfinished: bool = False) -> int:
         """Delete the finished runs that were last written so long ago, and return how many there were.
@@ -145,7 +151,7 @@ class SqliteJournal:
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
         try:
-            with self._database.transaction() as connection:
+            with self._busy.transaction() as connection:
                 return [job(connection) for job in jobs]
         except StorageError as error:
             return [StorageError(str(error)) for _ in jobs]  # each run puts its own result on its error

@@ -33,13 +33,13 @@ class Logbook:
     def __init__(self, journal: Journal, run_id: str, entries: Mapping[str, str]) -> None:
         self.run_id = run_id
         with self.reading():
-            self.header = json.loads(entries[HEADER]) if entries else None
+            self.header: Any = json.loads(entries[HEADER]) if entries else None
             if self.header and self.header["format"] != FORMAT:
                 raise StorageError(
                     f"The journal of run {run_id!r} has format {self.header['format']}, and this gearshift reads "
                     f"format {FORMAT}. It is unchanged. Upgrade gearshift, or give another run_id."
                 )
-            self.result = json.loads(entries[RESULT]) if RESULT in entries else None
+            self.result: Any = json.loads(entries[RESULT]) if RESULT in entries else None
             self.facts: dict[str, Any] = {} if self.result else _facts(entries)
         self.sitting = urandom(4).hex()
         """Tells this go at the run from earlier ones."""

@@ -54,7 +54,9 @@ class Replay:
         return self._same(f"{self.places.name_step(state, inputs, earlier)}/final", final, "tentative")
 
     def decision(self, fresh: Decision) -> Decision:
-        kept = self.same("route", _decisions().dump_python(replace(fresh, alternatives=()), mode="json"))
+        data = _decisions().dump_python(replace(fresh, alternatives=()), mode="json")
+        if (kept := self.same("route", data)) is data:
+            return fresh
         with self.book.reading():
             decision = _decisions().validate_python(kept)
         try:  # the fresh one may hold a function, which no journal can
