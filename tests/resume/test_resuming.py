@@ -114,7 +114,7 @@ async def test_the_same_id_for_other_work_is_refused(journal, kept, task, option
 
 
 async def test_a_run_that_no_model_could_serve_goes_on_from_its_last_failure(kept):
-    world, down = World(), ModelError("Bad key.", fault="auth")
+    world, down = World(), ModelError("No.", fault="bad_request")
     fast, standard = ScriptedBackend(then=down), ScriptedBackend(down, Call("send", to="Ann"), down)
     options = {"route": Cascade("fast", "standard"), **kept}
     with pytest.raises(ModelError):
