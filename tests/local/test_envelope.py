@@ -31,3 +31,21 @@ async def test_an_answer_is_live():
 
 async def test_half_a_surrogate_pair_does_not_hold_up_the_rest():
     assert unwrap(r'{"answer": "a\ud83d b\ud83d"}', 1).text == "a? b?"
+
+
+@pytest.mark.parametrize(
+    ("text", "stuck"),
+    [
+        ("1234567890" * 60, True),
+        (" ".join(f"{n}. Fix the bugs in stats.py." for n in range(30)), True),
+        ("-" * 120, False),
+        (str(list(range(300))), False),
+        (" ".join(f"assert square({n}) == {n * n};" for n in range(50)), False),
+    ],
+)
+async def test_only_endless_repetition_is_a_rut(text, stuck):
+    ruts = []
+    envelope = Envelope(Reply(), lambda: ruts.append(True))
+    for character in '{"tool": "write", "arguments": {"text": "' + text:
+        envelope.feed(character)
+    assert bool(ruts) == stuck

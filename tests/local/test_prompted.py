@@ -13,12 +13,13 @@ from gearshift_adapters.models.local.prompted import with_prompted_tools
         ("test:red edit:1 test:red", ["edit"]),
         ("test:red edit:1 test:red edit:2", ["test", "edit"]),
         ("test:red edit:1 test:red edit:1", []),
+        ("test:red\n[9.0_s_left_until_the_deadline] test:red\n[took_0.2_s;_7.5_s_left_until_the_deadline]", ["edit"]),
     ],
 )
 def test_only_tools_that_go_in_circles_are_withheld(turns, offered):
     history = [Message("user", "Fix it.")]
-    for number, turn in enumerate(turns.split()):
-        name, result = turn.split(":")
+    for number, turn in enumerate(turns.split(" ")):
+        name, result = turn.replace("_", " ").split(":")
         call = ToolCall(str(number), name)
         history += [Message("assistant", calls=(call,)), Message("tool", result, call_id=call.id)]
     tools = [ToolSpec(name, "", {}) for name in ("test", "edit")]

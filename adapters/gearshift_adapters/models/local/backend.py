@@ -7,6 +7,8 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
+import anyio
+
 from gearshift.backend import Backend, Price, Profile, Reply, Request
 from gearshift.errors import ModelError
 from gearshift.inference.model import Model, Prior
@@ -63,13 +65,15 @@ class LocalBackend(Backend):
         elif not request.tools:
             await self._send(server, with_prompted_tools(request), reply)
         else:
-            wrapped = Reply(on_text=Envelope(reply).feed)
+            rut = anyio.CancelScope()
+            wrapped = Reply(on_text=Envelope(reply, rut.cancel).feed)
             try:
-                await self._send(server, with_prompted_tools(request), wrapped)
+                with rut:
+                    await self._send(server, with_prompted_tools(request), wrapped)
             finally:
                 reply.usage = wrapped.usage
-            if wrapped.finished:
-                reply.finish(wrapped.finished)
+            if wrapped.finished or rut.cancelled_caught:
+                reply.finish(wrapped.finished or "length")
 
     async def aclose(self) -> None:
         await asyncio.gather(self._client.aclose(), self._servers.aclose())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import zlib
 from collections.abc import Callable
 
 from gearshift.backend import Reply
@@ -15,13 +16,19 @@ _CHARACTERS = re.compile(
     r'(?:[^"\\]|\\[^u]|\\u(?!d[89ab])\w{4}|\\ud[89ab]\w\w(?:\\ud[c-f]\w\w|(?=[^\\]|\\[^u]|\\u(?!d[c-f])\w{4})))*+',
     re.IGNORECASE,
 )
+_RUT_CHARACTERS, _RUT_COMPRESSION = 500, 4.5  # prose and code compress about twofold
 
 
 class Envelope:
-    """Feeds `reply` with what is inside the envelope, as soon as it arrives."""
+    """Feeds `reply` with what is inside the envelope, as soon as it arrives.
 
-    def __init__(self, reply: Reply) -> None:
+    It calls `on_rut` when the model is writing the same few words over and over, which small ones do for ever.
+    """
+
+    def __init__(self, reply: Reply, on_rut: Callable[[], None] = lambda: None) -> None:
         self._reply = reply
+        self._on_rut = on_rut
+        self._recent = ""
         self._held = ""
         self._scanner = JsonScanner()
         self._read: Callable[[str], None] = self._head
@@ -29,6 +36,11 @@ class Envelope:
     def feed(self, delta: str) -> None:
         text, self._held = self._held + delta, ""
         self._read(text)
+        recent = self._recent = (self._recent + delta)[-_RUT_CHARACTERS:]
+        if len(recent) == _RUT_CHARACTERS and _RUT_COMPRESSION * len(zlib.compress(ascii(recent).encode())) < len(
+            recent
+        ):
+            self._on_rut()
 
     def _head(self, text: str) -> None:
         head = _HEAD.search(text)

@@ -6,13 +6,14 @@ Each reply is one envelope: `{"tool": NAME, "arguments": {...}}` or `{"answer": 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gearshift.backend import Request, ToolSpec
 from gearshift.messages import Message, ToolCall
-from gearshift.prompts import paragraphs
+from gearshift.prompts import paragraphs, prompt
 
 _TOOLS = """\
 You have these tools:
@@ -20,6 +21,7 @@ You have these tools:
 To use a tool, reply {{"tool": "name", "arguments": {{...}}}}
 When you have what you need, reply {{"answer": {answer}}}"""
 _NEXT = 'If that is enough, reply with the "answer". If not, use another tool.'
+_CLOCK = re.compile(r"\n\[[^\n]*\d s( left until the deadline)?\]\Z")  # the note of time that ends a result
 
 
 def with_prompted_tools(request: Request) -> Request:
@@ -28,7 +30,8 @@ def with_prompted_tools(request: Request) -> Request:
     if not request.tools:
         return replace(request, messages=messages)
     guide = _TOOLS.format(tools="\n".join(map(_describe, request.tools)), answer="{...}" if request.schema else '"..."')
-    system = paragraphs(request.system, guide)
+    advice = prompt("tools")  # to make calls together, which an envelope cannot hold
+    system = paragraphs(*(part for part in request.system.split("\n\n") if part != advice), guide)
     return replace(request, system=system, messages=messages, tools=(), schema=_envelope_schema(request))
 
 
@@ -36,13 +39,18 @@ def _describe(tool: ToolSpec) -> str:
     """A signature, which takes a third of the tokens of the JSON schema. The grammar holds the model to the rest."""
     properties = {name: part for name, part in tool.parameters.get("properties", {}).items() if isinstance(part, dict)}
     required = tool.parameters.get("required", ())
-    signature = ", ".join(
-        f"{name}{'' if name in required else '?'}: {_type(part)}" for name, part in properties.items()
-    )
+    signature = ", ".join(_parameter(name, part, name in required) for name, part in properties.items())
     notes = [f"{name}: {part['description']}" for name, part in properties.items() if part.get("description")]
     if definitions := tool.parameters.get("$defs"):
         notes += [f"{name} is {_type(part)}" for name, part in definitions.items()]
     return " ".join([f"- {tool.name}({signature}):", *tool.description.split(), *notes])
+
+
+def _parameter(name: str, schema: Mapping[str, Any], required: bool) -> str:
+    """Small models fill in every parameter, so they need its default to copy."""
+    if "default" in schema:
+        return f"{name}: {_type(schema)} = {_json(schema['default'])}"
+    return f"{name}{'' if required else '?'}: {_type(schema)}"
 
 
 def _type(schema: Any) -> str:
@@ -112,7 +120,7 @@ def _going_in_circles(messages: Sequence[Message]) -> set[str]:
     repeated: set[str] = set()
     for message in messages:
         if call := calls.get(message.call_id or ""):
-            outcome = call.name, call.arguments, message.text
+            outcome = call.name, call.arguments, _CLOCK.sub("", message.text)
             repeated = repeated | {call.name} if outcome in seen else set()
             seen.add(outcome)
         elif message.role != "assistant":
