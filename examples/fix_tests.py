@@ -1,88 +1,41 @@
 """Fix the failing tests of a small project: plan the work, route each step, and escalate the fixes that fail.
 
-The models edit a scratch copy of `sample/`. Testing their code runs it, with your permissions.
+The models edit forks of a scratch copy of `sample/`. Testing their code runs it, with your permissions.
 """
 
 import argparse
 import asyncio
-import difflib
-import re
+import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal, get_args
 
-from gearshift import Budget, Context, GearshiftError, Limits, Orchestrator, Verdict, tool
+from gearshift import Budget, GearshiftError, Limits, Orchestrator, Result
+from gearshift_adapters.coding import Workspace, changed_tests
 from gearshift_adapters.terminal import print_summary, printable, watch
 
 SAMPLE = Path(__file__).with_name("sample")
-Module = Literal["parity.py", "stats.py"]  # a call with any other path, such as a test's, is refused
-MODULES = get_args(Module)
+TASK = "Fix the bugs in parity.py and stats.py."
+ENV = {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",  # this Python's pytest
+    "PYTEST_ADDOPTS": "-qq --tb=no --disable-plugin-autoload",
+}
 
 
-@tool(read_only=True)
-def read_file(path: Module, context: Context[Path]) -> str:
-    """Read a module."""
-    return (context.deps / path).read_text("utf-8")
-
-
-def write_file(path: Module, text: str, context: Context[Path]) -> str:
-    """Replace a module with corrected code."""
-    file, before = context.deps / path, read_file(path, context)
-    file.write_text(text.rstrip() + "\n", "utf-8")
-    if verdict := pytest(context.deps, f"test_{path}"):
-        return "Saved. Its tests pass, so the module is fixed."
-    file.write_text(before, "utf-8")  # the next attempt starts from the original, not from a failed fix
-    return f"Not saved. {verdict.feedback}"
-
-
-def tests_pass(answer: str, path: Module, context: Context[Path]) -> Verdict:
-    """The module passes its tests."""
-    verdict = pytest(context.deps, f"test_{path}")
-    return verdict or Verdict(False, f"{path} has a bug:\n```python\n{read_file(path, context)}```\n{verdict.feedback}")
-
-
-def all_tests_pass(answer: str, context: Context[Path]) -> Verdict:
-    return pytest(context.deps)
-
-
-async def fix(project: Path, preset: str, trace: Path | None) -> None:
+async def fix(project: Path, preset: str) -> Result[str]:
+    # A model small enough for a laptop needs few tools and few words.
+    workspace = Workspace(project, tools=["read_file", "write_file"], env=ENV)
     agent = Orchestrator(
         preset=preset,
-        instructions="You fix Python code with a tool.",
-        tools=[read_file, write_file],
-        checks={"tests_pass": tests_pass},
-        limits=Limits(turns=4, routes=("single", "cascade")),  # local models share a CPU, so races gain nothing
+        workspace=workspace,
+        instructions="You fix Python code. Read the file, then write it corrected.",
+        checks={"tests_pass": workspace.check("pytest test_{path}")},
+        limits=Limits(turns=4),
     )
-    task, budget = f"Fix the bugs in {' and '.join(MODULES)}.", Budget(seconds=480)
-    async with agent, agent.stream(task, plan=True, check=all_tests_pass, deps=project, budget=budget) as run:
-        result = await watch(run)
-    for path in MODULES:
-        print(printable(diff(project, path)), end="", flush=True)
-    print_summary(result)
-    if trace:
-        result.trace.save(trace)
-
-
-def pytest(project: Path, *tests: str) -> Verdict:
-    """Run tests in a process that inherits no API keys. A module that exits early has not passed."""
-    command = [sys.executable, "-B", "-m", "pytest", "-q", "--tb=no", *tests]
-    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"}
-    try:
-        run = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True, timeout=30)
-    except subprocess.TimeoutExpired:
-        return Verdict(False, "The tests never finished.")
-    if run.returncode == 0 and re.search(r"^\d+ passed in ", run.stdout, re.MULTILINE):
-        return Verdict(True)
-    failed = re.findall(r"^FAILED \S+::(\w+)", run.stdout, re.MULTILINE)
-    return Verdict(False, f"It fails {' and '.join(failed)}." if failed else "It cannot be imported.")
-
-
-def diff(project: Path, path: str) -> str:
-    before, after = ((folder / path).read_text("utf-8").splitlines(keepends=True) for folder in (SAMPLE, project))
-    return "".join(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}"))
+    budget = Budget(seconds=480, mistake_seconds=480)  # a fix is worth the whole wait
+    async with agent, agent.stream(TASK, plan=True, check=workspace.check("pytest"), budget=budget) as run:
+        return await watch(run)
 
 
 def main() -> int:
@@ -91,14 +44,20 @@ def main() -> int:
     parser.add_argument("--trace", type=Path, metavar="FILE", help="save the trace, for `gearshift report FILE`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        project = shutil.copytree(SAMPLE, Path(scratch, "sample"))
         try:
-            asyncio.run(fix(project, options.preset, options.trace))
+            result = asyncio.run(fix(shutil.copytree(SAMPLE, Path(scratch, "sample")), options.preset))
         except GearshiftError as error:
             print(printable(str(error)), file=sys.stderr)
+            return 1
         except KeyboardInterrupt:
             return 130
-        return 0 if pytest(project) else 1
+    print(printable(result.patch or ""), end="", flush=True)
+    print_summary(result)
+    if options.trace:
+        result.trace.save(options.trace)
+    if tests := changed_tests(result.patch or "", "pytest"):
+        print(printable(f"Changing the tests is no fix: {', '.join(tests)}"), file=sys.stderr)
+    return 0 if result.status == "ok" and not tests else 1
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
@@ -12,6 +13,8 @@ from gearshift.result import Effect
 from gearshift.threads import settle
 from gearshift.tools.ordering import EVERYTHING, Claim, Line, calling_tool
 from gearshift.tools.tool import toolset
+
+_LAST_LOOK_SECONDS = 0.03
 
 
 class Workspace(Protocol):
@@ -40,7 +43,10 @@ class Fork:
         self.effects: list[Effect] = []
         self._line = line
         self._parent = parent
+        self._inherited = len(parent.effects) if parent else 0
         self._open = True
+        self._committed = False
+        self._last_diff: str | None = None
 
     async def branch(self) -> Fork:
         """A fork of this one. Shielded, since a copy made and then lost could never be discarded."""
@@ -55,12 +61,21 @@ class Fork:
             return True
         return self._parent is not None and self._parent.sees(effect)
 
-    async def diff(self) -> str | None:
-        if not self._open or (diff := getattr(self.workspace, "diff", None)) is None:
-            return None
-        with anyio.CancelScope(shield=True):
-            patch: str | None = await settle(diff())
-        return patch or None
+    def builds_on(self, other: Fork) -> bool:
+        """Whether it is `other`, or came from it and has missed none of its effects."""
+        if self is other or self._parent is None:
+            return self is other
+        current = self._committed or self._inherited == len(self._parent.effects)
+        return current and self._parent.builds_on(other)
+
+    async def diff(self, seconds: float = math.inf) -> str | None:
+        """Its changes. If it has ended or `seconds` pass, the last that were seen."""
+        if self._committed and self._parent and self._parent._parent:
+            return await self._parent.diff(seconds)
+        if self._open and (diff := getattr(self.workspace, "diff", None)):
+            with anyio.move_on_after(seconds, shield=True):
+                self._last_diff = await settle(diff()) or None
+        return self._last_diff
 
     async def quiesce(self) -> None:
         """Wait for whatever is still changing this copy, such as the thread of a call that timed out."""
@@ -73,12 +88,16 @@ class Fork:
         async with self._parent._between_calls(exclusive=True):
             with anyio.CancelScope(shield=True):
                 await settle(self.workspace.commit())
-                self._open = False
+                self._open, self._committed = False, True
                 self._parent.effects += self.effects
 
     async def discard(self) -> None:
-        """Does nothing once the fork has ended."""
-        if self._open:
+        """Its diff can still be read afterwards. Does nothing once the fork has ended."""
+        if not self._open:
+            return
+        try:
+            await self.diff(_LAST_LOOK_SECONDS)
+        finally:
             self._open = False
             for effect in self.effects:
                 effect.discarded = True

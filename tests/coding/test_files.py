@@ -116,3 +116,9 @@ def test_bad_settings_name_their_fix(root, workspace):
     ]:
         with pytest.raises(ConfigError, match=message):
             make()
+
+
+async def test_a_missing_file_is_answered_with_the_nearest_ones(workspace, root):
+    fill(root, {"README.md": "", "src/dates.py": ""})
+    with pytest.raises(ToolError, match=r"nearest files are:\nsrc/dates\.py\n"):
+        await use(workspace, "read_file", "dates.py")

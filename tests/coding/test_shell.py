@@ -113,3 +113,9 @@ async def test_the_path_given_to_a_check_stays_one_argument(workspace, root):
     assert await check("", "a b; touch $(x)") and await check("", "-v")
     assert not list(root.iterdir())
     assert "outside the project" in (await check("", "../absent")).feedback
+
+
+@pytest.mark.parametrize("written", ["{path}", '"{path}"', "'{path}'"])
+async def test_a_check_takes_its_path_as_one_argument_however_it_is_quoted(workspace, root, written):
+    (root / "a b").touch()
+    assert await workspace.check(f"test -f {written}")("answer", "a b")

@@ -61,23 +61,19 @@ def test_rejected_fixes_escalate_and_the_diff_is_shown(demo, capsys):
     assert "+    return number % 2 == 0\n" in out
     assert "cascade(fast, standard)" in err
     assert "inference" in err
-    assert any("test_two_is_even" in request.messages[-1].text for request in standard.requests)
+    assert any("`pytest test_parity.py` failed" in request.messages[-1].text for request in standard.requests)
 
 
-def test_a_model_cannot_pass_by_editing_the_tests(demo):
+def test_a_model_cannot_pass_by_editing_the_tests(demo, capsys):
     cheat = worker(lambda path: Call("write_file", path=f"test_{path}", text="def test_nothing(): pass"))
     assert demo(cheat, cheat) == 1
+    assert "Changing the tests is no fix: test_parity.py, test_stats.py" in capsys.readouterr().err
 
 
 def test_a_model_cannot_write_outside_the_scratch_copy(demo, tmp_path):
     stray = worker(lambda path: Call("write_file", path=str(tmp_path / path), text=FIXES[path]))
     assert demo(stray, stray) == 1
     assert not list(tmp_path.iterdir())
-
-
-def test_a_module_that_exits_early_has_not_passed(tmp_path):
-    (tmp_path / "test_exit.py").write_text("import os\nos._exit(0)\n")
-    assert not fix_tests.pytest(tmp_path)
 
 
 def test_an_unknown_preset_is_reported_without_a_traceback(monkeypatch, capsys):

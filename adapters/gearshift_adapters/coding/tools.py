@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,9 +22,10 @@ from gearshift_adapters.coding.place import Place, run_command
 from gearshift_adapters.coding.shell import Command, environment
 
 _LARGEST_FILE = 20_000_000
-_MOST_PATHS, _MOST_MATCHES, _LONGEST_MATCH = 1_000, 200, 300
+_MOST_PATHS, _MOST_MATCHES, _MOST_HINTS, _LONGEST_MATCH = 1_000, 200, 5, 300
 _SEARCH_SECONDS = 30
 _READERS, _WRITERS = ("read_file", "list_files", "search"), ("write_file", "edit_file")
+NAMES = (*_READERS, *_WRITERS, "shell")
 _definitions: dict[str, Tool[..., Any]] = {}
 
 _Count = Annotated[int, Field(ge=1)]
@@ -34,7 +36,7 @@ class Toolbox:
         self._place = place
         self._env = env
 
-    def tools(self) -> list[Tool[..., Any]]:
+    def tools(self, names: Iterable[str]) -> list[Tool[..., Any]]:
         """Schemas are slow to build, so every fork's tools are copies of the first ones made."""
         options: dict[str, dict[str, Any]] = {
             **{name: {"reads": self._key, "read_only": True} for name in _READERS},
@@ -43,13 +45,15 @@ class Toolbox:
         }
         if not _definitions:
             _definitions.update({name: tool(getattr(self, name)) for name in options})
-        return [replace(_definitions[name], function=getattr(self, name), **options[name]) for name in options]
+        return [replace(_definitions[name], function=getattr(self, name), **options[name]) for name in names]
 
     def read_file(self, path: str, first_line: _Count = 1, last_line: _Count | None = None) -> str:
-        """Read a text file, or some of its lines."""
+        """Read a text file. With last_line null, it is read to its end."""
         with _explained(path):
             folder = self._place.open()
-            lines = io.StringIO(_read_text(folder / self._place.layout.locate(folder, path), path)).readlines()
+            if not (file := folder / self._place.layout.locate(folder, path)).exists():
+                raise self._missing(path)
+            lines = io.StringIO(_read_text(file, path)).readlines()
         if first_line > max(1, min(len(lines), last_line or len(lines))):
             raise ToolError(f"No lines are in that range. {path} has lines 1 to {len(lines)}.")
         return "".join(lines[first_line - 1 : last_line])
@@ -65,7 +69,7 @@ class Toolbox:
 
         def edit(data: bytes | None) -> bytes:
             if data is None:
-                raise _missing(path)
+                raise self._missing(path)
             return replace_once(data, old, new)
 
         with _explained(path):
@@ -105,8 +109,15 @@ class Toolbox:
             found = layout.walk(folder, start, None if start != "." and ignored(f"{start}/") else ignored)
             return (inner for inner, entry in found if entry and not entry.is_dir(follow_symlinks=False))
         if not (folder / start).exists():
-            raise _missing(path)
+            raise self._missing(path)
         return iter([start])
+
+    def _missing(self, path: str) -> ToolError:
+        """Naming the likeliest files saves the model a turn."""
+        folder = self._place.open()
+        files = list(islice(self._files(folder, "."), _MOST_PATHS)) if folder.is_dir() else []
+        near = _listing(difflib.get_close_matches(path[-_LONGEST_MATCH:], files, _MOST_HINTS, cutoff=0), _MOST_HINTS)
+        return ToolError(f"{path} does not exist." + (f" The nearest files are:\n{near}" if near else ""))
 
     def _matches(self, pattern: Any, path: str) -> Iterator[str]:
         folder = self._place.open()
@@ -127,7 +138,7 @@ class Toolbox:
 
 def _read_text(file: Path, path: str) -> str:
     if not file.is_file():
-        raise ToolError(f"{path} is not a file. Use list_files on a folder.") if file.exists() else _missing(path)
+        raise ToolError(f"{path} is not a file. Use list_files on a folder.")
     if file.stat().st_size > _LARGEST_FILE:
         raise ToolError(f"{path} is over {_LARGEST_FILE:,} bytes. Read a part of it with the shell.")
     if b"\0" in (data := file.read_bytes()):
@@ -138,10 +149,6 @@ def _read_text(file: Path, path: str) -> str:
 def _listing(lines: Iterable[str], most: int) -> str:
     kept = [line.encode(errors="backslashreplace").decode() for line in islice(lines, most + 1)]
     return "\n".join(kept[:most] + [f"[Only the first {most} are shown. Ask for less.]"] * (len(kept) > most))
-
-
-def _missing(path: str) -> ToolError:
-    return ToolError(f"{path} does not exist. Use list_files to see what does.")
 
 
 @contextmanager

@@ -3,39 +3,45 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
+import re
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from gearshift import ConfigError, Context, Tool, ToolError, Verdict, WorkspaceError
 from gearshift.threads import in_thread
-from gearshift.validation import require_number
+from gearshift.validation import require_choice, require_number
 from gearshift_adapters.coding.copy import Copy
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.place import Place, briefly, run_command
 from gearshift_adapters.coding.real import RealFolder
 from gearshift_adapters.coding.shell import Command, environment
 from gearshift_adapters.coding.snapshot import Snapshot
-from gearshift_adapters.coding.tools import Toolbox
+from gearshift_adapters.coding.tools import NAMES, Toolbox
 
 _FEEDBACK_CHARACTERS = 3_000
 _SNAPSHOT_SECONDS = 0.03
+_PATH = re.compile(r"""(["']?)\{path\}\1""")
 _NO_RUN = Context(deps=None)
 
 
 class _Files:
-    def __init__(self, place: Place, env: Mapping[str, str]) -> None:
+    def __init__(self, place: Place, env: Mapping[str, str], offered: Sequence[str]) -> None:
         self._place = place
         self._env = env
+        self._offered = offered
 
     @cached_property
     def tools(self) -> Sequence[Tool[..., Any]]:
         """`read_file`, `list_files`, `search`, `write_file`, `edit_file` and `shell`, which needs approval."""
-        return Toolbox(self._place, self._env).tools()
+        return Toolbox(self._place, self._env).tools(self._offered)
 
     def check(self, command: str, *, timeout: float = 600) -> Callable[..., Awaitable[Verdict]]:
         """A check that passes when `command` does, in the fork of the candidate that is being judged.
@@ -66,7 +72,7 @@ class _Files:
             except ToolError as error:
                 return Verdict(False, str(error))
             arguments = (f"./{inner}" if inner.startswith(("-", "@")) else inner,)
-        command = Command(text.replace("{path}", '"$1"'), timeout, environment(self._env), arguments)
+        command = Command(_PATH.sub('"$1"', text), timeout, environment(self._env), arguments)
         outcome = await run_command(place, command, keep=False)
         if outcome.failure is None:
             return Verdict(True)
@@ -82,22 +88,32 @@ class Workspace(_Files):
         root: The folder.
         exclude: Patterns, written as in .gitignore, for what forks should not copy and tools should not change.
         env: Variables to set for commands, which otherwise get ours without any that look secret.
+        tools: The names of the tools to offer, if not all of them. A small model does better with few.
     """
 
     def __init__(
-        self, root: str | os.PathLike[str], *, exclude: Sequence[str] = (), env: Mapping[str, str] | None = None
+        self,
+        root: str | os.PathLike[str],
+        *,
+        exclude: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        tools: Sequence[str] = NAMES,
     ) -> None:
         if not isinstance(root, str | os.PathLike) or not os.path.isdir(root):  # noqa: PTH112 - Path("") is a folder
             raise ConfigError(f"{root!r} is not a folder. Give Workspace the folder that holds the project.")
-        if isinstance(exclude, str):
-            raise ConfigError(f"exclude takes a list, such as exclude=[{exclude!r}].")
+        for option, value in {"exclude": exclude, "tools": tools}.items():
+            if isinstance(value, str) or not isinstance(value, Iterable):
+                raise ConfigError(f"{option} takes a list of text, such as {option}=[{str(value)!r}].")
+        offered = list(tools)
+        for name in offered:
+            require_choice("workspace tool", name, NAMES)
         try:
             layout = Layout(Path(root).resolve(), list(exclude))
         except (ValueError, TypeError) as error:
             raise ConfigError(f"exclude takes patterns as in .gitignore. {error}") from None
         if not all(isinstance(each, str) for pair in (env or {}).items() for each in pair):
             raise ConfigError("env takes text for each name and value.")
-        super().__init__(RealFolder(layout), dict(env or {}))
+        super().__init__(RealFolder(layout), dict(env or {}), [name for name in NAMES if name in offered])
 
     @property
     def root(self) -> Path:
@@ -106,7 +122,7 @@ class Workspace(_Files):
     async def fork(self) -> Fork:
         """A private copy. A large folder goes on being copied in the background, while the model starts."""
         snapshot = Snapshot(self._place.layout)
-        fork = Fork(Copy(snapshot, {}), self._place, self._env)
+        fork = Fork(Copy(snapshot, {}), self)
         try:
             await briefly(in_thread(snapshot.taken.exception), _SNAPSHOT_SECONDS)
             if snapshot.taken.done():
@@ -126,10 +142,10 @@ class Workspace(_Files):
 class Fork(_Files):
     """A private copy of a workspace, made by `fork()` and ended by `commit()` or `discard()`."""
 
-    def __init__(self, copy: Copy, parent: Place, env: Mapping[str, str]) -> None:
-        super().__init__(copy, env)
+    def __init__(self, copy: Copy, parent: _Files) -> None:
+        super().__init__(copy, parent._env, parent._offered)
         self._copy = copy
-        self._parent = parent
+        self._parent = parent._place
         self._start = copy.changes
 
     @property
@@ -146,13 +162,14 @@ class Fork(_Files):
             await in_thread(self._copy.catch_up)
         copy = Copy(self._copy.snapshot, self._copy.changes)
         threading.Thread(target=_prepare, args=[copy], name="gearshift-copy", daemon=True).start()
-        return Fork(copy, self._copy, self._env)
+        return Fork(copy, self)
 
     async def diff(self) -> str:
         """How it differs from the real folder as that was when first forked, as a patch for `git apply`."""
         if self._copy.behind and not self._copy.ended:
             scan = in_thread(self._copy.catch_up)
-            await (scan if self._copy.lent else briefly(scan))  # if not lent, a command was cut short
+            patient = self._copy.lent and anyio.current_effective_deadline() == math.inf
+            await (scan if patient else briefly(scan))  # if not lent, a command was cut short
         return "".join(change.patch for _, change in sorted(self._copy.changes.items()))
 
     async def commit(self) -> None:
