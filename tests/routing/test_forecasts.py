@@ -134,6 +134,22 @@ async def test_drafts_on_one_processor_slow_each_other():
     assert shared.seconds > 2.5 * apart.seconds
 
 
+async def test_models_that_take_turns_on_one_processor_are_not_raced():
+    def look(path: str) -> str:
+        return path
+
+    backend = Described(host="cpu", concurrency=1)
+    fast = Model("f", backend=backend, prior=Prior(first_token=2, tokens_per_second=30, error_rate=0.7))
+    standard = Model("s", backend=backend, prior=Prior(first_token=10, tokens_per_second=6, error_rate=0.4))
+    agent = Orchestrator(fast=fast, standard=standard, tools=[look])
+    alone, raced = [await forecast(agent, route, check=is_right) for route in ("fast", Race("fast", "fast"))]
+
+    assert raced.seconds > 1.5 * alone.seconds
+    for mistake_seconds in (100, 300, 3_000):
+        decision = await agent.explain(TASK, check=is_right, budget=Budget(mistake_seconds=mistake_seconds))
+        assert "race" not in str(decision.route)
+
+
 async def test_a_warm_cache_is_counted_before_moving_down_and_moving_up_is_always_allowed():
     def cached(name, usd, error_rate):
         backend = Described(prices={"standard": Price(usd, usd, cached=usd / 10)})
