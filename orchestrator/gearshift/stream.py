@@ -14,7 +14,6 @@ from gearshift.events import Event
 from gearshift.result import Result
 
 T = TypeVar("T")
-Drive = Callable[[Callable[[Event], None], Callable[[Result[T]], None]], Awaitable[object]]
 
 
 class RunStream(Generic[T]):
@@ -23,7 +22,9 @@ class RunStream(Generic[T]):
     Events queue up, so a slow reader never holds the run back.
     """
 
-    def __init__(self, drive: Drive[T]) -> None:
+    def __init__(
+        self, drive: Callable[[Callable[[Event], None], Callable[[Result[T]], None]], Awaitable[object]]
+    ) -> None:
         self._drive = drive
         self._events: deque[Event] = deque()
         self._result: Result[T] | None = None

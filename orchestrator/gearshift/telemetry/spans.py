@@ -50,6 +50,7 @@ class Recorder:
 
     def __init__(self, clock: Callable[[], float], on_end: Callable[[Span], None]) -> None:
         self.spans: list[Span] = []
+        self._by_step: dict[str | None, list[Span]] = {}
         self._clock = clock
         self._origin = clock()
         self.started_at = time.time()
@@ -67,7 +68,12 @@ class Recorder:
             len(self.spans), parent.id if parent else None, kind, name, now, now, step_id, attributes=attributes
         )
         self.spans.append(span)
+        self._by_step.setdefault(step_id, []).append(span)
         return _Recording(self, span)
+
+    def since(self, span: Span) -> list[Span]:
+        """The span, and those of its step that began after it."""
+        return [each for each in self._by_step[span.step_id] if each.id >= span.id]
 
     def end(self, span: Span) -> None:
         span.end = self.elapsed()
@@ -93,6 +99,10 @@ class _Recording:
         if self._token:
             _container.reset(self._token)
         self._recorder.end(self._span)
+
+
+def current_container() -> Span | None:
+    return _container.get()
 
 
 def current_step() -> str | None:
