@@ -35,7 +35,7 @@ async def play(recorded: list[float], calls: int, seed: int) -> tuple[list[float
         return Turn("ok", first_token=draws[-1])
 
     alone, hedged = [], []
-    async with Orchestrator(standard=ScriptedBackend(then=draw).model()) as agent:
+    async with Orchestrator(standard=ScriptedBackend(then=draw, hedged=True).model()) as agent:
         for _ in range(calls):
             first = len(draws)
             hedged.append((await agent.run("go", route="standard", plan=False)).timing.wall)

@@ -1,5 +1,7 @@
 import pytest
 
+from gearshift_adapters.models.providers import PROVIDERS
+
 pytest.register_assert_rewrite("tests.support")
 
 
@@ -10,3 +12,11 @@ def user_state(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     return folder / "gearshift"
+
+
+@pytest.fixture(autouse=True)
+def no_provider_settings(monkeypatch):
+    """Without a key, a hosted model fails its warm-up before any connection is opened."""
+    for provider in PROVIDERS.values():
+        for name in filter(None, (*provider.key_variables, provider.url_variable)):
+            monkeypatch.delenv(name, raising=False)

@@ -40,7 +40,7 @@ class Pipeline:
                     solver.status, solver.reason = "deadline", "The deadline passed."
             except BaseException as raised:
                 error = _first_error(raised)
-                solver.status = "partial"
+                solver.status = "deadline" if run.too_late_after(error) else "partial"
                 solver.reason = str(error) if isinstance(error, Exception) else "The run was cancelled."
                 if error is raised:
                     raise
@@ -48,6 +48,8 @@ class Pipeline:
             finally:
                 span.attributes["outcome"] = solver.status
                 await self._discard()
+        if solver.status == "ok":
+            run.time_first_text()
         if solver.status == "ok" and run.listener and (answer := solver.answer()):
             attempt = answer.state.answer
             if not (attempt and attempt.spoken):

@@ -16,7 +16,7 @@ import anyio
 
 from gearshift.bulk.terms import FLEX_SECONDS
 from gearshift.context import Context
-from gearshift.errors import ConfigError
+from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.inference.admission import Gates, Priority
 from gearshift.inference.health import Health, Target
@@ -89,15 +89,28 @@ class Run:
         """Retries that the run may still make: all of one call's, and one more for each call."""
         self._first_text_budget = ask.budget.first_token
         if listener and self._first_text_budget is not None:
-            self.listener = partial(self._time_first_text, listener)
+            self.listener = partial(self._watch_for_text, listener)
 
     def seconds_left(self) -> float:
         return max(0.0, self.deadline - self.now())
+
+    def too_late_after(self, error: BaseException | None) -> bool:
+        """Whether a model that failed so could have answered, but asked for a wait that passes the deadline."""
+        wait = error.retry_after if isinstance(error, ModelError) and error.retryable else None
+        return wait is not None and self.seconds_left() <= wait < math.inf
 
     def first_text_left(self) -> float:
         """Seconds that a call has to start in, until the user has had text. A late call still gets half the budget."""
         budget = self._first_text_budget
         return math.inf if budget is None else max(budget - self.recorder.elapsed(), budget / 2)
+
+    def time_first_text(self) -> None:
+        """There is text for the user, whether or not anyone is listening. Only the first time counts."""
+        if (budget := self._first_text_budget) is not None:
+            self._first_text_budget = None
+            seconds = self.recorder.spans[0].attributes["first_text"] = self.recorder.elapsed()
+            if seconds > budget:
+                self.notice("first_token", f"The first text took {seconds:.2f} s, against a budget of {budget:g} s.")
 
     def emit(self, event: Event) -> None:
         if self.listener:
@@ -154,12 +167,9 @@ class Run:
                         f"per million tokens: Model({endpoint.model.id!r}, price=(usd_in, usd_out))."
                     )
 
-    def _time_first_text(self, listener: Callable[[Event], None], event: Event) -> None:
-        if (budget := self._first_text_budget) is not None and isinstance(event, TextDelta):
-            self._first_text_budget = None
-            seconds = self.recorder.spans[0].attributes["first_text"] = self.recorder.elapsed()
-            if seconds > budget:
-                self.notice("first_token", f"The first text took {seconds:.2f} s, against a budget of {budget:g} s.")
+    def _watch_for_text(self, listener: Callable[[Event], None], event: Event) -> None:
+        if isinstance(event, TextDelta):
+            self.time_first_text()
         listener(event)
 
     def _log_span(self, span: Span) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 import anyio
 
-from gearshift.inference.backend import Backend, Request
+from gearshift.inference.backend import Backend, Profile, Request
 from gearshift.inference.model import Model
 from gearshift.inference.reply import Reply
 from gearshift.output import as_text
@@ -52,17 +52,22 @@ class ScriptedBackend(Backend):
 
     A reply is text, a `Call` or a list of them, a `Turn`, an exception to raise, any other value to send as JSON, or
     a function of the `Request` (sync or async) that returns one of those. `then` answers every call after the last
-    reply. Used in a `with` block, it also fails the test if replies are left over.
+    reply. Used in a `with` block, it also fails the test if replies are left over. A late reply is waited for,
+    unless `hedged` lets a second request take the next one, as it would from a provider.
     """
 
-    def __init__(self, *replies: Any, then: Any = None) -> None:
+    def __init__(self, *replies: Any, then: Any = None, hedged: bool = False) -> None:
         self.requests: list[Request] = []
         self._replies = deque(replies)
         self._then = then
+        self._hedged = hedged
 
     def model(self, id: str = "scripted", **options: Any) -> Model:
         """A `Model` served by this backend. `options` are those of `Model`."""
         return Model(id, backend=self, **options)
+
+    def describe(self, model: Model) -> Profile:
+        return Profile(hedged=self._hedged)
 
     def __enter__(self) -> Self:
         return self

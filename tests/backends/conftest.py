@@ -8,7 +8,6 @@ from gearshift.inference.model import Model
 from gearshift.messages import Message
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.litellm import LitellmBackend
-from gearshift_adapters.models.providers import PROVIDERS
 
 KEY = "sk-loopback-0123456789"
 ROUTES = {
@@ -39,13 +38,6 @@ class Link:
             Request(model=self.model, messages=messages or [Message("user", "hi")], **request), reply
         )
         return reply
-
-
-@pytest.fixture(autouse=True)
-def no_provider_settings(monkeypatch):
-    for provider in PROVIDERS.values():
-        for name in filter(None, (*provider.key_variables, provider.url_variable)):
-            monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(params=ROUTES)

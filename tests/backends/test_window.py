@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.support import assert_valid_history, notices, seen, tool_results, watch
 
-from gearshift import GearshiftError, Limits, Orchestrator, Result
+from gearshift import Ensemble, GearshiftError, Limits, Orchestrator, Result
 from gearshift.backend import Usage
 from gearshift.errors import ModelError
 from gearshift.inference.call import measure
@@ -118,3 +118,29 @@ def test_any_history_ends_up_valid_and_within_its_room(turns, room):
     assert task in short.messages
     assert message_tokens(short.messages) <= room
     assert short.messages == messages or "left out" in "".join(message.text for message in short.messages)
+
+
+@pytest.mark.looptime
+async def test_it_is_compacted_for_a_smaller_model_when_the_larger_is_down():
+    small, large = ScriptedBackend(ModelError("oops"), "Done."), ScriptedBackend(then=ModelError("down"))
+    agent = Orchestrator(fast=small.model("small", window=4000), standard=large.model("large", window=90_000))
+    result, events = await watch(agent, "Go on.", history=TALK, route="standard")
+    assert (result.output, len(large.requests), "compacted" in notices(events)) == ("Done.", 3, True)
+    assert size(small.requests[0]) <= 3000
+
+
+@pytest.mark.parametrize("task", ["Go on.", "word " * 5000], ids=["the smaller fails too", "the task cannot fit"])
+async def test_the_larger_models_failure_is_the_one_reported(task):
+    small, large = (ScriptedBackend(then=ModelError("no", fault=fault)) for fault in ("refused", "auth"))
+    agent = Orchestrator(fast=small.model("small", window=4000), standard=large.model("large", window=90_000))
+    with pytest.raises(ModelError) as caught:
+        await agent.run(task, history=TALK, route="standard")
+    assert (caught.value.fault, len(large.requests)) == ("auth", 1)
+
+
+async def test_drafts_are_distilled_after_a_long_history():
+    backend = ScriptedBackend(then=lambda request: f"Thought {len(backend.requests)}.")
+    agent = Orchestrator(standard=backend.model(window=4000))
+    result, events = await watch(agent, "Go on.", history=TALK, route=Ensemble(drafts=2))
+    (distilling,) = (request for request in backend.requests if request.purpose == "distill")
+    assert result.status == "ok" and "distill_failed" not in notices(events) and "Draft 2" in seen(distilling)

@@ -43,7 +43,7 @@ async def test_a_miss_is_noted_and_the_answer_still_comes():
 
 
 async def test_a_stalled_call_is_hedged():
-    backend = ScriptedBackend(Turn("Stalled.", first_token=5), Turn("Here.", first_token=0.15))
+    backend = ScriptedBackend(Turn("Stalled.", first_token=5), Turn("Here.", first_token=0.15), hedged=True)
     async with Orchestrator(fast=backend.model(prior=Prior(first_token=0.15))).conversation() as chat:
         turn = await say(chat, "Hi")
     assert (turn.text, turn.first_text < 0.5) == ("Here.", True)

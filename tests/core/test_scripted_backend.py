@@ -3,7 +3,8 @@
 import pytest
 from tests.support import agent_of
 
-from gearshift.testing import ScriptedBackend
+from gearshift import Budget
+from gearshift.testing import ScriptedBackend, Turn
 
 
 async def test_a_call_with_no_reply_fails_the_test():
@@ -21,3 +22,10 @@ async def test_a_reply_may_be_an_async_function_of_the_request():
         return request.messages[-1].text.upper()
 
     assert (await agent_of(ScriptedBackend(shout)).run("hi", route="standard")).output == "HI"
+
+
+@pytest.mark.looptime
+async def test_a_late_reply_is_waited_for_and_no_other_is_taken():
+    model = ScriptedBackend(Turn("first", first_token=20), "second")
+    result = await agent_of(model).run("hi", route="standard", budget=Budget(seconds=30, first_token=1))
+    assert (result.output, len(model.requests)) == ("first", 1)

@@ -1,3 +1,3 @@
 from tests.backends.conftest import link, no_provider_settings
 
-__all__ = ["link", "no_provider_settings"]
+__all__ = ["link"]

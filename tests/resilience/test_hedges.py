@@ -1,11 +1,12 @@
 import asyncio
 import random
+from functools import partial
 
 import anyio
 import pytest
 from tests.support import about, agent_of, notices, spoken, watch
 
-from gearshift import Budget, ConfigError, Limits, Orchestrator, tool
+from gearshift import Budget, ConfigError, Limits, Orchestrator, Prior, tool
 from gearshift.backend import Backend, Profile
 from gearshift.errors import ModelError
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -13,6 +14,7 @@ from gearshift.testing import Call, ScriptedBackend, Turn
 pytestmark = pytest.mark.looptime
 PINNED = {"route": "standard", "plan": False}
 USUAL, STALL = Turn("usual", first_token=0.5), Turn("stalled", first_token=100)
+Hedged = partial(ScriptedBackend, hedged=True)
 
 
 class OnHost(ScriptedBackend):
@@ -22,7 +24,7 @@ class OnHost(ScriptedBackend):
 
 async def taught(*replies, then=None, **options):
     """An agent that has seen its model start in half a second."""
-    model = ScriptedBackend(*[USUAL] * 20, *replies, then=then)
+    model = Hedged(*[USUAL] * 20, *replies, then=then)
     agent = agent_of(model, **options)
     for _ in range(20):
         await agent.run("go", **PINNED)
@@ -111,7 +113,7 @@ async def test_hedging_can_be_turned_off():
 
 
 async def test_a_silent_model_is_not_sat_out_beside_an_alternative():
-    agent = Orchestrator(standard=[ScriptedBackend(STALL).model("first"), ScriptedBackend("second").model("second")])
+    agent = Orchestrator(standard=[Hedged(STALL).model("first"), Hedged("second").model("second")])
     result = await agent.run("go", **PINNED)
     assert result.output == "second" and result.timing.wall < 5
 
@@ -121,22 +123,20 @@ async def test_a_silent_model_is_not_sat_out_beside_an_alternative():
     [("fast", None, "other"), ("standard", None, "stalled"), ("standard", Budget(seconds=20), "other")],
 )
 async def test_only_a_budget_of_time_lets_a_weaker_tier_rescue_a_call(route, budget, output):
-    slow, other = ScriptedBackend(STALL), ScriptedBackend("other")
+    slow, other = Hedged(STALL), Hedged("other")
     agent = agent_of(other, fast=slow) if route == "fast" else agent_of(slow, fast=other)
     assert (await agent.run("go", route=route, budget=budget)).output == output
 
 
 async def test_a_first_token_budget_hedges_before_anything_is_learned():
-    fast = ScriptedBackend(STALL, Turn("quick", first_token=0.15))
-    result, events = await watch(
-        agent_of(ScriptedBackend(), fast=fast), "hi", route="fast", budget=Budget(first_token=0.5)
-    )
+    fast = Hedged(STALL, Turn("quick", first_token=0.15))
+    result, events = await watch(agent_of(Hedged(), fast=fast), "hi", route="fast", budget=Budget(first_token=0.5))
     assert (result.output, notices(events)) == ("quick", ["hedge"])
     assert result.timing.wall < 0.5
 
 
 async def test_a_missed_first_token_is_noticed_once_and_the_answer_comes():
-    agent = agent_of(ScriptedBackend(then=Turn("late but here", first_token=0.9, seconds=1)))
+    agent = agent_of(Hedged(then=Turn("late but here", first_token=0.9, seconds=1)))
     result, events = await watch(agent, "hi", budget=Budget(first_token=0.5), **PINNED)
     assert (result.status, notices(events).count("first_token")) == ("ok", 1)
     assert result.trace.spans[0].attributes["first_text"] == about(0.9)
@@ -144,7 +144,7 @@ async def test_a_missed_first_token_is_noticed_once_and_the_answer_comes():
 
 @pytest.mark.parametrize(
     ("kind", "options", "seconds"),
-    [(ScriptedBackend, {}, 400), (ScriptedBackend, {"lane": "flex"}, 900), (OnHost, {}, 900)],
+    [(Hedged, {}, 400), (Hedged, {"lane": "flex"}, 900), (OnHost, {}, 900)],
 )
 async def test_the_defaults_spare_slow_models(kind, options, seconds):
     agent = Orchestrator(standard=kind(Turn("worth it", first_token=seconds)).model(**options))
@@ -164,7 +164,7 @@ async def test_a_stream_that_stalls_leaves_time_for_another_try():
 
 async def test_a_timeout_abandons_the_reads_of_its_reply():
     turn = Turn(calls=[Call("missing"), Call("missing")], seconds=100)
-    result = await agent_of(ScriptedBackend(turn, "ok"), limits=Limits(silence=2)).run("go", **PINNED)
+    result = await agent_of(Hedged(turn, "ok"), limits=Limits(silence=2)).run("go", **PINNED)
     assert (result.output, [message.role for message in result.messages]) == ("ok", ["user", "assistant"])
 
 
@@ -172,3 +172,22 @@ async def test_a_timeout_abandons_the_reads_of_its_reply():
 async def test_bad_limits_are_refused(options):
     with pytest.raises(ConfigError, match=f"Limits.{next(iter(options))}"):
         Limits(**options)
+
+
+@pytest.mark.parametrize(("prior", "status"), [(None, "ok"), (Prior(first_token=5), "deadline")])
+async def test_a_short_deadline_brings_the_hedge_forward_unless_a_slow_start_was_stated(prior, status):
+    models = [Hedged(STALL).model("first", prior=prior), Hedged("second").model("second")]
+    result = await Orchestrator(standard=models).run("go", budget=Budget(seconds=2))
+    assert (result.status, result.timing.wall) == (status, about(2 if prior else 1))
+
+
+async def test_a_lone_silent_model_is_asked_again_halfway_to_the_deadline():
+    result = await agent_of(Hedged(STALL, "again")).run("go", budget=Budget(seconds=30))
+    assert (result.output, result.timing.wall) == ("again", about(15))
+
+
+@pytest.mark.parametrize(("check", "seconds"), [(None, 0.9), (bool, 2)], ids=["live", "after its check"])
+async def test_first_text_is_timed_in_a_run_that_is_not_streamed(check, seconds):
+    agent = agent_of(ScriptedBackend(Turn("late but here", first_token=0.9, seconds=2)))
+    result = await agent.run("hi", budget=Budget(first_token=0.5), check=check, **PINNED)
+    assert result.trace.spans[0].attributes["first_text"] == about(seconds)

@@ -182,3 +182,15 @@ async def test_chaos(backend):
     assert report.faults.total() >= 10
     assert (report.statuses, report.wrong, report.repeated) == ({"ok": 60}, 0, 0)
     assert (report.sockets_left, report.tasks_left) == (0, 0)
+
+
+async def test_a_bug_of_ours_is_not_blamed_on_the_provider(link, monkeypatch):
+    def broken(self, delta):
+        raise KeyError("ours")
+
+    monkeypatch.setattr("gearshift.strategies.voice.Voice.hear", broken)
+    link.provider.play("one two", "unused")
+    async with Orchestrator(standard=link.model) as agent:
+        with pytest.raises(KeyError, match="ours"):
+            await agent.run("go", route="standard", plan=False)
+    assert len(link.provider.exchanges) == 1

@@ -5,7 +5,7 @@ import anyio
 import pytest
 from tests.support import about, agent_of, notices, watch
 
-from gearshift import Budget, GearshiftError, Limits, Orchestrator, Plan, Step
+from gearshift import Budget, Cascade, GearshiftError, Limits, Orchestrator, Plan, Step
 from gearshift.errors import ModelError
 from gearshift.testing import ScriptedBackend, Turn
 
@@ -50,7 +50,8 @@ async def test_three_hours_are_waited_under_a_deadline_of_eight():
 async def test_three_hours_are_not_waited_otherwise(budget, why):
     with pytest.raises(ModelError, match=why) as caught:
         await agent_of(ScriptedBackend(busy(3 * 3600))).run("go", budget=budget, **PINNED)
-    assert caught.value.result.timing.wall == about(0)
+    result = caught.value.result
+    assert (result.status, result.timing.wall) == ("deadline" if budget else "partial", about(0))
 
 
 async def test_one_cool_down_holds_every_run_and_releases_them_gradually():
@@ -112,3 +113,38 @@ async def test_the_breaker_stays_shut_at_a_fifth_of_calls_although_failures_end_
     async with pair(first, second, limits=Limits(attempts=8, hedges=0)) as agent:
         await asyncio.gather(*(agent.run("go", **PINNED) for _ in range(200)))
     assert len(second.requests) <= 3  # after four failures of one call, its backoff is long enough to move on
+
+
+async def test_our_own_backoff_shrinks_to_fit_a_short_deadline():
+    result = await agent_of(ScriptedBackend(ModelError("oops"), "ok")).run("go", budget=Budget(seconds=0.1))
+    assert result.output == "ok"
+
+
+async def test_an_earlier_answer_stands_when_a_wait_would_pass_the_deadline():
+    agent = agent_of(ScriptedBackend("rough", busy(60)))
+    result = await agent.run("go", route=Cascade("fast", "standard"), check=lambda _: False, budget=Budget(seconds=5))
+    assert (result.status, result.output) == ("deadline", "rough")
+
+
+@pytest.mark.parametrize("reply", ["", Turn("The total is", finish=None)], ids=["empty", "cut"])
+async def test_a_run_with_only_broken_replies_raises_and_has_no_output(reply):
+    with pytest.raises(ModelError) as caught:
+        await agent_of(ScriptedBackend(then=reply)).run("go", budget=Budget(seconds=5))
+    result = caught.value.result
+    assert (caught.value.fault, result.status, result.output, result.cost.calls) == ("incomplete", "partial", None, 3)
+
+
+@pytest.mark.parametrize("fault", ["auth", "billing"])
+async def test_a_cascade_does_not_send_a_refused_key_again(fault):
+    model = ScriptedBackend(then=ModelError("no", fault=fault))
+    with pytest.raises(ModelError):
+        await agent_of(model).run("go", route=Cascade("fast", "standard", "planner"))
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(("seconds", "output"), [(5, "second"), (90, "first"), (None, "first")])
+async def test_a_rate_that_is_used_up_until_after_the_deadline_is_not_waited_for(seconds, output):
+    first = ScriptedBackend(then="first").model("first", requests_per_minute=1)
+    agent = Orchestrator(standard=[first, ScriptedBackend("second").model("second")])
+    await agent.run("go", **PINNED)
+    assert (await agent.run("go", budget=Budget(seconds=seconds), **PINNED)).output == output

@@ -41,7 +41,7 @@ class World:
         tiers = {"standard": standard, "fast": fast, "planner": planner}
         agent = Orchestrator(
             **{
-                tier: ScriptedBackend(then=reply).model(tier, price=(1, 1), concurrency=concurrency)
+                tier: ScriptedBackend(then=reply, hedged=True).model(tier, price=(1, 1), concurrency=concurrency)
                 for tier, reply in tiers.items()
                 if reply
             },

@@ -92,7 +92,7 @@ class ChatReader:
             self._reply.add_call(
                 index=call.get("index"),
                 id=str(call.get("id") or ""),
-                name=function.get("name"),
+                name=str(function.get("name") or ""),
                 arguments=arguments if arguments is None or isinstance(arguments, str) else json.dumps(arguments),
                 opaque={name: call[name] for name in CALL_FIELDS if call.get(name)},
             )

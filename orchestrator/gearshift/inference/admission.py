@@ -93,6 +93,13 @@ class Gate:
             return 0.0
         return (self.waiting + 0.5) / min(self.places, max(self.busy, 1))
 
+    def is_shut(self, endpoint: Endpoint, tokens: int, *, until: float) -> bool:
+        """Whether the endpoint's rates keep such a request out for all that time."""
+        meter = self._meters.get(endpoint)
+        if meter is None or meter.has_room(Ticket(endpoint, tokens), asyncio.get_running_loop().time()):
+            return False
+        return meter.next_room >= until
+
     def try_enter(self, ticket: Ticket) -> bool:
         return not self._queue and self._enter(ticket)
 

@@ -70,7 +70,9 @@ class Price:
         fresh = max(0, usage.input - usage.cached - usage.cache_written)
         read = self.input if self.cached is None else self.cached
         write = self.input if self.cache_written is None else self.cache_written
-        return (fresh * self.input + usage.cached * read + usage.cache_written * write + usage.output * self.output) / 1e6
+        return (
+            fresh * self.input + usage.cached * read + usage.cache_written * write + usage.output * self.output
+        ) / 1e6
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,6 +89,8 @@ class Profile:
     concurrency: int | None = None
     host: str | None = None
     """Models with the same host share one processor, so their calls share one queue of `concurrency` places."""
+    hedged: bool = True
+    """Whether a request that is late may be joined or replaced by another before it has failed."""
 
 
 class Backend(Protocol):

@@ -43,6 +43,8 @@ class Call:
     listener: Listener = Listener()  # noqa: RUF009
     prefer: Endpoint | None = None
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""
+    avoid: Sequence[Endpoint] = ()
+    """Those that have already failed it."""
 
     def needs(self) -> Needs:
         return measure(self.system, self.messages, self.tools)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 async def complete(run: Run, call: Call) -> Completion:
     """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
     needs = call.needs()
-    endpoints = run.endpoints(call.tier, call.prefer)
+    endpoints = [each for each in run.endpoints(call.tier, call.prefer) if each not in call.avoid]
     fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
     if not fitting:
         reasons = "; ".join(endpoint.misfit(needs) or "" for endpoint in endpoints)
@@ -104,7 +104,7 @@ class _Tries:
         elif wait:
             self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
         elif (passed := self._itinerary.preferred) is not target.endpoint:
-            self._run.notice("failover", f"{passed.model.id} is failing or cooling down. Trying {model}.")
+            self._run.notice("failover", f"{passed.model.id} is failing or over its limits. Trying {model}.")
         return True
 
     async def _sleep(self, seconds: float) -> None:

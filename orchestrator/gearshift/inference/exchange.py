@@ -148,6 +148,9 @@ class Exchange:
         except Exception as error:
             fault: Fault = "connection" if isinstance(error, OSError) else "bad_request"
             raise ModelError(f"its backend raised {type(error).__name__}: {error}", fault=fault) from error
+        finally:
+            if reply.listener_error:
+                raise reply.listener_error from reply.listener_error.__cause__
         if reply.finished is None:
             raise ModelError("the stream ended before the reply did", fault="incomplete")
         if reply.finished == "refused":

@@ -24,7 +24,8 @@ _SOONEST_RESCUE, _RESCUE_SECONDS = 10.0, 30.0
 
 def may_hedge(target: Target) -> bool:
     """A second request only slows a shared host, and the flex lane is late by design."""
-    return target.lane != "flex" and not target.endpoint.profile.host
+    profile = target.endpoint.profile
+    return target.lane != "flex" and profile.hedged and not profile.host
 
 
 class Hedging:
@@ -35,6 +36,7 @@ class Hedging:
         self._itinerary = itinerary
         self._target = target
         self._urgent = first_text_left < math.inf
+        self._alone = len(run.endpoints(itinerary.call.tier)) == 1
         self.learned = len(run.experience.speed(*target).starts) >= _ENOUGH_CALLS
         # A tail made of stalls is no reason to wait for one, hence the bound by the bulk of the calls.
         tail = _MARGIN * min(self._quantile(target, 0.95), 2 * self._quantile(target, 0.8))
@@ -45,6 +47,12 @@ class Hedging:
             in_time = first_text_left - self._quantile(target, 0.5)
             usual = self._quantile(target, 0.9) if self.learned else _BLIND_SHARE * first_text_left
             self.hedge_after = min(self.hedge_after, max(in_time, usual))
+        elif not self.learned:  # the tail is a guess, and the deadline is not
+            halfway, prior = max(EARLIEST, seconds_left / 2), target.endpoint.model.prior
+            if self._alone:
+                self.hedge_after = max(self.hedge_after, halfway)
+            elif prior is None or prior.first_token is None:
+                self.hedge_after = min(self.hedge_after, halfway)
         if run.health[target].breaker.open:
             self.rescue_after = self.hedge_after
 
@@ -54,7 +62,8 @@ class Hedging:
         targets = [
             each
             for each in self._itinerary.ready()
-            if may_hedge(each) and (self.learned or self._urgent if each == first else each.endpoint in own)
+            if may_hedge(each)
+            and (self.learned or self._urgent or self._alone if each == first else each.endpoint in own)
         ]
         handicap = 1.01 if self._urgent else 2.0
         return sorted(targets, key=lambda each: self._quantile(each, 0.5) * (handicap if each == first else 1))

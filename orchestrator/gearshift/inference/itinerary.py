@@ -85,7 +85,7 @@ class Itinerary:
         if asked is not None and not 0 <= asked < math.inf:
             asked = None
         usual = random.uniform(0.5, 1) * min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(stop.requests - 1, 10))
-        pause = usual if asked is None else asked
+        pause = min(usual, self.run.seconds_left() / 4) if asked is None else asked
         stop.error, stop.not_before = error, now + pause
         stop.full = error.fault == "rate_limit" or (target.lane != "standard" and error.status in _FULL)
         if stop.full or (error.retryable and asked is not None):
@@ -102,7 +102,7 @@ class Itinerary:
 
     def _best(self, *, may_retry: bool) -> Target | None:
         """The most preferred target that is ready soon, or else the one that is ready first."""
-        run, now = self.run, self.run.now()
+        run = self.run
         short = min(_SHORT_WAIT, run.seconds_left() / 4, run.first_text_left() / 4)
         longest = run.limits.backoff if run.deadline == math.inf else run.seconds_left()
         best, best_rank = None, None
@@ -111,15 +111,21 @@ class Itinerary:
                 continue
             self._leave_full_lane(stop)
             wait = self.wait(stop.target)
-            doubtful = run.health[stop.target].breaker.resting(now) or bool(
-                stop.error and stop.error.fault == "timeout"
-            )
-            rank = (wait if wait > short else 0.0, doubtful)
+            rank = (wait if wait > short else 0.0, self._is_doubtful(stop))
             if rank == (0.0, False):
                 return stop.target
             if (not wait or wait < longest) and (best_rank is None or rank < best_rank):
                 best, best_rank = stop.target, rank
         return best
+
+    def _is_doubtful(self, stop: _Stop) -> bool:
+        """It keeps failing, has timed out on this call, or has used up its rates until after the deadline."""
+        run, endpoint = self.run, stop.target.endpoint
+        return (
+            run.health[stop.target].breaker.resting(run.now())
+            or bool(stop.error and stop.error.fault == "timeout")
+            or run.gates.of(endpoint).is_shut(endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline)
+        )
 
     def _has_tries(self, stop: _Stop) -> bool:
         return stop.requests < self.run.limits.attempts and (stop.error is None or stop.error.retryable)

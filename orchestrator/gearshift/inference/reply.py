@@ -92,6 +92,8 @@ class Reply:
         """Set by the backend to the lane that the provider says it served."""
         self.opaque: dict[str, Any] = {}
         """Filled by the backend with what must be replayed to this model, such as signed reasoning."""
+        self.listener_error: Exception | None = None
+        """What a callback raised. It passes through the backend, which may mistake it for the provider's fault."""
 
     @property
     def text(self) -> str:
@@ -105,7 +107,11 @@ class Reply:
                 delta = self._whole_characters(delta)
             self._parts.append(delta)
             if delta and self._on_text:
-                self._on_text(delta)
+                try:
+                    self._on_text(delta)
+                except Exception as error:
+                    self.listener_error = error
+                    raise
 
     def add_reasoning(self, delta: str) -> None:
         """More reasoning. It counts as progress and is never shown."""
@@ -214,4 +220,8 @@ class Reply:
             self.calls.remove(call)
             earlier.opaque.update(call.opaque)
         elif call.name and self._on_call:
-            self._on_call(call)
+            try:
+                self._on_call(call)
+            except Exception as error:
+                self.listener_error = error
+                raise

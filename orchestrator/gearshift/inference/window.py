@@ -33,15 +33,18 @@ async def complete_in_window(run: Run, call: Call) -> Completion:
         return await complete(run, call)
     fit = _Fit(run, call, able, needs.tokens)
     fit.choose()
-    shares = iter(_SHRINK)
+    shares, first = iter(_SHRINK), None
     while True:
         fit.announce()
         try:
             completion = await complete(run, fit.call)
         except ModelError as error:
-            share = next(shares, None) if error.fault == "window" else None
-            if share is None or call.listener.failed() or not fit.shrink(share):
-                raise
+            if error.fault == "window":
+                shorter = (share := next(shares, None)) is not None and fit.shrink(share)
+            else:
+                shorter, first = fit.step_down(), first or error
+            if not shorter or call.listener.failed():
+                raise (failure := first or error) from failure.__cause__
         else:
             fit.close(completion)
             return completion
@@ -83,6 +86,16 @@ class _Fit:
         self._able = [self._target, *self._able]
         self.choose()
         return self._tokens < refused
+
+    def step_down(self) -> bool:
+        """Every model that is large enough is down. Returns whether the prompt can be made to fit one of the rest."""
+        down = [each for each in self._able if (each.profile.window or math.inf) >= self._tokens]
+        self._able = [each for each in self._able if each not in down]
+        if not self._able:
+            return False
+        self._whole = replace(self._whole, avoid=[*self._whole.avoid, *down])
+        self.choose()
+        return self._tokens <= (self._target.profile.window or math.inf)
 
     def announce(self) -> None:
         name = self._target.model.id

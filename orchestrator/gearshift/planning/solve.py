@@ -48,6 +48,9 @@ class Solver:
             await self._by_planner()
         else:
             await self._as_one_step()
+        answers = (state.answer for state in run.steps.values() if state.answer)
+        if self.status == "partial" and any(run.too_late_after(each.error) for each in answers):
+            self.status = "deadline"
         self._raise_if_unserved()
 
     def answer(self) -> Answer | None:

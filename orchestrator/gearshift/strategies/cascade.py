@@ -24,7 +24,7 @@ async def cascade(route: Cascade, job: Job, execute: Execute) -> Attempt:
 
 def _already_down(rung: Route, failed: Attempt, job: Job) -> bool:
     """Whether failover has just used up its tries of every model that `rung` could call."""
-    if failed.error is None or not failed.error.retryable:
+    if failed.error is None or not (failed.error.retryable or failed.error.fault in ("auth", "billing")):
         return False
     tried = job.run.endpoints(failed.tier)
     return all(endpoint in tried for tier in rung.tiers() for endpoint in job.run.endpoints(tier))

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from gearshift.errors import ModelError
 from gearshift.inference.call import Call
-from gearshift.inference.caller import complete
 from gearshift.inference.wallet import OverBudget
+from gearshift.inference.window import complete_in_window
 from gearshift.messages import Message
 from gearshift.output import TEXT
 from gearshift.prompts import clip, prompt
@@ -57,8 +57,9 @@ async def _picked_by_model(seats: Mapping[str, str], task: str, job: Job) -> set
     names = {"type": "array", "items": {"type": "string", "enum": list(seats)}, "maxItems": len(seats)}
     schema = {"type": "object", "properties": {"specialists": names}, "required": ["specialists"]}
     question = Message("user", prompt("select", task=task, specialists=listing))
+    call = Call(tier="fast", messages=[question], schema=schema, purpose="select")
     try:
-        reply = await complete(job.run, Call(tier="fast", messages=[question], schema=schema, purpose="select"))
+        reply = await complete_in_window(job.run, call)
     except (ModelError, OverBudget):
         return set()
     return {name for name in seats if f'"{name}"' in reply.text}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from gearshift.errors import ModelError
 from gearshift.inference.call import Call
-from gearshift.inference.caller import complete
 from gearshift.inference.wallet import OverBudget
+from gearshift.inference.window import complete_in_window
 from gearshift.messages import Message, text_tokens
 from gearshift.prompts import clip, prompt
 from gearshift.routing.routes import Ensemble
@@ -43,7 +43,7 @@ async def _consult(route: Ensemble, job: Job, question: str, max_tokens: int) ->
     messages = [*job.talk(), Message("notice", question)]
     try:
         call = Call(tier=route.refiner, messages=messages, max_tokens=max_tokens, purpose="distill")
-        return (await complete(job.run, call)).text
+        return (await complete_in_window(job.run, call)).text
     except (ModelError, OverBudget) as error:
         job.run.notice("distill_failed", f"The drafts could not be distilled, so they are passed on cut short. {error}")
         return ""

@@ -23,6 +23,9 @@ class Voice:
 
     def hear(self, delta: str) -> None:
         if self._emit is None:
+            if self._live and not delta.isspace():
+                self._live = False
+                self._job.run.time_first_text()
             return
         if self._live and self._held is not None:
             self._held += delta
