@@ -11,6 +11,7 @@ from gearshift.budget import Budget
 from gearshift.bulk.terms import Bulk
 from gearshift.checks import Check, CheckFunction
 from gearshift.errors import ConfigError
+from gearshift.host import Host
 from gearshift.inference.roster import Allow
 from gearshift.journal.protocol import Journal
 from gearshift.messages import Image, Message
@@ -24,6 +25,7 @@ from gearshift.validation import unknown
 
 TaskInput = str | Sequence[str | Image]
 _NO_BUDGET = Budget()
+_NO_HOST = Host()
 
 
 class RunOptions(TypedDict, total=False):
@@ -52,6 +54,7 @@ class Ask:
     deps: Any
     allow: Allow | None
     run_id: str
+    host: Host = _NO_HOST
     journal: Journal | None = None
     bulk: Bulk | None = None
 
@@ -80,13 +83,13 @@ class Ask:
         if journal is not None and run_id is None:
             raise ConfigError("A journal keeps a run under its id. Give a run_id too.")
         return cls(
-            task=_task(task, setup.limits.task),
+            task=task_message(task, setup.limits.task),
             output=output_type(output),
             budget=budget or _NO_BUDGET,
             check=None if check is None else Check.of(check).given({}),
             plan=plan,
             route=None if route is None else setup.route(route),
-            history=_history(options.get("history") or ()),
+            history=history_of(options.get("history") or ()),
             deps=options.get("deps"),
             allow=allow,
             run_id=run_id or urandom(8).hex(),
@@ -94,7 +97,7 @@ class Ask:
         )
 
 
-def _task(task: TaskInput, limit: int) -> Message:
+def task_message(task: TaskInput, limit: int) -> Message:
     parts = task if isinstance(task, list | tuple) else [task]
     for part in parts:
         if not isinstance(part, str | Image):
@@ -108,7 +111,7 @@ def _task(task: TaskInput, limit: int) -> Message:
     return Message("user", text, images)
 
 
-def _history(history: Sequence[Message]) -> tuple[Message, ...]:
+def history_of(history: Sequence[Message]) -> tuple[Message, ...]:
     if not isinstance(history, list | tuple) or not all(isinstance(message, Message) for message in history):
         raise ConfigError("history must be a list of Messages, such as an earlier result.messages.")
     return tuple(history)

@@ -14,12 +14,15 @@ from gearshift_adapters.cli.groups import with_groups
 
 COMMANDS = (
     "run",
+    "chat",
     "explain",
     "doctor",
     "code",
     "batch",
     "eval",
     "report",
+    "runs",
+    "worker",
 )
 
 

@@ -117,7 +117,7 @@ class Results(Generic[T]):
         try:
             result = await running
         except Exception as error:
-            result = (error.result if isinstance(error, GearshiftError) else None) or _never_ran(str(task.id), error)
+            result = (error.result if isinstance(error, GearshiftError) else None) or never_ran(str(task.id), error)
             result.error = type(error).__name__
         result.task_id = task.id
         self._running -= 1
@@ -135,7 +135,7 @@ async def _each(tasks: Tasks) -> AsyncIterator[Any]:
             yield task
 
 
-def _never_ran(run_id: str, error: Exception) -> Result[Any]:
+def never_ran(run_id: str, error: Exception) -> Result[Any]:
     trace = Trace(run_id, [Span(0, None, "run", "run", 0.0, 0.0, status="error")], time.time())
     nothing: dict[str, Any] = {"output": None, "steps": [], "messages": [], "effects": [], "risk": None}
     return Result.model_construct(status="partial", reason=str(error), run_id=run_id, trace=trace, **nothing)

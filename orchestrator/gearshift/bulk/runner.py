@@ -44,7 +44,7 @@ class LocalRunner:
         self._options = options
         self._concurrency = concurrency
         self._bulk = Bulk(Wallet(usd, caller.run.wallet if (caller := enclosing_job.get()) else None), flex)
-        self._sample = replace(ask("any task", options), bulk=self._bulk)
+        self._sample = replace(ask("any task", {"run_id": "any", **options}), bulk=self._bulk)
         self._starting = 0
         """Tasks that have yet to reach a model, and so show in no queue."""
 

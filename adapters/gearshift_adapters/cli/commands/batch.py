@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import AgentOptions, state_folder
+from gearshift_adapters.cli.options import AgentOptions, Temporal, state_folder
 
 if TYPE_CHECKING:
     from gearshift import Orchestrator
     from gearshift_adapters.batch import Batch
+    from gearshift_adapters.temporal import Client
 
 
 def batch(
@@ -26,6 +27,7 @@ def batch(
     total_usd: Annotated[float | None, typer.Option(metavar="N", help="The most that this pass may spend.")] = None,
     concurrency: Annotated[int | None, typer.Option(metavar="N", help="The most tasks at once.")] = None,
     flex: Annotated[bool, typer.Option("--flex/--no-flex", help="Use a slower, cheaper lane if time allows.")] = True,
+    temporal: Temporal = None,
 ) -> None:
     """Do a file of tasks.
 
@@ -35,7 +37,7 @@ def batch(
     from gearshift_adapters.batch import open_batch
     from gearshift_adapters.task_files import count_tasks
 
-    agent, budget = options.build()
+    agent, budget = options.build() if temporal is None else options.remote(temporal)
     count_tasks(tasks)
     settings = {"budget": budget, "usd": total_usd, "concurrency": concurrency, "flex": flex}
     with open_batch(tasks, out, state_folder(options.state)) as work:
@@ -44,12 +46,16 @@ def batch(
         raise typer.Exit(FAILED)
 
 
-async def _work(agent: Orchestrator, work: Batch, settings: dict[str, Any]) -> None:
+async def _work(agent: Orchestrator | Client, work: Batch, settings: dict[str, Any]) -> None:
+    from contextlib import nullcontext
+
+    from gearshift import Orchestrator
     from gearshift_adapters.cli.running import warmed
     from gearshift_adapters.terminal.batch_progress import batch_progress
 
     with batch_progress(work) as advance:
         if work.todo:
-            async with warmed(agent), agent.map(work.tasks(), run_id=work.run_id, **settings) as results:
+            ready = warmed(agent) if isinstance(agent, Orchestrator) else nullcontext()
+            async with ready, agent.map(work.tasks(), run_id=work.run_id, **settings) as results:
                 async for result in results:
                     advance(work.record(result))

@@ -2,28 +2,66 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import AgentOptions, Json, TaskOptions
+from gearshift_adapters.cli.options import AgentOptions, Json, TaskOptions, Temporal
 
 if TYPE_CHECKING:
+    from collections.abc import Awaitable
+
     from gearshift import Orchestrator, Result
     from gearshift.stream import RunStream
 
 
-def run(task: TaskOptions, options: AgentOptions, as_json: Json = False) -> None:
+def run(
+    task: TaskOptions,
+    options: AgentOptions,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Journal the run under this id. The same command then resumes it.")
+    ] = None,
+    as_json: Json = False,
+    temporal: Temporal = None,
+) -> None:
     """Do a task.
 
     The answer goes to stdout; the steps, routes, time and cost go to stderr. The exit status is 0 only if the run
     ends ok.
     """
-    agent, budget = options.build()
-    stream = agent.stream(task.read(), **task.run_options(budget))
-    if run_until_stopped(_follow(agent, stream, as_json)).status != "ok":
+    if temporal is None:
+        agent, budget = options.build()
+        work = _follow(agent, agent.stream(task.read(), **(task.run_options(budget) | {"run_id": run_id})), as_json)
+    else:
+        client, budget = options.remote(temporal)
+        settings: dict[str, Any] = {**task.run_options(budget), "run_id": run_id}
+        work = _await_worker(client.run(task.read(), **settings), as_json)
+    if run_until_stopped(work).status != "ok":
         raise typer.Exit(FAILED)
+
+
+async def _await_worker(running: Awaitable[Result[str]], as_json: bool) -> Result[str]:
+    from gearshift import GearshiftError
+    from gearshift_adapters.cli.running import print_json
+    from gearshift_adapters.terminal import print_summary
+    from gearshift_adapters.terminal.answer import AnswerWriter
+
+    result = None
+    try:
+        result = await running
+    except GearshiftError as error:
+        result = error.result
+        raise
+    finally:
+        if result is not None:
+            if as_json:
+                print_json(result)
+            else:
+                (answer := AnswerWriter()).write(result.output or "")
+                answer.end_line()
+            print_summary(result)
+    return result
 
 
 async def _follow(agent: Orchestrator, stream: RunStream[str], as_json: bool) -> Result[str]:

@@ -1,0 +1,67 @@
+"""The workflow. It starts one activity and accepts that activity's journal, and decides nothing else.
+
+Recorded histories must replay against it for good: a change to its commands needs `workflow.patched`.
+"""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+
+from gearshift_adapters.temporal.payloads import (
+    JOURNAL_BYTES,
+    JOURNAL_PARTS,
+    OUTCOME,
+    OUTCOME_BYTES,
+    Ending,
+    Part,
+    Submission,
+)
+
+NAME = "gearshift.run"
+SUPERSEDED, FULL, FAILED = "Superseded", "JournalFull", "RunFailed"
+ATTEMPTS = 20
+"""Only the loss of a worker uses one. The bound stops a task that kills its workers from doing so for ever."""
+
+
+@workflow.defn(name=NAME, sandboxed=False)
+class RunWorkflow:
+    """The journal is the accepted `record` updates in its history, so it keeps only their totals."""
+
+    def __init__(self) -> None:
+        self._attempt = self._parts = self._bytes = 0
+
+    @workflow.run
+    async def run(self, submission: Submission) -> Ending:
+        ending: Ending = await workflow.execute_activity(
+            NAME,
+            submission,
+            result_type=Ending,
+            start_to_close_timeout=timedelta(days=365),
+            heartbeat_timeout=timedelta(seconds=submission.heartbeat_seconds),
+            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, maximum_interval=timedelta(seconds=30)),
+        )
+        if ending.unfinished is not None:
+            raise ApplicationError(ending.unfinished, ending, type=FAILED, non_retryable=True)
+        return ending
+
+    @workflow.update
+    def record(self, part: Part) -> None:
+        self._attempt = part.attempt
+        self._parts += 1
+        self._bytes += len(part.data)
+
+    @record.validator
+    def _admit(self, part: Part) -> None:
+        if part.attempt < self._attempt:
+            raise ApplicationError(f"Attempt {self._attempt} has taken the run over.", type=SUPERSEDED)
+        size = self._bytes + len(part.data)
+        if part.key == OUTCOME:
+            full = size > JOURNAL_BYTES + OUTCOME_BYTES
+        else:
+            full = part.count > 0 and (size > JOURNAL_BYTES or self._parts >= JOURNAL_PARTS)
+        if full:
+            raise ApplicationError("The history is full.", type=FULL)
