@@ -1,7 +1,7 @@
 import pytest
 from tests.support import about, notices, watch
 
-from gearshift import Budget, ConfigError, Orchestrator, Plan, Race, Single, Step
+from gearshift import Budget, Cascade, ConfigError, Orchestrator, Plan, Race, Single, Step
 from gearshift.backend import Price, Profile, Usage
 from gearshift.errors import ModelError
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -51,6 +51,19 @@ async def test_an_ample_budget_sends_no_limit_that_the_model_might_refuse():
     model = ScriptedBackend("ok")
     await Orchestrator(standard=model.model(price=PRICE)).run("go", route="standard", budget=Budget(usd=100))
     assert model.requests[0].max_tokens is None
+
+
+@pytest.mark.parametrize("fault", ["bad_request", "window"])
+async def test_a_server_that_refuses_the_budgets_limit_is_asked_without_it(fault):
+    model = ScriptedBackend(then=lambda ask: ModelError("too many tokens", fault=fault) if ask.max_tokens else "ok")
+    agent = Orchestrator(standard=model.model(price=(2, 10)))
+    results = [await agent.run("go", route="standard", budget=Budget(usd=1)) for _ in range(2)]
+    assert [(result.output, result.cost.calls) for result in results] == [("ok", 2), ("ok", 1)]
+
+
+async def test_a_reply_cut_by_the_models_own_limit_can_be_escalated_under_an_ample_budget():
+    agent = Orchestrator(standard=ScriptedBackend(Turn("half", finish="length"), "whole").model(price=PRICE))
+    assert (await agent.run("go", route=Cascade("fast", "standard"), budget=Budget(usd=100))).output == "whole"
 
 
 async def test_a_run_inside_a_tool_reserves_from_its_parent():

@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
 USUAL_REPLY_TOKENS = 500
 _CHARACTERS_PER_TOKEN = 4
-_SAFE_TOKEN_LIMIT = 32_000
-"""Providers refuse a limit above the model's own. Where that is unknown, none above this is sent."""
+_MODEST_TOKEN_LIMIT = 2_048
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
@@ -104,7 +103,8 @@ class Exchange:
                 usage = await self._observe(request, reply, span, paid_for)
             if span.status == "cancelled":
                 return None
-            if reply.finished == "length" and self._reservation.tokens is not None:
+            budget_set_limit = request.max_tokens != self._call.max_tokens
+            if reply.finished == "length" and (budget_set_limit or reply.size > paid_for):
                 raise OverBudget("The reply was cut off at its share of the usd budget.")
             return Completion(endpoint, reply, reply.text, usage.output)
         finally:
@@ -140,6 +140,9 @@ class Exchange:
         try:
             await self.target.endpoint.backend.stream(request, reply)
         except ModelError as error:
+            if self._refused_our_limit(request, error):
+                self.health.safe_tokens = _MODEST_TOKEN_LIMIT
+                raise ModelError(str(error), status=error.status) from None  # the next try is without it
             if error.fault != "too_long" or reply.size <= paid_for:
                 raise
             reply.finish("length")  # the server did not keep to the token limit
@@ -158,12 +161,17 @@ class Exchange:
         if reply.finished == "stop" and not reply.calls and not reply.text:
             raise ModelError("the reply was empty", fault="incomplete")
 
+    def _refused_our_limit(self, request: Request, error: ModelError) -> bool:
+        """Whether the provider may have objected to a token limit that only the `usd` budget called for."""
+        guessed = self._most_tokens == math.inf and (request.max_tokens or 0) > _MODEST_TOKEN_LIMIT
+        return guessed and error.fault in ("bad_request", "window") and "token" in str(error)
+
     def _request(self) -> Request:
         call, (endpoint, lane) = self._call, self.target
         max_tokens, paid_for = call.max_tokens, self._reservation.tokens
         if paid_for is not None:
             room = (endpoint.profile.window or math.inf) - 1.25 * self._needs.tokens
-            if self._most_tokens < math.inf or paid_for <= min(room, _SAFE_TOKEN_LIMIT):
+            if self._most_tokens < math.inf or paid_for <= min(room, self.health.safe_tokens):
                 max_tokens = paid_for
         return Request(
             model=endpoint.model,

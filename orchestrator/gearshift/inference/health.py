@@ -87,6 +87,8 @@ class Health:
         self.breaker = Breaker()
         self.hedges = _MOST_HEDGES_SAVED / 2
         """How many of its requests may be hedged now."""
+        self.safe_tokens = 32_000
+        """Providers refuse a token limit above the model's own. Where that is unknown, none above this is sent."""
 
     def earn_hedge(self, share: float) -> None:
         self.hedges = min(self.hedges + share, _MOST_HEDGES_SAVED)
