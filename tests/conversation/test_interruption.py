@@ -8,6 +8,7 @@ from tests.support import about, assert_valid_history, nap, seen, tool_results
 from gearshift import Budget, ToolError, tool
 from gearshift.events import Sentence, TextDelta, ToolStarted
 from gearshift.testing import Call, ScriptedBackend, Turn
+from gearshift_adapters.coding import Workspace
 
 pytestmark = pytest.mark.looptime
 STORY = "One two three. Four five six. Seven eight nine."
@@ -145,3 +146,15 @@ async def test_a_sync_tool_that_is_running_reports_its_result_too():
                     break
         release.set()
         assert (await anext(chat.events())).output == "booked"
+
+
+@pytest.mark.looptime(False)
+async def test_an_interrupted_turn_leaves_the_workspace_alone_and_says_so(tmp_path):
+    backend = ScriptedBackend(Call("write_file", path="a.txt", text="new"), Turn("Saved it now.", seconds=60))
+    agent = talker(backend, workspace=Workspace(tmp_path))
+    async with agent.conversation(acknowledgement=None) as chat, chat.say("Write it") as turn:
+        async for event in turn:
+            if isinstance(event, TextDelta):
+                break
+    assert not (tmp_path / "a.txt").exists()
+    assert "undone" in chat.history[-2].text

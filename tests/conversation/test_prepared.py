@@ -65,3 +65,9 @@ async def test_replies_are_written_once_at_warm_up_without_tools():
             assert [request.tools for request in backend.requests] == [()]
             turn = await say(chat, "Hello")
         assert (turn.text, turn.prepared.payload) == ("Welcome.", b"Welcome.")
+
+
+async def test_a_payload_played_without_reading_events_counts_as_heard():
+    async with talker(ScriptedBackend()).conversation(replies=REPLIES) as chat, chat.say("hello") as turn:
+        assert turn.prepared.payload == b"audio"
+    assert (turn.interrupted, chat.history[-1].text) == (False, "Hi! How can I help?")

@@ -6,8 +6,9 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
-from gearshift import GearshiftError
+from gearshift import GearshiftError, ModelError, RunError
 from gearshift.conversation.chat import Conversation
 from gearshift.conversation.turn import Turn
 from gearshift.events import TextDelta, WorkFinished
@@ -35,7 +36,8 @@ class Dialogue:
         self._prompt()
         try:
             while True:
-                await asyncio.wait([line, news], return_when=asyncio.FIRST_COMPLETED)
+                either: list[asyncio.Future[Any]] = [line, news]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 if news.done():
                     await self._bring_in(news.result())
                     news = asyncio.ensure_future(anext(events))
@@ -76,7 +78,7 @@ class Dialogue:
                         answer.write(event.text)
             if not turn.interrupted:
                 turn.result.raise_for_status()
-        except GearshiftError as error:
+        except (ModelError, RunError) as error:
             self._ok, failure = False, error
         if turn.text:
             answer.write("\n")

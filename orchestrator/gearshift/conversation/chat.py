@@ -91,9 +91,7 @@ class Conversation:
         if self._used:
             raise GearshiftError("This conversation has been used. Go on with agent.conversation(history=chat.save()).")
         self._used = True
-        budget = self._options["budget"]
-        risky = bool(self._stage.setup.checks) or bool(budget and budget.risk is not None)
-        await self._stage.setup.experience.prepare(await self._fleet.warm(), simulate=risky)
+        await self._stage.setup.experience.prepare(await self._fleet.warm(), simulate=True)
         await self._replies.prepare(self._write_reply)
         self._thinker.open(self._unresumed)
         self._unresumed, self._open = [], True

@@ -19,7 +19,7 @@ class Speech:
         self.stopped = False
         self._parts: list[str] = []
         self._sentences = Sentences()
-        self._delivered = 0
+        self._read = self._recited = 0
         self._heard: int | None = None
 
     @property
@@ -30,7 +30,8 @@ class Speech:
     @property
     def heard(self) -> int:
         """Whatever the application has read counts as heard, unless it says otherwise."""
-        return self._delivered if self._heard is None else min(self._heard, self._delivered)
+        delivered = max(self._read, self._recited)
+        return delivered if self._heard is None else min(self._heard, delivered)
 
     def add(self, event: Event) -> None:
         if not isinstance(event, TextDelta):
@@ -42,6 +43,12 @@ class Speech:
             self.events.put(event)
             for sentence in self._sentences.feed(event.text):
                 self.events.put(sentence)
+
+    def recite(self, text: str) -> None:
+        """The whole text at once. It counts as read, since the application may play it without reading events."""
+        self.add(TextDelta(text))
+        self.pause()
+        self._recited = len(text)
 
     def pause(self) -> None:
         """No more text is coming for now, so an unfinished sentence should not wait for it."""
@@ -59,5 +66,5 @@ class Speech:
     async def read(self) -> Event:
         event = await anext(self.events)
         if isinstance(event, TextDelta):
-            self._delivered += len(event.text)
+            self._read += len(event.text)
         return event

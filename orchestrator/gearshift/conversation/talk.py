@@ -60,6 +60,9 @@ class Talk(Host):
         self._silence_ends = math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._scope = anyio.CancelScope()
+        if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
+            self.speech.recite(prepared.text)
+            self._keep(_unaided(ask, prepared.text))
         self.task = stage.crew.start(self._work, self._scope)
 
     @property
@@ -112,10 +115,7 @@ class Talk(Host):
 
     async def _work(self) -> None:
         try:
-            if self.prepared and self.prepared.text:
-                self._hear(TextDelta(self.prepared.text))
-                self._keep(_unaided(self.ask, self.prepared.text))
-            else:
+            if not self.prepared:
                 await self._stage.run(replace(self.ask, host=self), self._hear, self._keep)
         except Exception as error:
             self.error = error
