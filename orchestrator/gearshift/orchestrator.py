@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from os import PathLike
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from gearshift import registry
 from gearshift.ask import Ask, RunOptions, TaskInput
 from gearshift.blocking import block_on
-from gearshift.budget import Limits
+from gearshift.budget import Budget, Limits
 from gearshift.bulk.results import Results
 from gearshift.bulk.runner import LocalRunner
 from gearshift.bulk.task import Task
 from gearshift.checks import Check, CheckFunction
+from gearshift.conversation.options import ConversationOptions
 from gearshift.errors import ConfigError, GearshiftError
-from gearshift.events import Event
+from gearshift.events import Event, Notice, TextDelta
 from gearshift.inference.fleet import Fleet
 from gearshift.inference.roster import Tier
+from gearshift.journal.logbook import Logbook
+from gearshift.journal.replay import Replay
+from gearshift.journal.resume import finish, holding, stored_result
 from gearshift.loop_local import LoopLocal
+from gearshift.output import as_text
 from gearshift.pipeline import Pipeline
 from gearshift.planning.steps import whole_task
 from gearshift.result import Result
@@ -35,6 +40,9 @@ from gearshift.telemetry.export import Exporter, Exporters
 from gearshift.tools.approval import ApprovalRequest
 from gearshift.tools.tool import toolset
 from gearshift.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gearshift.conversation.chat import Conversation
 
 T = TypeVar("T")
 
@@ -58,7 +66,7 @@ class Orchestrator:
         limits: Bounds on turns, steps, tries and sizes.
         approve: Allows or refuses each call of a tool marked `approval=True`.
         exporters: Functions that are given each run's `Trace` when it ends, in a background thread.
-        state: A folder for what is learned. Without it nothing is written to disk.
+        state: A folder for what is learned and journalled. Without it nothing is written to disk.
     """
 
     def __init__(
@@ -103,6 +111,7 @@ class Orchestrator:
             limits=limits or Limits(),
             approve=approve,
             experience=Experience(None if state is None else registry.find("adapter", "learning")(state)),
+            journal=None if state is None else registry.find("adapter", "journal")(state),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         self._fleet = Fleet(tiers, preset, {name: each.model for name, each in specialists.items()})
@@ -111,7 +120,7 @@ class Orchestrator:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._setup.experience.prepare(await self._fleet.warm(), simulate=bool(self._setup.checks))
+            await self._setup.experience.prepare(await self._fleet.warm(), simulate=True)
         except BaseException:
             await self._fleet.aclose()
             raise
@@ -171,6 +180,23 @@ class Orchestrator:
         ask = Ask.of(self._setup, task, output, options)
         return RunStream(lambda listener, keep: self._run(ask, listener, keep))
 
+    def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
+        """A live dialogue: `async with agent.conversation() as chat`, then `chat.say(text)` for each turn.
+
+        Args:
+            budget: Each turn's. Its `first_token` is half a second unless stated.
+            deps: Anything, for tools and policies to use.
+            replies: Answers that need no model: from an utterance, or a tuple of them, to text or a `PreparedReply`.
+            history: An earlier `chat.save()`, or a list of messages.
+            route: Pins the route of every turn, but not of background work.
+            allow: Says which models the conversation may call.
+            acknowledgement: Said when a turn begins with a slow tool call. None says nothing.
+            thinking: The budget of each piece of background work, or False to hand none over.
+        """
+        from gearshift.conversation.chat import Conversation
+
+        return Conversation(self._setup, self._fleet, self._run, options)
+
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
         ask = Ask.of(self._setup, task, output, options)
@@ -229,10 +255,34 @@ class Orchestrator:
         keep: Callable[[Result[Any]], None] | None = None,
     ) -> Result[Any]:
         """The one path of every run. `keep` is given the result even when the run fails or is cancelled."""
+        if ask.journal is None:
+            return await self._work(ask, listener, keep)
+        async with holding(ask.journal, ask) as book:
+            if book.result is None:
+                return await self._work(ask, listener, keep, book)
+            result = stored_result(book, ask)
+        result._feedback = self.feedback
+        if listener:
+            listener(Notice("finished", f"Run {ask.run_id} has finished before. This is its stored result."))
+            if result.status == "ok":
+                listener(TextDelta(as_text(result.output)))
+        if keep:
+            keep(result)
+        return result
+
+    async def _work(
+        self,
+        ask: Ask,
+        listener: Callable[[Event], None] | None,
+        keep: Callable[[Result[Any]], None] | None,
+        book: Logbook | None = None,
+    ) -> Result[Any]:
         roster = await self._fleet.warm()
-        simulate = bool(ask.check or self._setup.checks) or ask.budget.risk is not None
+        simulate = bool(ask.check or self._setup.checks) or ask.budget != Budget()
         await self._setup.experience.prepare(roster, simulate=simulate)
-        pipeline = Pipeline(Run(ask, self._setup, roster, await self._traffic.get(), listener))
+        run = Run(ask, self._setup, roster, await self._traffic.get(), listener)
+        run.replay = Replay(run, book) if book else None
+        pipeline = Pipeline(run)
         failure = None
         try:
             await pipeline.go()
@@ -248,4 +298,6 @@ class Orchestrator:
                 failure.result = result
             if keep:
                 keep(result)
+        if book:
+            await finish(run, result)
         return result

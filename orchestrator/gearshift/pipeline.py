@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import anyio
-
 from gearshift.errors import GearshiftError, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.messages import Message
@@ -15,7 +13,7 @@ from gearshift.planning.solve import Answer, Solver
 from gearshift.planning.steps import best_answer
 from gearshift.result import Result
 from gearshift.run import Run, enclosing_job
-from gearshift.strategies.job import recount
+from gearshift.strategies.job import Attempt, recount
 from gearshift.telemetry.trace import Trace
 from gearshift.workspace import Fork
 
@@ -30,9 +28,12 @@ class Pipeline:
 
     async def go(self) -> None:
         run, solver = self._run, self._solver
+        run.ask.host.begin(run)
         with run.span("run", "run", budget_seconds=_finite(run.ask.budget.seconds)) as span:
             try:
-                with anyio.CancelScope(deadline=run.deadline) as scope:
+                with run.scope as scope:
+                    if run.replay:
+                        run.replay.begin()
                     await self._fork()
                     await solver.solve()
                     await self._commit()
@@ -47,6 +48,8 @@ class Pipeline:
                 raise error from error.__cause__
             finally:
                 span.attributes["outcome"] = solver.status
+                if run.replay:
+                    run.replay.ledger.complete(run.effects)
                 await self._discard()
         if solver.status == "ok":
             run.time_first_text()
@@ -83,9 +86,9 @@ class Pipeline:
         run, solver = self._run, self._solver
         if run.fork and solver.status == "ok":
             await run.fork.quiesce()
-            self._patch = await run.fork.diff()
+            self._patch = run.replay.patch(await run.fork.diff()) if run.replay else await run.fork.diff()
             try:
-                await run.fork.commit()
+                await (run.replay.commit(run.fork, self._patch) if run.replay else run.fork.commit())
             except WorkspaceError as error:
                 solver.status, solver.reason = "partial", f"The changes were not applied, and are in the patch: {error}"
 
@@ -93,10 +96,30 @@ class Pipeline:
         run, solver = self._run, self._solver
         if run.fork and solver.status != "ok":
             try:
-                best = best_answer(run, solver.whole) if solver.whole else None
-                self._patch = self._patch or await run.fork.diff() or (best.patch if best else None)
+                if run.seconds_left():
+                    await run.fork.diff()  # in full, since there is time
             finally:
                 await run.fork.discard()
+            self._patch = self._patch or await self._best_patch(run.fork)
+
+    async def _best_patch(self, kept: Fork) -> str | None:
+        """The changes of the most promising candidate that holds all the work in `kept`, or else just that work."""
+        run = self._run
+
+        def promise(attempt: Attempt) -> tuple[bool, bool, bool, float]:
+            reliability = -run.experience.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
+            return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
+
+        attempts = [each for state in run.steps.values() if state.result.status != "ok" for each in state.attempts]
+        own = await kept.diff()
+        for attempt in reversed(sorted(attempts, key=promise)):  # noqa: C413 - the latest wins a tie
+            if (
+                attempt.fork
+                and attempt.fork.builds_on(kept)
+                and (patch := await attempt.fork.diff()) not in (None, own)
+            ):
+                return patch
+        return own
 
     def _messages(self, answer: Answer | None) -> list[Message]:
         run, whole = self._run, self._solver.whole

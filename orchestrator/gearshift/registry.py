@@ -21,6 +21,7 @@ _BUILT_IN = {
     },
     "adapter": {
         "backend_name": "gearshift_adapters.models.providers:backend_name",
+        "journal": "gearshift_adapters.state.journal:SqliteJournal",
         "learning": "gearshift_adapters.state.learning:LearningStore",
         "presets": "gearshift_adapters.models.presets",
     },

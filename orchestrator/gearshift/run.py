@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
@@ -31,8 +31,11 @@ from gearshift.workspace import Fork
 
 if TYPE_CHECKING:
     from gearshift.ask import Ask
+    from gearshift.journal.replay import Replay
     from gearshift.setup import Setup
     from gearshift.strategies.job import Job, StepState
+
+T = TypeVar("T")
 
 enclosing_job: ContextVar[Job | None] = ContextVar("gearshift_enclosing_job", default=None)
 """Set inside a tool, so that a run started there can inherit from the run that called it."""
@@ -66,8 +69,13 @@ class Run:
         self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
 
         parent = job.run if (job := enclosing_job.get()) else None
-        seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
-        self.deadline = self.now() + min(seconds, parent.seconds_left() if parent else math.inf)
+        self._seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
+        self._latest = self.now() + (parent.seconds_left() if parent else math.inf)
+        self.deadline = min(self.now() + self._seconds, self._latest)
+        self._confirmation = anyio.Event() if ask.host.provisional else None
+        self._asked = math.inf if self._confirmation else 0.0
+        """When the user began to wait, on the trace's clock."""
+        self.scope = anyio.CancelScope(deadline=math.inf if self._confirmation else self.deadline)
         funds = ask.bulk or parent
         self.wallet: Wallet = Wallet(ask.budget.usd, funds.wallet if funds else None)
         self.priority: Priority = Priority.BULK if ask.bulk else parent.priority if parent else Priority.INTERACTIVE
@@ -78,8 +86,10 @@ class Run:
         self.steps: dict[str, StepState] = {}
         self.effects: list[Effect] = []
         self.fork: Fork | None = None
+        self.replay: Replay | None = None
+        """Set when the run has a journal."""
         self.draft_numbers = itertools.count(1)
-        self.recorder = Recorder(self.now, self._log_span)
+        self.recorder = Recorder(self.now, self._span_ended)
         self.span = self.recorder.span
         self._log = log.bind(run_id=ask.run_id) if (log := logger()) else None
         self._call_numbers = itertools.count(_last_call_number(ask) + 1)
@@ -90,6 +100,22 @@ class Run:
         self._first_text_budget = ask.budget.first_token
         if listener and self._first_text_budget is not None:
             self.listener = partial(self._watch_for_text, listener)
+
+    @property
+    def confirmed(self) -> bool:
+        return self._confirmation is None or self._confirmation.is_set()
+
+    def confirm(self, asked: float) -> None:
+        """A provisional run is wanted, and has been since `asked` on the loop's clock. Its budget counts from then."""
+        assert self._confirmation
+        self._asked = self.recorder.elapsed() - (self.now() - asked)
+        self.deadline = self.scope.deadline = min(asked + self._seconds, self._latest)
+        self._confirmation.set()
+
+    async def await_confirmation(self) -> None:
+        if self._confirmation and not self.confirmed:
+            with self.span("wait", "confirmation"):
+                await self._confirmation.wait()
 
     def seconds_left(self) -> float:
         return max(0.0, self.deadline - self.now())
@@ -102,13 +128,13 @@ class Run:
     def first_text_left(self) -> float:
         """Seconds that a call has to start in, until the user has had text. A late call still gets half the budget."""
         budget = self._first_text_budget
-        return math.inf if budget is None else max(budget - self.recorder.elapsed(), budget / 2)
+        return math.inf if budget is None else max(budget - self._waited(), budget / 2)
 
     def time_first_text(self) -> None:
         """There is text for the user, whether or not anyone is listening. Only the first time counts."""
         if (budget := self._first_text_budget) is not None:
             self._first_text_budget = None
-            seconds = self.recorder.spans[0].attributes["first_text"] = self.recorder.elapsed()
+            seconds = self.recorder.spans[0].attributes["first_text"] = self._waited()
             if seconds > budget:
                 self.notice("first_token", f"The first text took {seconds:.2f} s, against a budget of {budget:g} s.")
 
@@ -126,6 +152,13 @@ class Run:
 
     def call_id(self) -> str:
         return f"call_{next(self._call_numbers)}"
+
+    def skip_call_ids(self, last: int) -> None:
+        self._call_numbers = itertools.count(max(last + 1, next(self._call_numbers)))
+
+    def same(self, name: str, value: T) -> T:
+        """`value`, which timing may have decided; but in a resumed run, what it was the first time."""
+        return self.replay.same(name, value) if self.replay else value
 
     def context(self, fork: Fork | None, step_id: str, call_id: str) -> Context[Any]:
         return Context(
@@ -167,12 +200,17 @@ class Run:
                         f"per million tokens: Model({endpoint.model.id!r}, price=(usd_in, usd_out))."
                     )
 
+    def _waited(self) -> float:
+        return max(0.0, self.recorder.elapsed() - self._asked)
+
     def _watch_for_text(self, listener: Callable[[Event], None], event: Event) -> None:
         if isinstance(event, TextDelta):
             self.time_first_text()
         listener(event)
 
-    def _log_span(self, span: Span) -> None:
+    def _span_ended(self, span: Span) -> None:
+        if self.replay and span.kind == "model":
+            self.replay.replies.bill(span)
         if self._log:
             costs = {"usd": span.usd, "first_token": span.first_token} if span.kind == "model" else {}
             self.log(

@@ -27,6 +27,10 @@ _NOTABLE_TOKENS = 2_000
 
 async def complete_in_window(run: Run, call: Call) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
+    return await (run.replay.replies.complete(call, _fit_and_ask) if run.replay else _fit_and_ask(run, call))
+
+
+async def _fit_and_ask(run: Run, call: Call) -> Completion:
     needs = call.needs()
     able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(replace(needs, tokens=0))]
     if not able:

@@ -8,8 +8,8 @@ import anyio
 
 from gearshift.errors import ModelError, PlanError
 from gearshift.inference.call import Listener
-from gearshift.inference.window import complete_in_window
 from gearshift.inference.wallet import OverBudget
+from gearshift.inference.window import complete_in_window
 from gearshift.messages import Message
 from gearshift.planning.brief import planner_call, progress
 from gearshift.planning.reader import PlanReader
@@ -76,11 +76,17 @@ class Planner:
 
     async def _listen(self, reading: _Reading) -> None:
         message = None
+        if replay := self._run.replay:
+            replay.before_turn(self._messages)
         with reading.scope:
-            completion = await complete_in_window(self._run, replace(self._call, messages=self._messages, listener=reading))
+            completion = await complete_in_window(
+                self._run, replace(self._call, messages=self._messages, listener=reading)
+            )
             message = Message(
                 "assistant", completion.text, model=completion.endpoint.model.id, opaque=completion.reply.opaque
             )
+        if replay and message is None:
+            replay.replies.hung_up("".join(reading.written))
         self._messages.append(message or Message("assistant", "".join(reading.written)))
 
 

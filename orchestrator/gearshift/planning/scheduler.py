@@ -134,13 +134,15 @@ class Schedule:
                 self._end_unstarted(state)
                 raise
             state.needs = [each.step.id for each in inputs]
+            final = state is self._only_end
+            if run.replay:
+                final = run.replay.step(state, inputs, node.earlier, final)
             if blocker := next((each.result for each in inputs if each.result.status != "ok"), None):
                 state.result.status = "skipped"
                 state.result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."
                 with run.span("step", state.step.id, planned=state.planned, outcome="skipped", needs=state.needs):
                     self._end_unstarted(state)
             else:
-                final = state is self._only_end
                 await perform(
                     run,
                     state,

@@ -44,7 +44,7 @@ class Solver:
         if isinstance(plan, Plan):
             await self._scheduler.follow(plan.steps)
             await self._conclude()
-        elif plan is True or (plan == "auto" and worth_planning(run)):
+        elif run.same("planned", plan is True or (plan == "auto" and worth_planning(run))):
             await self._by_planner()
         else:
             await self._as_one_step()

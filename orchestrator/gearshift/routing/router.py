@@ -50,7 +50,8 @@ async def decide(job: Job, position: Position, tried: Sequence[Route] = ()) -> t
         decision = Decision(Single(step.specialist), "the plan names this specialist")
     else:
         decision = await run.setup.policy.decide(context, run.setup.route)
-    return decision if decision.forecast else replace(decision, forecast=context.forecast(decision.route)), forecaster
+    decision = decision if decision.forecast else replace(decision, forecast=context.forecast(decision.route))
+    return run.replay.decision(decision) if run.replay else decision, forecaster
 
 
 async def _follow(job: Job, decision: Decision, forecaster: Forecaster, lessons: Lessons) -> Attempt:
@@ -64,10 +65,14 @@ async def _follow(job: Job, decision: Decision, forecaster: Forecaster, lessons:
     try:
         with run.span("route", str(decision.route), reason=decision.reason, forecast=forecast) as span:
             answer = await execute(decision.route, job)
+        await run.await_confirmation()
         return answer
     finally:
-        span.usd = Cost.of(each for each in run.recorder.spans[span.id :] if each.step_id == job.step_id).usd
+        span.usd = Cost.of(run.recorder.since(span)).usd
         span.attributes["outcome"] = answer.status if answer else "cancelled"
         outcome = Outcome(decision, bool(answer and answer.accepted), None, span.seconds, span.usd)
-        lessons.after_route(forecaster, outcome)
-        run.setup.policy.observe(outcome)
+        if run.replay and run.replay.replayed(span):
+            lessons.after_replay(forecaster, outcome)
+        elif run.confirmed:  # that nobody wanted the answer says nothing of the route
+            lessons.after_route(forecaster, outcome)
+            run.setup.policy.observe(outcome)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
+from gearshift.journal.hearing import Hearing
 from gearshift.prompts import paragraphs
 from gearshift.routing.routes import Route
 from gearshift.strategies.job import Attempt, Job, keep_changes
@@ -77,7 +78,8 @@ class Drafts:
         self._tasks = tasks
         self._news: deque[Draft] = deque()
         self._arrival = anyio.Event()
-        self._heard = 0
+        self._heard: list[Draft] = []
+        self._hearing = Hearing(job.run.replay) if job.run.replay else None
         self._reads: Reads = job.draft.reads if job.draft else {}
 
     def start(self, route: Route, job: Job) -> Draft:
@@ -90,13 +92,21 @@ class Drafts:
         return self
 
     async def __anext__(self) -> Draft:
-        if self._heard == len(self.all):
+        order = self._hearing.order(self.all) if self._hearing else None
+        if len(self._heard) == len(self.all if order is None else order):
             raise StopAsyncIteration
-        if not self._news:
+        while len(self._news) < (1 if order is None else len(order) - len(self._heard)):
             self._arrival = anyio.Event()
             await self._arrival.wait()
-        self._heard += 1
-        return self._news.popleft()
+        self._heard.append(draft := self._news[0] if order is None else order[len(self._heard)])
+        self._news.remove(draft)
+        return draft
+
+    def conclude(self, chosen: Draft | None = None) -> Draft | None:
+        """Returns `chosen`; but in a resumed run, the draft that was chosen the first time."""
+        if self._hearing is None:
+            return chosen
+        return self._hearing.end(self.all, [*self._heard, *(self._news if chosen else ())], chosen)
 
     def has_majority(self, draft: Draft) -> bool:
         """Whether most of the drafts make the same proposal as this one."""
@@ -104,6 +114,7 @@ class Drafts:
 
     async def choose(self, draft: Draft) -> Attempt:
         """Cancel the others, let `draft` finish, and keep its changes if it is accepted."""
+        draft = self.conclude(draft) or draft
         for other in self.all:
             if other is not draft:
                 other.scope.cancel()
@@ -123,6 +134,8 @@ class Drafts:
     async def _write(self, draft: Draft, route: Route, job: Job) -> None:
         with draft.scope, job.run.span("draft", str(route)) as span:
             draft.span = span
+            if self._hearing and self._hearing.cut_off(self.all.index(draft)):
+                return
             draft.fork = await job.fork.branch() if job.fork else None
             draft.attempt = await self._execute(route, replace(job, draft=draft, fork=draft.fork, live=False))
             span.attributes["outcome"] = draft.attempt.status
@@ -139,10 +152,14 @@ async def drafting(job: Job, execute: Execute) -> AsyncIterator[Drafts]:
         with job.run.span("drafts", "drafts"):
             async with tasks:
                 yield drafts
+                drafts.conclude()
                 tasks.cancel_scope.cancel()
     finally:
         for draft in drafts.all:
             if draft.attempt and draft.attempt.accepted and not draft.chosen.is_set():
                 job.drop(draft.attempt, "It was not chosen.")
-            if draft.fork:
-                await draft.fork.discard()
+        if forks := [draft.fork for draft in drafts.all if draft.fork]:
+            with anyio.CancelScope(shield=True):
+                async with anyio.create_task_group() as removals:  # together, since a deadline may be waiting
+                    for fork in forks:
+                        removals.start_soon(fork.discard)

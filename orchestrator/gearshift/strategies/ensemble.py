@@ -30,7 +30,7 @@ async def ensemble(route: Ensemble, job: Job, execute: Execute) -> Attempt:
             heard = (
                 drafts.all if route.draft_seconds is not None else [d for d in drafts.all if d.attempt or d.proposal]
             )
-            accounts = [account for draft in heard if (account := await draft.account())]
+            accounts = run.same("accounts", [account for draft in heard if (account := await draft.account())])
         attempts = [draft.attempt for draft in drafts.all if draft.attempt]
         answers += [attempt for attempt in attempts if attempt.accepted]
         if len(attempts) == route.drafts and all(attempt.error for attempt in attempts):
@@ -38,8 +38,8 @@ async def ensemble(route: Ensemble, job: Job, execute: Execute) -> Attempt:
         if accounts:
             # Built from the task alone, so each round's summary replaces the last.
             informed = job.told(prompt("refine", summary=await distill(route, job, accounts)))
-        if run.seconds_left() < 2 * (run.now() - started):  # another round would leave the refiner no time
-            break
+        if run.same("last round", run.seconds_left() < 2 * (run.now() - started)):
+            break  # another round would leave the refiner no time
     refined = await execute(Single(route.refiner), replace(informed, purpose="refine"))
     if refined.accepted or refined.final or not answers or job.fork or job.state.effects:
         return refined

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +51,8 @@ class Attempt:
     """No other route may follow it: the user has heard it, or the money is gone."""
     spoken: bool = False
     """Its answer reached the user as it was written."""
-    patch: str | None = None
-    """What it changed in a fork that was then discarded."""
+    fork: Fork | None = None
+    """The copy of the workspace that it worked in."""
     turns: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
@@ -127,7 +127,7 @@ class Job:
     def after(self, failed: Attempt) -> Job:
         """A copy for the next route, which hears what was wrong and what has already been done."""
         effects = [each for each in self.state.effects if each.discarded or not self.fork or self.fork.sees(each)]
-        return self.told(briefing(failed.text, failed.reason, effects))
+        return self.told(briefing("" if failed.status == "limit" else failed.text, failed.reason, effects))
 
     def talk(self) -> list[Message]:
         """Its messages without tool calls and results, for a call that is offered no tools."""
@@ -136,21 +136,26 @@ class Job:
     def toolset(self, tier: str | None = None) -> Toolset:
         setup = self.run.setup
         name = tier if tier in setup.specialists else self.state.step.specialist
-        return self.tools if self.tools is not None else setup.specialist_tools.get(name or "", setup.tools)
+        usual = setup.specialist_tools.get(name or "", setup.tools)
+        return self.tools if self.tools is not None else self.run.ask.host.tools(usual)
 
     def system(self, tier: str | None = None) -> str:
         setup = self.run.setup
         specialist = setup.specialists.get(tier or "") or setup.specialists.get(self.state.step.specialist or "")
         advice = prompt("tools") if self.toolset(tier) else None
-        return paragraphs(
-            setup.instructions, specialist.instructions if specialist else None, advice, self.output.instructions
-        )
+        own = specialist.instructions if specialist else None
+        return paragraphs(setup.instructions, own, self.run.ask.host.instructions, advice, self.output.instructions)
 
     async def judge(self, value: Any) -> Verdict:
         if self.check is None:
             return Verdict(True)
-        with self.run.span("check", self.check.name) as span:
-            verdict = await self.check.judge(value, self.run.context(self.fork, self.step_id, f"check_{span.id}"))
+        run, check = self.run, self.check
+
+        def judge(call_id: str) -> Awaitable[Verdict]:
+            return check.judge(value, run.context(self.fork, self.step_id, call_id))
+
+        with run.span("check", check.name) as span:
+            verdict = await (run.replay.verdict(judge, self.fork) if run.replay else judge(f"check_{span.id}"))
             span.attributes["passed"] = bool(verdict)
         return verdict if verdict or verdict.feedback else Verdict(False, "It did not pass its check.")
 
@@ -171,7 +176,7 @@ async def keep_changes(attempt: Attempt, fork: Fork | None) -> Attempt:
         except WorkspaceError as error:
             attempt.end("check_failed", f"Its changes could not be applied: {error}")
     if fork and not attempt.accepted:
-        attempt.patch = await fork.diff() or attempt.patch
+        await fork.diff()  # in full, while there is time: the run may end with it as its patch
     return attempt
 
 

@@ -30,6 +30,7 @@ _WRITTEN_CALL = re.compile(
 async def single(route: Single, job: Job) -> Attempt:
     run = job.run
     attempt = Attempt(number=next(run.draft_numbers), tier=route.tier, purpose=job.purpose, messages=list(job.messages))
+    attempt.fork = job.fork
     job.state.attempts.append(attempt)
     if job.draft is None:
         job.state.lead = attempt
@@ -70,16 +71,8 @@ class _Loop(Listener):
         self._job = job
         self._attempt = attempt
         self._batch: Batch | None = None
-        self._call = Call(
-            tier=attempt.tier,
-            messages=attempt.messages,
-            system=job.system(attempt.tier),
-            schema=job.output.schema,
-            max_tokens=job.max_tokens,
-            purpose=job.purpose,
-            lane=lane,
-            listener=self,
-        )
+        self._lane = lane
+        self._system = job.system(attempt.tier)
 
     async def answer(self, tasks: TaskGroup | None) -> None:
         """Take turns until the attempt has valid output, or has ended without."""
@@ -114,15 +107,14 @@ class _Loop(Listener):
         attempt = self._attempt
         self._voice = Voice(self._job, attempt, has_tools=bool(self.session.tools))
         self._batch = Batch(self._job, attempt, self.session, tasks)
-        self._call.tools = self.session.specs
         started = self._job.run.now()
         attempt.turns += 1
         if self._job.draft:
             self._job.draft.writing.clear()
-            if self._job.draft.chosen.is_set():  # it now writes the answer, which must not be cut like a draft
-                self._call.max_tokens = None
+        if replay := self._job.run.replay:
+            replay.before_turn(attempt.messages)
         try:
-            completion = await complete_in_window(self._job.run, self._call)
+            completion = await complete_in_window(self._job.run, self._next_call())
         except ModelError as error:
             attempt.error = error
             attempt.end("failed", str(error))
@@ -133,7 +125,7 @@ class _Loop(Listener):
             return None
         self._model_seconds = self._job.run.now() - started
         self._voice.finish(answered=not completion.reply.calls)
-        attempt.endpoint = self._call.prefer = completion.endpoint
+        attempt.endpoint = completion.endpoint
         attempt.output_tokens += completion.output_tokens
         calls = self._batch.issue(completion.reply)
         model = completion.endpoint.model.id
@@ -142,9 +134,26 @@ class _Loop(Listener):
         )
         return completion
 
+    def _next_call(self) -> Call:
+        job, attempt = self._job, self._attempt
+        chosen = job.draft and job.draft.chosen.is_set()  # it now writes the answer, which must not be cut like a draft
+        return Call(
+            tier=attempt.tier,
+            messages=attempt.messages,
+            system=self._system,
+            tools=self.session.specs,
+            schema=job.output.schema,
+            max_tokens=None if chosen else job.max_tokens,
+            purpose=job.purpose,
+            lane=self._lane,
+            listener=self,
+            prefer=attempt.endpoint,
+        )
+
     async def _use_tools(self) -> bool:
         """Returns whether it is worth going on."""
         assert self._batch
+        await self._batch.await_confirmation()
         started, calls = self._job.run.now(), self._batch.issued
         await self._batch.run()
         self._attempt.tool_seconds += self._job.run.now() - started

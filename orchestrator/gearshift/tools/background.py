@@ -16,7 +16,7 @@ class Background:
         self.jobs: dict[str, Invocation] = {}
 
     def landed(self) -> list[Invocation]:
-        return [self.jobs.pop(name) for name, call in list(self.jobs.items()) if call.over]
+        return [self.jobs.pop(name) for name, call in list(self.jobs.items()) if call.has_landed()]
 
     async def wait_for_any(self) -> None:
         async def watch(call: Invocation) -> None:

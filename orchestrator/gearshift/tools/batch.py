@@ -62,6 +62,11 @@ class Batch:
             stored.append(ToolCall(call.id, draft.name, json.dumps(call.arguments, ensure_ascii=False), opaque))
         return tuple(stored)
 
+    async def await_confirmation(self) -> None:
+        """A run that may not be wanted has no effects, and troubles nobody for approval."""
+        if any(call.pending and (call.has_effects or call.needs_approval) for call in self.issued):
+            await self._job.run.await_confirmation()
+
     async def run(self) -> None:
         waiting = [call for call in self.issued if call.pending]
         await self._clear_effects([call for call in waiting if call.has_effects])
@@ -80,7 +85,7 @@ class Batch:
             if not call.over:
                 with self._job.run.span("wait", "background", tool=call.name), anyio.move_on_at(patience):
                     await call.wait()
-        self._session.background.jobs.update((call.id, call) for call in self.issued if not call.over)
+        self._session.background.jobs.update((call.id, call) for call in self.issued if not call.has_landed())
 
     def close(self) -> list[Message]:
         """Stop whatever has not gone into the background, and give every issued call its result."""

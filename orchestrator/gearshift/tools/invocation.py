@@ -6,6 +6,7 @@ import asyncio
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -49,6 +50,8 @@ class Invocation:
         self._claim: Claim | None = None
         self._effect: Effect | None = None
         self._twin: Invocation | None = None
+        self._status: str | None = None
+        """What its result says of its effect, once that result is worth journalling."""
         tool = tools.get(name)
         self.in_fork = bool(tool and job.fork and name in job.fork.tools)
         self.has_effects = bool(tool and not tool.read_only)
@@ -63,9 +66,16 @@ class Invocation:
         except Exception as error:  # a validator of the user's may raise anything
             self.refuse(describe(error))
 
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a plan's tool step, not a model's call."""
+        return self._job.state.step.tool is not None
+
     def record(self, *, chosen: bool = False) -> None:
         """List a call with effects in the run's ledger. A draft's call is only a proposal until the draft is chosen."""
         job = self._job
+        if job.run.replay and not chosen:
+            self.id = job.run.replay.same("call", self.id, "fact")
         if self.has_effects and self.pending and (chosen or self.in_fork or job.draft is None):
             self._effect = Effect(self.name, self.arguments, "not_started", job.step_id, self.id)
             job.run.effects.append(self._effect)
@@ -74,6 +84,11 @@ class Invocation:
                 job.fork.effects.append(self._effect)
 
     async def seek_approval(self) -> None:
+        """A call that ended before the run was resumed needs none: it ends now, as it did then."""
+        if (replay := self._job.run.replay) and self.pending and (ending := replay.ledger.recall(self)):
+            self._settle(ending.output, is_error=ending.is_error, status=ending.status)
+            self.value, self.seconds, self._status = ending.typed_value(self._tool.function), ending.seconds, None
+            self._end()
         if (
             self.pending
             and self.needs_approval
@@ -113,6 +128,10 @@ class Invocation:
             self._done = self._done or anyio.Event()
             await self._done.wait()
 
+    def has_landed(self) -> bool:
+        """Whether it is over. In a resumed run, a background call lands no sooner than it did the first time."""
+        return (not self.background or self._job.run.same(f"landed {self.id}", self.over)) and self.over
+
     def refuse(self, reason: str) -> None:
         self._settle(reason, is_error=True)
         self._end()
@@ -139,6 +158,7 @@ class Invocation:
                 await twin.wait()
             if not twin.is_error:
                 self.value, self.output, self.is_error, self.seconds = twin.value, twin.output, False, twin.seconds
+                self._status = "done"
         return not self.is_error
 
     async def _wait_for_turn(self) -> None:
@@ -158,7 +178,10 @@ class Invocation:
         context = run.context(job.fork, job.step_id, self.id) if tool.signature.wants_context else None
         function = tool.signature.bind(tool.function, self._values, context)
         doubt = " It may have taken effect." if self.has_effects else ""
+        if run.replay and self._effect and not self.in_fork:
+            await run.replay.ledger.starting(self._effect)
         self._settle(f"Interrupted while running.{doubt}", is_error=True, status="unknown")
+        self._status = None
         run.emit(ToolStarted(job.step_id, self.id, self.name, self.arguments))
         inside = calling_tool.set(self._claim), enclosing_job.set(job)
         try:
@@ -190,13 +213,16 @@ class Invocation:
             run.emit(ToolFinished(job.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
 
     async def _call(self, function: Callable[[], Any]) -> Any:
-        if threads.is_async(self._tool.function):
-            return await function()
-        assert self._claim
-        return await call_in_thread(function, self._job.run.line, self._claim)
+        run = self._job.run
+        if not threads.is_async(self._tool.function):
+            assert self._claim
+            function = partial(call_in_thread, function, run.line, self._claim)
+        if self._effect and not (self.in_fork or self.own):
+            return await run.ask.host.carry(function, self._effect, self._tool.timeout)
+        return await function()
 
     def _settle(self, output: str, *, is_error: bool, status: Any = "not_started") -> None:
-        self.output, self.is_error = output, is_error
+        self.output, self.is_error, self._status = output, is_error, status
         if effect := self._effect:
             effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error
 
@@ -204,6 +230,8 @@ class Invocation:
         if self.over:
             return
         self.over, self.pending = True, False
+        if (replay := self._job.run.replay) and self._status and not self.own:
+            replay.ledger.ended(self, self._status)
         if self._claim:
             self._job.run.line.leave(self._claim)
         if self._done:
