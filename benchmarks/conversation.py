@@ -141,8 +141,8 @@ async def compare(url: str, seed: int) -> dict[str, bool]:
     return targets
 
 
-async def crowd(speakers: list[Callable[[], Awaitable[float]]], seed: int) -> list[float]:
-    """Each takes four turns, 0 to 4 s apart. Returns how much later than the provider's delay the text came."""
+async def crowd(speakers: list[Callable[[], Awaitable[float]]], seed: int) -> tuple[list[float], float]:
+    """Each takes four turns, 0 to 4 s apart. Returns how long text came after the provider's delay, and CPU a turn."""
 
     async def speak(number: int) -> list[float]:
         chance, added = random.Random(f"{seed} {number}"), []
@@ -151,7 +151,9 @@ async def crowd(speakers: list[Callable[[], Awaitable[float]]], seed: int) -> li
             added.append(await speakers[number]() - STEADY_SECONDS)
         return added
 
-    return [each for added in await asyncio.gather(*map(speak, range(len(speakers)))) for each in added]
+    start = time.process_time()
+    times = [each for added in await asyncio.gather(*map(speak, range(len(speakers)))) for each in added]
+    return times, (time.process_time() - start) / len(times)
 
 
 async def overhead(url: str, seed: int) -> dict[str, bool]:
@@ -175,10 +177,10 @@ async def overhead(url: str, seed: int) -> dict[str, bool]:
         )
         chats = [await stack.enter_async_context(agent.conversation()) for _ in range(100)]
         added = await crowd([partial(framed, chat) for chat in chats], seed)
-    print("\n| 100 conversations: ms after the provider's delay | p50 | p95 |\n|---|--:|--:|")
-    for name, times in (("A bare HTTP client", floor), ("gearshift", added)):
-        print(f"| {name} | {quantile(times, 0.5) * 1e3:.1f} | {quantile(times, 0.95) * 1e3:.1f} |")
-    return {"under 10 ms added at p95": quantile(added, 0.95) - quantile(floor, 0.95) < 0.01}
+    print("\n| 100 conversations: ms after the provider's delay | p50 | p95 | CPU a turn |\n|---|--:|--:|--:|")
+    for name, (times, cpu) in (("A bare HTTP client", floor), ("gearshift", added)):
+        print(f"| {name} | {quantile(times, 0.5) * 1e3:.1f} | {quantile(times, 0.95) * 1e3:.1f} | {cpu * 1e3:.1f} |")
+    return {"under 10 ms added at p95": quantile(added[0], 0.95) - quantile(floor[0], 0.95) < 0.01}
 
 
 def main() -> None:

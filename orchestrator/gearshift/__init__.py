@@ -4,6 +4,7 @@ from gearshift.budget import Budget, Limits
 from gearshift.bulk.task import Task
 from gearshift.checks import Verdict
 from gearshift.context import Context
+from gearshift.conversation.options import PreparedReply
 from gearshift.errors import (
     CheckError,
     ConfigError,
@@ -56,6 +57,7 @@ __all__ = [
     "PlanError",
     "Policy",
     "PolicyError",
+    "PreparedReply",
     "Prior",
     "Race",
     "Result",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from gearshift.planning.plan import Step
-    from gearshift.result import StepStatus
+    from gearshift.result import Result, Status, StepStatus
     from gearshift.routing.policy import Decision
 
 __all__ = [
@@ -16,12 +16,14 @@ __all__ = [
     "DraftDropped",
     "Event",
     "Notice",
+    "Sentence",
     "StepFinished",
     "StepPlanned",
     "StepRouted",
     "TextDelta",
     "ToolFinished",
     "ToolStarted",
+    "WorkFinished",
 ]
 
 
@@ -90,6 +92,28 @@ class TextDelta:
 
 
 @dataclass(slots=True)
+class Sentence:
+    """In a conversation: text that has come as `TextDelta`s, now whole enough to be spoken."""
+
+    text: str
+    start: int = 0
+    """How many characters of the turn's text come before it."""
+
+
+@dataclass(slots=True)
+class WorkFinished:
+    """From `chat.events()`: background work has ended. `reason` says why, when that is not ok."""
+
+    id: str
+    task: str
+    status: Status | Literal["cancelled", "failed"]
+    output: str | None = None
+    reason: str | None = None
+    result: Result[str] | None = field(default=None, repr=False)
+    """None if it ended before its run began, or before the conversation was restored."""
+
+
+@dataclass(slots=True)
 class Notice:
     """Something off the straight path, such as a retry, an escalation or a replan. `kind` names it for programs."""
 
@@ -107,5 +131,6 @@ Event = (
     | DraftDelta
     | DraftDropped
     | TextDelta
+    | Sentence
     | Notice
 )

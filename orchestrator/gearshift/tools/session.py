@@ -31,8 +31,8 @@ class Session:
     def __init__(self, job: Job, tools: Toolset) -> None:
         self.tools = tools
         self.specs = tuple(each.spec for each in tools.values())
-        self.own: set[str] = set()
-        """The tools that the session itself adds. They wait for no lock, since a background job may hold it."""
+        self.own = set(job.run.ask.host.own)
+        """The tools that the session or the host adds. They wait for no lock, since a background job may hold it."""
         self.background = Background()
         self.stuck = False
         self._run = job.run
