@@ -31,10 +31,10 @@ class Adaptive:
         self._unused_for: Counter[str] = Counter()
 
     def route(self, context: RouteContext) -> Decision:
-        ceiling = _cost_ceiling(context)
         options = _weigh(context, simple_routes(context))
+        ceiling = _cost_ceiling(context, options)
         if context.lanes:
-            options += _weigh(context, list(_worthwhile_lanes(context, options)))
+            options += list(_worthwhile_lanes(context, options))
         options += _weigh(context, _worthwhile_ensembles(context, options, ceiling))
         if context.tried:
             options = [each for each in options if each.loss < context.budget.mistake_seconds]
@@ -87,20 +87,24 @@ def _weigh(context: RouteContext, routes: Iterable[Route]) -> list[_Option]:
     return options
 
 
-def _cost_ceiling(context: RouteContext) -> float:
+def _cost_ceiling(context: RouteContext, options: list[_Option]) -> float:
     if context.budget.usd is not None:
         return context.usd_left
-    return min(context.usd_left, _COST_CEILING * (context.forecast(_STANDARD).usd or math.inf))
+    standard = options[0].forecast if options and options[0].route == _STANDARD else context.forecast(_STANDARD)
+    return min(context.usd_left, _COST_CEILING * (standard.usd or math.inf))
 
 
-def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[Route]:
-    """Speed is bought for a route that may be late, and sold under a cap; or as the user's own price of time says."""
+def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[_Option]:
+    """Speed is bought to be on time and sold to keep a cap, or else as the user's own price of time says."""
     budget, usual = context.budget, _NO_BUDGET.seconds_per_usd
     for each in simple:
-        if each.forecast.p_late > _RISK_SLACK or budget.seconds_per_usd < usual:
-            yield from on_lane(context, each.route, "priority")
+        if budget.seconds_per_usd < usual:
+            yield from _weigh(context, on_lane(context, each.route, "priority"))
+        elif (timelier := each.forecast.p_late - _RISK_SLACK) > 0:
+            faster = _weigh(context, on_lane(context, each.route, "priority"))
+            yield from (option for option in faster if option.forecast.p_late < timelier)
         if budget.usd is not None or budget.seconds_per_usd > usual:
-            yield from on_lane(context, each.route, "flex")
+            yield from _weigh(context, on_lane(context, each.route, "flex"))
 
 
 def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling: float) -> Iterable[Route]:

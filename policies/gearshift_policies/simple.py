@@ -8,7 +8,7 @@ class Fixed:
     """The policy `fixed`: one route for every step, and no second try."""
 
     def __init__(self, route: Route | str = "standard") -> None:
-        self._decision = Decision(route, "the policy always takes this route")  # type: ignore[arg-type]
+        self._decision = Decision(route, "the policy always takes this route")
 
     def route(self, context: RouteContext) -> Decision:
         return self._decision

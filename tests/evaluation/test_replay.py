@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -5,7 +6,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from gearshift import Budget, Cascade, ConfigError, Orchestrator, Race, StorageError
+from gearshift import Budget, Cascade, ConfigError, Message, Orchestrator, Race, StorageError
+from gearshift.backend import Reply, Request
 from gearshift.testing import ScriptedBackend, Turn
 from gearshift_adapters.evaluation import evaluate
 from gearshift_adapters.models.recording import Recording
@@ -40,6 +42,31 @@ async def test_a_replay_takes_as_long_as_the_call_did():
     result = await agent.run("Double 1.", route="standard")
     (call,) = (span for span in result.trace.spans if span.kind == "model")
     assert (result.output, call.first_token, call.seconds) == ("It is 2.", pytest.approx(2), pytest.approx(5))
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"first_text": 2},
+        {"first_text": 80, "reasoning": 4000},
+        {"text": "", "calls": [["double", '{"number": 1}']]},
+    ],
+)
+async def test_a_slow_replay_never_falls_silent(tape, changes):
+    lines = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
+    tape.write_text("".join(json.dumps(e | {"seconds": 90} | changes if "sample" in e else e) + "\n" for e in lines))
+    backend, reply = ReplayBackend(Recording.read(tape)), Reply()
+    request = Request(model=backend.tiers()["standard"][0], messages=[Message("user", "Double 1.")])
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(backend.stream, request, reply)
+        await anyio.sleep(2.5)
+        while not reply.finished:
+            assert anyio.current_time() - reply.last_at <= 1.01
+            await anyio.sleep(0.5)
+
+    assert reply.text == changes.get("text", "It is 2.")
+    assert [[call.name, "".join(call.fragments)] for call in reply.calls] == changes.get("calls", [])
 
 
 async def test_one_recording_serves_other_deadlines(rows):

@@ -150,6 +150,26 @@ async def test_models_that_take_turns_on_one_processor_are_not_raced():
         assert "race" not in str(decision.route)
 
 
+async def test_drafts_that_share_one_place_run_in_turn_so_racing_them_gains_nothing():
+    backend = Described(host="cpu", concurrency=1)
+    agent = agent_with(Model("f", backend=backend), Model("s", backend=backend))
+
+    for tiers in (["standard"] * 3, ["fast", "fast"], ["standard", "fast"], ["fast", "standard"]):
+        raced, in_turn = [await forecast(agent, kind(*tiers), check=is_right) for kind in (Race, Cascade)]
+        assert in_turn.seconds < raced.seconds < 1.25 * in_turn.seconds
+        assert raced.risk == pytest.approx(in_turn.risk, abs=0.015)
+
+
+async def test_repeats_of_one_ask_say_less_of_its_words_than_as_many_asks():
+    risks = []
+    for hard in (["prove lemma a"] * 20, [f"prove lemma {letter}" for letter in "abcdefghijklmnopqrst"]):
+        agent = agent_with(model("f", lambda task: "wrong" if "prove" in task else "right"))
+        await teach(agent, "fast", [task for n, each in enumerate(hard) for task in (each, f"add up {n}")])
+        risks.append((await forecast(agent, "fast", "prove lemma z")).p_wrong)
+
+    assert risks[0] < risks[1] - 0.05
+
+
 async def test_a_warm_cache_is_counted_before_moving_down_and_moving_up_is_always_allowed():
     def cached(name, usd, error_rate):
         backend = Described(prices={"standard": Price(usd, usd, cached=usd / 10)})

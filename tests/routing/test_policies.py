@@ -137,6 +137,34 @@ async def test_another_try_is_made_only_when_it_is_worth_its_time():
     assert (await calls(5), await calls(300)) == (1, 2)
 
 
+async def test_a_step_is_not_given_up_because_the_safest_route_is_too_slow():
+    slow = model("s", prior=Prior(tokens_per_second=2.5), seconds=80)
+    agent = agent_with(
+        model("f", "wrong"), slow, policy=lambda c: Adaptive().route(c) if c.tried else Race("fast", "fast")
+    )
+    result = await agent.run(TASK, check=is_right, budget=Budget(risk=0.001), plan=False)
+
+    assert (result.status, result.steps[0].model) == ("ok", "s")
+
+
+async def test_invalid_output_escalates_without_a_check_and_is_learned_as_an_error():
+    agent = agent_with(model("f", "four", seconds=0.1, prior=Prior(error_rate=0.1)), model("s", "4"))
+    results = [await agent.run(TASK, output=int, budget=Budget(seconds=60), plan=False) for _ in range(4)]
+
+    assert [result.output for result in results] == [4] * 4
+    assert (results[0].cost.calls, results[-1].cost.calls) == (3, 1)
+    assert (await forecast(agent, "fast")).p_wrong == pytest.approx(0.1)
+
+
+async def test_a_rare_invalid_output_is_not_taken_for_the_rule():
+    answers = iter(["four"] * 2 + ["4"] * 30)
+    agent = agent_with(model("f", lambda _: next(answers)))
+    for _ in range(31):
+        await agent.run(TASK, output=int, route="fast")
+
+    assert 0.25 < (await forecast(agent, "fast", output=int)).p_wrong < 0.3
+
+
 async def test_an_ensemble_is_a_candidate_once_its_record_is_known():
     agent = agent_with(standard=model("s", sometimes_wrong(0.3)))
     assert Ensemble() not in considered(await agent.explain(TASK))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from gearshift_adapters.models.recording import RecordedModel, Recording, Take, 
 
 Record = Callable[[Request, int], Awaitable[Take]]
 _PIECES = 8
+_LONGEST_PAUSE = 1.0
 
 
 class NotRecorded(StorageError):
@@ -153,14 +155,33 @@ def _is_unanswered(request: Request) -> bool:
 
 
 async def _play(take: Take, reply: Reply, started: float) -> None:
-    await anyio.sleep_until(started + take.first_token)
-    reply.add_reasoning(" " * take.reasoning)
-    size = len(take.text) // _PIECES + 1
-    for offset in range(0, len(take.text), size):
-        await anyio.sleep_until(started + take.first_text + (take.seconds - take.first_text) * offset / len(take.text))
-        reply.add_text(take.text[offset : offset + size])
-    for index, (name, arguments) in enumerate(take.calls):
-        reply.add_call(index=index, name=name, arguments=arguments)
+    """A recording has no time for each token, so the reply is spread evenly and never falls silent."""
+    text_from = take.first_text if take.text else take.first_token
+    thought = (" " * take.reasoning, reply.add_reasoning)
+    calls = [(arguments, _call_writer(reply, index, name)) for index, (name, arguments) in enumerate(take.calls)]
+    if take.text:
+        await _write([thought], started + take.first_token, started + text_from, reply)
+    opening = (take.text, reply.add_text) if take.text else thought
+    await _write([opening, *calls], started + text_from, started + take.seconds, reply)
     await anyio.sleep_until(started + take.seconds)
     reply.usage, reply.lane = take.usage, take.lane
     reply.finish(take.finish)
+
+
+def _call_writer(reply: Reply, index: int, name: str) -> Callable[[str], None]:
+    return lambda piece: reply.add_call(index=index, name=name, arguments=piece)
+
+
+async def _write(parts: list[tuple[str, Callable[[str], None]]], start: float, end: float, reply: Reply) -> None:
+    """Each part takes time in proportion to its size. A pause with too little to fill it is spent thinking."""
+    total = sum(len(text) for text, _ in parts)
+    for text, add in parts:
+        seconds = (end - start) * (len(text) / total if total else 1)
+        pieces = max(min(_PIECES, len(text)), math.ceil(seconds / _LONGEST_PAUSE), 1)
+        for number in range(pieces):
+            await anyio.sleep_until(start + seconds * number / pieces)
+            piece = text[math.ceil(len(text) * number / pieces) : math.ceil(len(text) * (number + 1) / pieces)]
+            add(piece)
+            if seconds and not piece:
+                reply.add_reasoning(" ")
+        start, total = start + seconds, total - len(text)

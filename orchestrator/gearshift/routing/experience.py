@@ -74,6 +74,8 @@ class Experience:
             speed = Speed.believed(*self._belief(endpoint, lane))
             if lane == "flex":
                 speed.first_token.variance = _FLEX_SPREAD
+            elif lane == "priority" and (usual := speeds.get(_key(endpoint, None))):
+                speed.first_token = usual.first_token
         best = speed
         for each in _LANES:
             if (other := speeds.get(f"{endpoint.name} {each}")) and other.growth.count > best.growth.count:

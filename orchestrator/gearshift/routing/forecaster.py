@@ -174,7 +174,7 @@ class Forecaster:
                 seats.append(
                     ((name, lane), Seat(slot, models.index(endpoint), host or endpoint.name, places, bool(host)))
                 )
-            layout = Layout(tuple(seats), situation.check is not None, situation.typed)
+            layout = Layout(tuple(seats), situation.check is not None, situation.typed, situation.has_tools)
             world = self._world([self._outlook(*each).law for each in slots], models)
             stage = self._stages[shape.lanes] = _Stage(world, layout)
         return stage
@@ -184,7 +184,7 @@ class Forecaster:
         situation, kinship = self.situation, self._mistakes.kinship
         leak = _round(self._mistakes.leak(situation.check), 0.1)
         deadline, due = _round(situation.seconds_left, 0.02), _round(situation.first_token_left, 0.02)
-        correlations = round(kinship.within, 2), round(kinship.across, 2), round(kinship.wordy_when_hard, 1)
+        correlations = round(kinship.within, 2), round(kinship.across * 25) / 25, round(kinship.wordy_when_hard, 1)
         rejected = tuple(map(situation.rejected.count, models))
         return World(tuple(map(_rounded, laws)), rejected, *correlations, leak, deadline, min(deadline, due))
 

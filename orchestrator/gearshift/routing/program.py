@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import groupby
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -77,6 +78,7 @@ class Layout(NamedTuple):
     seats: tuple[tuple[tuple[str, Lane | None], Seat], ...]
     checked: bool
     typed: bool
+    tools: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +146,7 @@ class _Compiler:
     def __init__(self, layout: Layout, keyed: bool) -> None:
         self._seats = dict(layout.seats)
         self._checked = layout.checked
+        self._tools = layout.tools
         self._comparable = layout.typed or keyed
         self._numbers: Counter[int] = Counter()
 
@@ -153,11 +156,16 @@ class _Compiler:
             case Single():
                 return self._call(self._seats[route.tier, route.lane], ahead, beside, share)
             case Cascade():
-                first = self.compile(route.routes[0], ahead, beside)
-                return _fold(Then, [first, *(self._later(rung, beside) for rung in route.routes[1:])])
+                # The widest rung is numbered first, so that it is the same moves as that race on its own.
+                rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))
+                nodes = {at: self.compile(rung, defaultdict(list) if at else ahead, beside) for at, rung in rungs}
+                return _fold(Then, [nodes[at] for at in sorted(nodes)])
             case Race():
                 parts = self._side_by_side(route.routes, ahead, beside)
-                return _fold(Either, parts) if route.agree == 1 else _node(Agree, parts, route.agree, self._comparable)
+                if route.agree > 1:
+                    return _node(Agree, parts, route.agree, self._comparable)
+                alike = groupby(zip(route.routes, parts, strict=True), key=lambda pair: pair[0])
+                return _fold(Either, [_fold(Either, [part for _, part in group]) for _, group in alike])
             case Council():
                 parts = self._side_by_side(route.routes, ahead, beside)
                 return _node(Merge, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf)
@@ -166,11 +174,13 @@ class _Compiler:
         raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
 
     def _call(self, seat: Seat, ahead: _Queues, beside: Counter[str], share: float) -> Node:
-        queue, stretch = ahead[seat.queue], share
-        after = queue[-int(seat.places)] if len(queue) >= seat.places else None
-        if seat.shares_processor:
-            stretch *= min(max(beside[seat.queue], 1), seat.places)
-            stretch *= _HANDOVER if beside[seat.queue] > len(queue) + seat.places else 1
+        queue, together = ahead[seat.queue], max(beside[seat.queue], 1)
+        if self._tools:  # each turn queues anew, so the drafts take turns and all end late
+            after, stretch = None, share * (together if seat.shares_processor else max(1, together / seat.places))
+        else:
+            after, stretch = queue[-int(seat.places)] if len(queue) >= seat.places else None, share
+            if seat.shares_processor:
+                stretch *= min(together, seat.places) * (_HANDOVER if together > len(queue) + seat.places else 1)
         self._numbers[seat.model] += 1
         queue.append(_node(Call, seat.slot, seat.model, self._numbers[seat.model], stretch, share, after))
         return queue[-1]

@@ -91,10 +91,10 @@ def _below(z: Array) -> Array:
 
 def _weights_after_rejections(world: World, leaks: float) -> Array:
     """Each step of the crowd counts by how likely it was to get the rejections that this one has had."""
-    caught = (
-        1 - _below((leaks - math.sqrt(_BLIND_SPOT) * _noise("blind")) / math.sqrt(1 - _BLIND_SPOT)) if leaks < 9 else 1
-    )
-    weights = _WEIGHTS
+    caught: Array | float = 1.0
+    if leaks < math.inf:
+        caught = _below((math.sqrt(_BLIND_SPOT) * _noise("blind") - leaks) / math.sqrt(1 - _BLIND_SPOT))
+    weights: Array = _WEIGHTS
     for model, count in enumerate(world.rejected):
         if count:
             margin = math.sqrt(world.within) * _hardness_for(model, world.across) + _quantile(world.laws[model].wrong)

@@ -26,6 +26,8 @@ class Features:
     """Slots and their values."""
     words: tuple[int, ...]
     """Slots that share one unit of weight."""
+    variant: int = 0
+    """A few bits that tell apart asks with the same words, such as two sums."""
 
 
 def features_of(
@@ -36,6 +38,7 @@ def features_of(
         spoken = [message.text for message in history[-20:] if message.role in ("user", "assistant") and message.text]
         ask = "\n".join([*spoken[-2:], ask])
     text = (ask if len(ask) <= 2 * _EDGE else f"{ask[:_EDGE]} {ask[-_EDGE:]}").lower()
+    text = text if text.isascii() else text.encode(errors="replace").decode()
     measures = [
         (LENGTH, min(math.log1p(text_tokens(ask)) - 4, 4.0)),
         (NUMBERS, math.log1p(len(_NUMBER.findall(text))) - 1),
@@ -46,9 +49,9 @@ def features_of(
     if has_tools:
         measures.append((TOOLS, 1.0))
     if kind:
-        measures.append((_slot(f"kind {kind.lower()}"), 1.0))
-    return Features(tuple(measures), tuple(sorted(set(map(_slot, set(_WORD.findall(text)))))))
+        measures.append((_slots([f"kind {kind.lower()}".encode(errors="replace").decode()])[0], 1.0))
+    return Features(tuple(measures), _slots(_WORD.findall(text)), crc32(text.encode()) % 256)
 
 
-def _slot(word: str) -> int:
-    return FIRST_WORD + crc32(word.encode("utf-8", "replace")) % (SLOTS - FIRST_WORD)
+def _slots(words: list[str]) -> tuple[int, ...]:
+    return tuple(sorted({FIRST_WORD + code % (SLOTS - FIRST_WORD) for code in map(crc32, map(str.encode, words))}))

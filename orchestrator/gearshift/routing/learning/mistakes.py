@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,7 +10,7 @@ from typing import Literal
 from gearshift.routing.learning.estimates import Average
 from gearshift.routing.learning.features import Features
 from gearshift.routing.learning.kinship import Kinship, Trial, chances_in_turn
-from gearshift.routing.learning.regression import Regression
+from gearshift.routing.learning.regression import Guess, Regression, log_odds
 
 _LEAK = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
@@ -115,11 +116,12 @@ class Mistakes:
         """A draft that follows a rejection is judged against how hard the step had then proved to be."""
         drafts = seen.drafts[:_MOST_DRAFTS]
         trials = self._trials(seen.features, drafts)
-        for draft, chance in list(zip(drafts, self._chances(trials), strict=True))[seen.start :]:
-            wrong = self._slip(chance, seen.check) if draft.passed else 1.0
-            self._learn(draft, seen.features, wrong, chance)
-            if draft is drafts[0]:
-                self.kinship.observe_length(draft.length, wrong, chance)
+        for index, draft in enumerate(drafts[seen.start :], seen.start):
+            guess = self._guess(trials[: index + 1])
+            wrong = self._slip(guess.chance, seen.check) if draft.passed else 1.0
+            self._learn(draft, seen.features, wrong, guess)
+            if index == 0:
+                self.kinship.observe_length(draft.length, wrong, guess.chance)
         if len(trials) > max(seen.start, 1):
             self.kinship.observe(trials, max(seen.start, 1))
         if seen.check is not None and seen.start == 0:
@@ -140,13 +142,15 @@ class Mistakes:
         elif draft.passed:
             self._review(answer, wrong)
         else:
-            self._learn(draft, answer.features, wrong, self.risk(answer.features, None, answer.drafts))
+            self._learn(
+                draft, answer.features, wrong, self._guess(self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:]))
+            )
 
     def _review(self, answer: Answer, wrong: float) -> None:
         """The pass has already been learned from, as probably right. Put the truth in place of that guess."""
         draft, trials = answer.drafts[-1], self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
-        chance = self._chances(trials)[-1]
-        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, chance, fresh=False)
+        guess = self._guess(trials)
+        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, guess, fresh=False)
         if len(answer.drafts) == 1:
             record = self.checks.setdefault(answer.check or "", CheckRecord())
             record.reviewed, record.slipped = _FADE * record.reviewed + 1, _FADE * record.slipped + wrong
@@ -155,8 +159,8 @@ class Mistakes:
             self.kinship.observe([*before, (name, chance, False)], len(before), -wrong)
             self.kinship.observe([*before, (name, chance, True)], len(before), wrong)
 
-    def _learn(self, draft: Draft, features: Features, wrong: float, chance: float) -> None:
-        self.regression.learn(draft.model, draft.prior, features, wrong - chance, chance, fresh=True)
+    def _learn(self, draft: Draft, features: Features, wrong: float, guess: Guess) -> None:
+        self.regression.learn(draft.model, draft.prior, features, wrong - guess.chance, guess, fresh=True)
         self.judged[draft.model] = self.judged.get(draft.model, 0) + 1
 
     def _slip(self, chance: float, check: str | None) -> float:
@@ -165,6 +169,16 @@ class Mistakes:
 
     def _trials(self, features: Features, drafts: Sequence[Draft]) -> list[Trial]:
         return [(d.model, self.regression.chance(d.model, d.prior, features), d.passed is False) for d in drafts]
+
+    def _guess(self, trials: Sequence[Trial]) -> Guess:
+        """For the last of the trials."""
+        (name, usual, _), chance = trials[-1], self._chances(trials)[-1]
+        if len(trials) == 1:
+            return Guess(chance)
+        nudged = usual + math.copysign(0.1, 0.5 - usual) * usual * (1 - usual)
+        moved = self._chances([(each, nudged if each == name else was, wrong) for each, was, wrong in trials])[-1]
+        shift = log_odds(nudged) - log_odds(usual)
+        return Guess(chance, (log_odds(moved) - log_odds(chance)) / shift if shift else 0.0)
 
     def _chances(self, trials: Sequence[Trial]) -> list[float]:
         return chances_in_turn(trials, self.kinship.within, self.kinship.across)

@@ -8,16 +8,26 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gearshift.routing.learning.features import DIFFICULTY, FIRST_WORD, SLOTS, Features
 
-_DRIFT = 0.0002
-"""Added to the doubt about a model's overall rate with each answer, so that old answers fade."""
+_DRIFT = 0.00002
+"""Added to the doubt about a model's overall rate with each answer, so that answers fade over about 500."""
 _DIFFICULTY_LOG_ODDS = 1.5
 _RECENT_ASKS = 4_096
+_REMEMBERED_ASKS = 2_048
 
 
-def _log_odds(chance: float) -> float:
+class Guess(NamedTuple):
+    """The chance that a draft is wrong, given the drafts before it."""
+
+    chance: float
+    leverage: float = 1.0
+    """How far its log odds move with its model's. After a rejection, they rest more on how drafts fail together."""
+
+
+def log_odds(chance: float) -> float:
     chance = max(1e-3, min(chance, 1 - 1e-3))
     return math.log(chance / (1 - chance))
 
@@ -32,6 +42,15 @@ class Weights:
     doubts: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
     usual: float = 0.0
     """What the weights add up to on a usual ask."""
+    heard: dict[int, int] = field(default_factory=dict)
+    """By a hash of each recent ask, how many answers to it have been learned from."""
+
+    def novelty(self, ask: int, *, fresh: bool) -> float:
+        """Answers to one ask tend to agree, so each says less about its words than the one before."""
+        count = self.heard[ask] = max(1, self.heard.pop(ask, 0) + fresh)
+        if len(self.heard) > _REMEMBERED_ASKS:
+            del self.heard[next(iter(self.heard))]
+        return 1 / count
 
     def score(self, features: Features) -> float:
         means = self.means
@@ -65,36 +84,39 @@ class Regression:
 
     def chance(self, name: str, prior: float, features: Features) -> float:
         record = self.models.get(name)
-        own = record.level + record.weights.score(features) if record else _log_odds(prior)
+        own = record.level + record.weights.score(features) if record else log_odds(prior)
         return _chance(own + self.shared.score(features))
 
     def usual(self, name: str, prior: float) -> float:
         return _chance(self.models[name].level) if name in self.models else prior
 
     def learn(
-        self, name: str, prior: float, features: Features, surprise: float, chance: float, *, fresh: bool
+        self, name: str, prior: float, features: Features, surprise: float, forecast: Guess, *, fresh: bool
     ) -> None:
-        """`surprise` is the outcome less its forecast `chance`. What is not `fresh` amends an earlier outcome."""
+        """`surprise` is the outcome less its forecast chance. What is not `fresh` amends an earlier outcome."""
         if name not in self.models:
-            self.models[name] = Record(_log_odds(prior))
+            self.models[name] = Record(log_odds(prior))
         record = self.models[name]
         inputs = self._centered(features)
         both = self.shared, record.weights
         doubt = record.doubt + sum([each.doubts[slot] * value * value for each in both for slot, value, _ in inputs])
-        information = chance * (1 - chance)
-        step = surprise / (1 + information * doubt)
+        chance, leverage = forecast
+        information = chance * (1 - chance) * leverage**2
+        step = leverage * surprise / (1 + information * doubt)
         narrowing = fresh * information / (1 + information * doubt)
 
         record.level += record.doubt * step
         record.doubt += _DRIFT - record.doubt**2 * narrowing
+        ask = hash(features)  # of numbers alone, so the same in every process
         for weights in both:
+            novelty = weights.novelty(ask, fresh=fresh)
             means, doubts, shift = weights.means, weights.doubts, 0.0
             for slot, value, usual in inputs:
                 gain = doubts[slot] * value
-                means[slot] += gain * step
-                doubts[slot] -= gain * gain * narrowing
+                means[slot] += gain * step * novelty
+                doubts[slot] -= gain * gain * narrowing * novelty
                 shift += gain * usual
-            weights.usual += shift * step
+            weights.usual += shift * step * novelty
 
     def _centered(self, features: Features) -> list[tuple[int, float, float]]:
         """Counts the ask, and gives each of its slots, its distance from the usual value, and that value."""
