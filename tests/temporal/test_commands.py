@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from tests.temporal import shop
-from tests.temporal.cluster import GEARSHIFT, free_port
+from tests.temporal.cluster import GEARSHIFT, ROOT, free_port
 
 
 async def gearshift(*arguments, cwd=None):
@@ -33,6 +33,12 @@ async def test_batch_does_each_task_once(serving, address, ledger, tmp_path):
     rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert sorted(row["output"] for row in rows) == ["Sent cake.", "Sent tea."]
     assert len(shop.effects(ledger)) == 4
+
+
+def test_the_manuals_example_runs(address, capsys):
+    source = (ROOT / "docs/temporal.md").read_text().split('```python test="skip"\n')[1].split("```")[0]
+    exec(source.replace("localhost:7233", address), {"__name__": "__main__"})
+    assert capsys.readouterr().out == "usd=20\n"
 
 
 @pytest.mark.parametrize(

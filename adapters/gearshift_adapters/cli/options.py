@@ -140,7 +140,7 @@ class AgentOptions(ModelOptions):
         from gearshift import ConfigError
         from gearshift_adapters.temporal import Client
 
-        for name in (*(each.name for each in fields(ModelOptions) if each.name != "config"), "policy"):
+        for name in (*(each.name for each in fields(ModelOptions) if each.name != "config"), "policy", "tools"):
             if getattr(self, name) != getattr(AgentOptions, name):
                 raise ConfigError(
                     f"With --temporal the worker's agent decides --{name.replace('_', '-')}. Leave it out."
