@@ -1,11 +1,12 @@
 """How busy `map` keeps an endpoint, how its memory grows, and whether a killed batch repeats anything.
 
-python -m benchmarks.bulk
+python -m benchmarks.bulk [--only throughput|kills] [--journal]
 """
 
 import argparse
 import asyncio
 import json
+import os
 import random
 import resource
 import sys
@@ -38,6 +39,8 @@ class Endpoint:
         self.busy = self.most = 0
         self.calls: list[tuple[float, float]] = []
         self.chance = random.Random(0)
+        self.doubted: set[str] = set()
+        """The tasks whose effect it was told is unknown."""
 
     async def __call__(self, exchange: Exchange) -> Answer:
         started = time.monotonic()
@@ -51,6 +54,8 @@ class Endpoint:
         last = exchange.body["messages"][-1]
         if last["role"] == "user" and last["content"].startswith("task"):
             return Answer(calls=[Call("record", {"name": last["content"], "ledger": self.ledger})])
+        if "unknown" in last["content"]:
+            self.doubted.update(each["content"] for each in exchange.body["messages"] if each["role"] == "user")
         return Answer("done")
 
     def utilisation(self) -> float:
@@ -59,25 +64,32 @@ class Endpoint:
         return sum(end - start for start, end in self.calls) / (PLACES * span)
 
 
-async def client(url: str, count: int) -> None:
-    agent = Orchestrator(standard=Model("openai/test", base_url=url, concurrency=PLACES), tools=[record])
-    async with agent, agent.map(f"task {number}" for number in range(count)) as results:
-        ok = 0
-        async for result in results:
-            ok += result.status == "ok"
-    print(ok, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+async def client(url: str, count: int, journal: bool) -> None:
+    model, ok = Model("openai/test", base_url=url, concurrency=PLACES), 0
+    with tempfile.TemporaryDirectory() as state:
+        agent = Orchestrator(standard=model, tools=[record], state=state if journal else None)
+        async with agent, agent.map((f"task {number}" for number in range(count)), run_id="bulk") as results:
+            started = time.process_time()
+            async for result in results:
+                ok += result.status == "ok"
+            seconds = time.process_time() - started
+        stored = sum(file.stat().st_size for file in Path(state).glob("journal.*"))
+    print(ok, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, seconds, stored)
 
 
-async def throughput() -> None:
+async def throughput(journal: bool) -> None:
     peaks = []
     for count in (1_000, 10_000):
         endpoint = Endpoint()
         async with Provider(respond=endpoint, strict=False, record=False) as provider:
             command = [sys.executable, "-m", "benchmarks.bulk", "--client", f"{provider.url}/v1", str(count)]
+            command += ["--journal"] * journal
             child = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-            ok, peak = map(int, (await child.communicate())[0].split())
+            ok, peak, seconds, stored = map(json.loads, (await child.communicate())[0].split())
         peaks.append(peak)
         print(f"{count:,} tasks: {ok:,} ok, {endpoint.utilisation():.1%} busy, at most {endpoint.most} calls at once")
+        print(f"  a task took {seconds / count * 1e3:.1f} ms of CPU and {stored / count:,.0f} bytes of journal")
+        print(f"  load average {os.getloadavg()[0]:.1f}")
     print(f"Peak memory of 10,000 tasks: {peaks[1] / peaks[0]:.2f} times that of 1,000")
 
 
@@ -106,17 +118,24 @@ async def kills(count: int = 1_500, times: int = 20) -> None:
         effects = Counter(ledger.read_text().splitlines())
     once = sum(n == 1 for n in Counter(row["id"] for row in rows if row["status"] == "ok").values())
     print(f"Killed {killed} times: {once:,} of {count:,} tasks done once, in {len(rows):,} rows")
-    print(f"Effects repeated: {sum(n > 1 for n in effects.values())}; recorded but never begun: {count - len(effects)}")
+    repeated = sum(n > 1 for n in effects.values())
+    unbegun = {f"task {number}" for number in range(count)} - effects.keys()
+    print(f"Effects repeated: {repeated}; reported to the model as unknown: {len(endpoint.doubted)}")
+    print(f"Effects never begun: {len(unbegun)}, of which not so reported: {len(unbegun - endpoint.doubted)}")
+    if repeated or unbegun - endpoint.doubted or not once == len(rows) == count:
+        sys.exit("A task or an effect was lost or repeated.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["throughput", "kills"])
+    parser.add_argument("--journal", action="store_true", help="journal the tasks of the throughput part")
     parser.add_argument("--client", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.client:
-        asyncio.run(client(options.client[0], int(options.client[1])))
+        asyncio.run(client(options.client[0], int(options.client[1]), options.journal))
     else:
-        for part in (throughput, kills):
-            if options.only in (None, part.__name__):
-                asyncio.run(part())
+        if options.only != "kills":
+            asyncio.run(throughput(options.journal))
+        if options.only != "throughput":
+            asyncio.run(kills())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ class Batch:
         self.run_id = run_id
         self.tally: Counter[str] = Counter()
         self.usd: float | None = 0.0
+        """What this pass has spent."""
+        self._started = time.time()
         self._tasks = tasks
         self._results = results
         self._earlier = results.tidy()
@@ -50,26 +53,32 @@ class Batch:
             "usd": None if usd is None else round(usd, 8),
             "seconds": round(result.timing.wall, 3),
             "round": number,
+            "next": "resume" if not result.final else None if result.status == "ok" else "restart",
             "fingerprint": fingerprint(row.task),
         }
         self._results.append(record)
         self.tally[record["status"]] += 1
-        self.usd = None if usd is None or self.usd is None else self.usd + usd
+        if result.trace.started_at >= self._started:  # or else an earlier pass paid for it, and was killed
+            spent = result.trace.cost.usd
+            self.usd = None if spent is None or self.usd is None else self.usd + spent
         return record
 
     def _round(self, row: Row) -> int | None:
-        """Which go at this task comes next, or None if it is done. A run that ended in an error is resumed."""
+        """The round to run, or None if the task is done. A round goes on until its journal calls it final."""
         earlier = self._earlier.get(row.id)
         if earlier is None:
             return 1
-        if earlier["status"] == "ok" and earlier["fingerprint"] == fingerprint(row.task):
-            return None
-        return int(earlier["round"]) + (0 if earlier["status"] == "error" else 1)
+        number: int = earlier["round"]
+        if earlier["fingerprint"] != fingerprint(row.task) or earlier["next"] == "restart":
+            return number + 1
+        return None if earlier["status"] == "ok" else number
 
 
 @contextmanager
 def open_batch(tasks: Path, out: Path, state: Path) -> Iterator[Batch]:
     """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh."""
+    if not tasks.is_file():
+        raise ConfigError(f"{tasks} is not a file, and a batch reads its tasks more than once. Save them to one.")
     if out.exists() and (not out.is_file() or out.samefile(tasks)):
         raise ConfigError(f"--out {out} is the task file, or is not a file. Give a file for the results.")
     name_file = state / "batches" / hashlib.sha256(bytes(out.resolve())).hexdigest()[:24]

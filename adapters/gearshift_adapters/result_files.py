@@ -17,7 +17,7 @@ from typing import Any, TextIO
 from gearshift import ConfigError, Limits, StorageError
 
 Record = dict[str, Any]
-COLUMNS = ("id", "task", "status", "output", "reason", "usd", "seconds", "round", "fingerprint")
+COLUMNS = ("id", "task", "status", "output", "reason", "usd", "seconds", "round", "next", "fingerprint")
 _FINGERPRINT = re.compile(r"v1-[0-9a-f]{16}")
 _NEWER = re.compile(r"v(?!1-)\d+-")
 _RISKY = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|['\t\r]")
@@ -37,7 +37,7 @@ class ResultFile:
     def tidy(self) -> dict[str, Record]:
         """Create the file, or leave one whole row for each id, the latest. Returns those rows without their text."""
         latest = {
-            record["id"]: {"row": row} | {key: record[key] for key in ("status", "round", "fingerprint")}
+            record["id"]: {"row": row} | {key: record[key] for key in ("status", "round", "next", "fingerprint")}
             for row, record in enumerate(self._read())
         }
         target = self.path.resolve()

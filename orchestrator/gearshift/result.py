@@ -68,6 +68,8 @@ class Result(BaseModel, Generic[T]):
     run_id: str
     task_id: str | None = Field(default=None, repr=False)
     """In a map: the `Task`'s id, or else the input's position from "0"."""
+    final: bool = Field(default=False, repr=False)
+    """A journal holds this as the run's end, so the same call returns it again and does not resume."""
     steps: list[StepResult] = Field(repr=False)
     messages: list[Message] = Field(repr=False)
     """The whole history, ready to be the next run's `history`."""
@@ -87,7 +89,9 @@ class Result(BaseModel, Generic[T]):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def cost(self) -> Cost:
-        return self.trace.cost
+        """A resumed run's includes its earlier goes. `trace.cost` is the latest go's alone."""
+        earlier = self.trace.spans[0].attributes.get("earlier")
+        return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
 
     def raise_for_status(self) -> Self:
         """Raise `RunError` unless the status is "ok"."""

@@ -5,7 +5,7 @@ import anyio
 import pytest
 from tests.support import about, nap
 
-from gearshift import Budget, ConfigError, Context, ModelError, Orchestrator, Task
+from gearshift import Budget, ConfigError, Context, Limits, ModelError, Orchestrator, Task
 from gearshift.backend import Price, Profile
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -147,3 +147,18 @@ async def test_a_tasks_deps_replace_the_maps():
 async def test_what_would_fail_every_task_is_raised_at_the_start(tasks, options, cause):
     with pytest.raises(ConfigError, match=cause):
         await collect(agent_for(), tasks, **options)
+
+
+async def test_what_an_earlier_map_spent_is_not_taken_from_this_ones_cap(tmp_path):
+    async def note() -> None:
+        """An effect."""
+
+    backend = ScriptedBackend(Turn("word " * 2_000, calls=[Call("note")]), Turn("Late.", first_token=100), "Done.")
+    agent = Orchestrator(
+        standard=backend.model(price=(0, 1_000)), tools=[note], limits=Limits(hedges=0), state=tmp_path
+    )
+    async with agent.map(["Go."], run_id="r", budget=Budget(seconds=50)) as results:
+        first = await anext(results)
+    async with agent.map(["Go."], run_id="r", usd=first.cost.usd / 2) as results:
+        second = await anext(results)
+    assert (first.status, first.final, second.status, second.final) == ("deadline", False, "ok", True)

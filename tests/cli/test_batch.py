@@ -95,3 +95,13 @@ async def test_bad_input_is_refused_before_anything_is_spent_or_overwritten(batc
     ended = await batch(tasks, out)
     assert (ended.status, ended.asked, cause in ended.err) == (2, [], True)
     assert (Path(out).read_text() if Path(out).exists() else None) == holds
+
+
+async def test_a_batch_keeps_no_recent_traces(batch):
+    assert (await batch("task\nhello\n", "out.jsonl", "--state", "state")).status == 0
+    assert not Path("state/traces").exists()
+
+
+async def test_tasks_from_a_pipe_are_refused_with_the_cause(gearshift, models):
+    ended = await gearshift("batch", "/dev/stdin", "--out", "out.jsonl", *models, stdin=b"hello\n")
+    assert (ended.status, "is not a file" in ended.err, Path("out.jsonl").exists()) == (2, True, False)

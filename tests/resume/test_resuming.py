@@ -17,6 +17,7 @@ from gearshift import (
     Plan,
     Step,
     StorageError,
+    Trace,
     tool,
 )
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -247,3 +248,14 @@ async def test_any_text_can_be_journalled(tmp_path, text):
 async def test_a_wrong_journal_option_is_refused(options):
     with pytest.raises(ConfigError, match=r"[Jj]ournal"):
         await agent_of(ScriptedBackend()).run("Hi.", **options)
+
+
+async def test_the_traces_of_a_runs_goes_count_each_call_once(kept, tmp_path):
+    world = World()
+    backend = ScriptedBackend(Call("send", to="Ann"), HANG, "Sent.")
+    agent = Orchestrator(standard=backend.model(price=(1, 5)), tools=[world.send], limits=Limits(hedges=0))
+    first, second = [await agent.run("Write.", budget=Budget(seconds=10), **kept) for _ in range(2)]
+    second.trace.save(tmp_path / "trace.json")
+    assert Trace.load(tmp_path / "trace.json").cost.calls == 1
+    assert second.cost == first.trace.cost + second.trace.cost
+    assert (await agent.run("Write.", **kept)).cost == second.cost

@@ -78,6 +78,10 @@ class Wallet:
         self._waiting.append(settled := asyncio.get_running_loop().create_future())
         await settled
 
+    def carry(self, usd: float) -> None:
+        """Count what an earlier go at this run spent. That came out of another parent, so this one's is untouched."""
+        self._spent += usd
+
     def settle(self, reservation: Reservation, usd: float) -> None:
         for each in self._capped:
             each._held.discard(reservation)

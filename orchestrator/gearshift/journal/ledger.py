@@ -18,6 +18,7 @@ from gearshift.result import Effect
 
 if TYPE_CHECKING:
     from gearshift.tools.invocation import Invocation
+    from gearshift.tools.ordering import Claim, Key
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,10 @@ class Ledger:
             if key.startswith("effect ") and started
         }
         self._earlier = dict(self._unreached)
+        self._changed: set[Key] = set()
+        """What now reads otherwise in the workspace than it did when the model saw it."""
+        self.stale: set[str] = set()
+        """The edits that were meant for the files as they were before the run was resumed."""
 
     @property
     def unreached(self) -> list[Effect]:
@@ -66,9 +71,9 @@ class Ledger:
         return max((int(each.rpartition("_")[2]) for each in ids if isinstance(each, str)), default=0)
 
     def recall(self, call: Invocation) -> Ending | None:
-        """How the call ended before. A fork dies with its process, so the edits in it are made again."""
+        """How the call ended before. A fork dies with its process, so the calls in it are made again."""
         ending = self._ending(call.id)
-        if ending and ending.status != "not_started" and call.in_fork and call.has_effects:
+        if ending and ending.status != "not_started" and call.in_fork:
             return ending if self.workspace_changed else None
         self._unreached.pop(call.id, None)
         if ending is None and call.is_step and self._in_doubt(call):
@@ -84,14 +89,28 @@ class Ledger:
             self._book.note(key, None)
             raise
 
-    def ended(self, call: Invocation, status: str) -> None:
-        if call.id not in self._earlier:
+    def ended(self, call: Invocation, status: str, claim: Claim | None) -> None:
+        before = self._ending(call.id) if call.in_fork else None
+        first = before if before and before.status == "done" else None
+        if call.in_fork and claim:
+            self._compare(call, claim, first)
+        if not first and call.id not in self._earlier:
             value = to_jsonable(call.value) if call.is_step else None
             self._book.note(f"ending {call.id}", [call.output, call.is_error, status, call.seconds, value])
 
     def complete(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
+
+    def _compare(self, call: Invocation, claim: Claim, first: Ending | None) -> None:
+        """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of."""
+        if call.has_effects:
+            if self._changed.intersection(claim.writes) or (first and call.is_error and not first.is_error):
+                self.stale.add(call.id)
+        elif first is None:
+            self._changed.difference_update(claim.reads)
+        elif first.output != call.output:
+            self._changed.update(claim.reads)
 
     def _in_doubt(self, call: Invocation) -> bool:
         doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]

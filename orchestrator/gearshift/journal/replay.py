@@ -93,6 +93,8 @@ class Replay:
     async def commit(self, fork: Fork, patch: str | None) -> None:
         """Applying the run's fork to the real files is an effect like any other."""
         if not self.ledger.workspace_changed:
+            if any(effect.call_id in self.ledger.stale for effect in fork.effects):
+                raise WorkspaceError("the files that the run worked on have changed since it was interrupted.")
             self.book.note("commit", patch)
             await self.book.flush()
             await fork.commit()

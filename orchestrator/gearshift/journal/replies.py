@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from gearshift.errors import ModelError
-from gearshift.inference.backend import Usage
 from gearshift.inference.call import Call, Completion
 from gearshift.inference.reply import CallDraft, Reply
-from gearshift.inference.wallet import OverBudget, Reservation
+from gearshift.inference.wallet import OverBudget
 from gearshift.journal.logbook import Logbook
 from gearshift.journal.places import Places
 from gearshift.messages import Message
+from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.spans import Span
 
 if TYPE_CHECKING:
@@ -86,19 +86,19 @@ class Replies:
 
     def bill(self, span: Span) -> None:
         """Every request is billed, the failed and the cancelled too."""
-        if span.usage and not span.attributes.get("earlier"):
-            bill = {"model": span.name, "usd": span.usd, "usage": asdict(span.usage)}
-            self._book.note(f"bill {self._book.sitting}.{span.id}", bill | {"tier": span.attributes.get("tier")})
+        if span.usage:
+            self._book.note(f"bill {self._book.sitting}.{span.id}", {"usd": span.usd, "usage": asdict(span.usage)})
 
     def carry_bills(self) -> None:
-        """What earlier goes spent is in this one's cost and budget, as spans that take no time."""
-        run = self._run
-        for key, bill in self._book.facts.items():
-            if key.startswith("bill "):
-                with run.span("model", bill["model"], tier=bill["tier"], earlier=True) as span:
-                    span.usage, span.usd = Usage(**bill["usage"]), bill["usd"]
-                span.end = span.start
-                run.wallet.settle(Reservation(), span.usd or 0.0)
+        """What earlier goes spent is in this one's budget and result. It has no spans, which would count it twice."""
+        costs = [
+            Cost(bill["usd"], 1, bill["usage"]["input"], bill["usage"]["output"], bill["usage"]["estimated"])
+            for key, bill in self._book.facts.items()
+            if key.startswith("bill ")
+        ]
+        if costs:
+            self._run.recorder.spans[0].attributes["earlier"] = asdict(sum(costs[1:], costs[0]))
+            self._run.wallet.carry(sum(cost.usd or 0.0 for cost in costs))
 
     def _restore(self, kept: dict[str, Any], call: Call) -> Completion:
         if "error" in kept:

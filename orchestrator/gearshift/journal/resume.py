@@ -46,6 +46,7 @@ async def holding(journal: Journal, ask: Ask) -> AsyncIterator[Logbook]:
 def stored_result(book: Logbook, ask: Ask) -> Result[Any]:
     with book.reading():
         result, text = Result[Any].model_validate(book.result["result"]), book.result["text"]
+    result.final = True
     try:
         if text is not None:
             result.output = ask.output.parse(text)
@@ -61,12 +62,12 @@ def stored_result(book: Logbook, ask: Ask) -> Result[Any]:
 async def finish(run: Run, result: Result[Any]) -> None:
     """Store the result, unless more time, more money or a model that works could better it."""
     assert run.replay
-    if result.status == "ok" or not (result.status == "deadline" or run.replay.replies.starved):
+    if final := result.status == "ok" or not (result.status == "deadline" or run.replay.replies.starved):
         # The model's own text is kept too, since a type's validators need not accept what it dumps.
         attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
         typed = run.ask.output.schema is not None
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
-        data = result.model_dump(mode="json", exclude={"timing", "cost"})
+        data = result.model_dump(mode="json", exclude={"timing", "cost", "final"})
         run.replay.book.write(RESULT, {"result": data, "text": text})
     try:
         with anyio.CancelScope(shield=True):
@@ -74,6 +75,7 @@ async def finish(run: Run, result: Result[Any]) -> None:
     except StorageError as error:
         error.result = result
         raise
+    result.final = final
 
 
 def _fingerprint(ask: Ask) -> str:

@@ -32,6 +32,15 @@ class Cost:
             estimated=any(usage.estimated for usage in usages),
         )
 
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            estimated=self.estimated or other.estimated,
+        )
+
     def __str__(self) -> str:
         usd = "price unknown" if self.usd is None else f"${self.usd:.4f}"
         tokens = f"{'about ' if self.estimated else ''}{self.input_tokens:,} tokens in and {self.output_tokens:,} out"

@@ -231,7 +231,7 @@ class Invocation:
             return
         self.over, self.pending = True, False
         if (replay := self._job.run.replay) and self._status and not self.own:
-            replay.ledger.ended(self, self._status)
+            replay.ledger.ended(self, self._status, self._claim)
         if self._claim:
             self._job.run.line.leave(self._claim)
         if self._done:

@@ -37,7 +37,8 @@ def batch(
     from gearshift_adapters.batch import open_batch
     from gearshift_adapters.task_files import count_tasks
 
-    agent, budget = options.build() if temporal is None else options.remote(temporal)
+    # Its many traces would push the user's own out of the recent ones.
+    agent, budget = options.build(exporters=[]) if temporal is None else options.remote(temporal)
     count_tasks(tasks)
     settings = {"budget": budget, "usd": total_usd, "concurrency": concurrency, "flex": flex}
     with open_batch(tasks, out, state_folder(options.state)) as work:
