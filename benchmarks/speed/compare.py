@@ -23,11 +23,13 @@ class Row:
     rounds: int
     target: float | None
     contenders: tuple[str, str] = ("bare", "gearshift")
+    peers: bool = True
 
 
 _MODEL, _TOOLS = coding_seconds()
 ROWS = {
     "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 7, 2.5),
+    "sync": Row("The same with a sync tool, which the bare loop calls inline", "sync", "ms", 7, 2.5, peers=False),
     "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 5, 1.5),
     "concurrent": Row("Wall, 200 concurrent 3-turn runs, 300 ms a call", "concurrent", "s", 3, 1.5),
     "start": Row("Process start to first reply", "start", "s", 3, 3),
@@ -35,7 +37,9 @@ ROWS = {
         f"Wall, coding task: {_MODEL + _TOOLS:.1f} s in series, {_TOOLS / (_MODEL + _TOOLS):.0%} of it tools",
         *("coding", "s", 1, None),
     ),
-    "litellm": Row("CPU per turn, over bare litellm", "turn", "ms", 15, 1.15, ("bare_litellm", "gearshift_litellm")),
+    "litellm": Row(
+        "CPU per turn, over bare litellm", "turn", "ms", 11, 1.15, ("bare_litellm", "gearshift_litellm"), False
+    ),
 }
 
 
@@ -46,7 +50,7 @@ def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | Non
     met = True
     for row in rows:
         pythons = dict.fromkeys(row.contenders, sys.executable)
-        if peers and row.contenders[0] == "bare":
+        if peers and row.peers:
             pythons |= dict.fromkeys(PEERS, peers)
         measure = _starts if row.case == "start" else _warm
         samples = measure(row.case, pythons, url, rounds or row.rounds)

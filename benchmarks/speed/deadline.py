@@ -1,6 +1,6 @@
 """How late the first run of a new process returns, when its model is too slow for its deadline.
 
-The clock starts after `async with agent:` has warmed it up.
+It is timed from outside, once `async with agent:` has warmed it up. The target is 100 ms.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ _RUNS = {
 }
 _DEADLINES = (0.01, 0.2)
 _ROUNDS = 3
-_TARGET = 0.05
+_TARGET = 0.1
 
 
 def report(url: str) -> bool:

@@ -106,7 +106,7 @@ async def measure(url: str, name: str) -> None:
     job, size = _JOBS[name]
     async with orchestrator(url, [tools.add, tools.search], limits=Limits(steps=2_000)) as agent:
         await job(agent, size)
-        for each, repeats in ((size, 3), (10 * size, 1)):
+        for each, repeats in ((size, 10), (10 * size, 1)):  # the same work in all
             gc.collect()
             started = time.process_time()
             for _ in range(repeats):

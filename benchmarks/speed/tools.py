@@ -16,6 +16,14 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
+def sync_add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+sync_add.__name__ = "add"
+
+
 async def search(text: str) -> str:
     """List the files that hold some text."""
     await asyncio.sleep(SECONDS["search"])

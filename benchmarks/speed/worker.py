@@ -58,17 +58,18 @@ async def coding(ask) -> float:
 
 async def main(contender: str, url: str, case: str) -> None:
     connect = importlib.import_module(f"benchmarks.speed.contenders.{contender}").connect
-    async with connect(url, tools.CODING if case == "coding" else [tools.add]) as ask:
+    async with connect(url, _TOOLS.get(case, [tools.add])) as ask:
         if case == "coding":
             expect(await ask("words 5", True), words(5))
         else:
             await count(ask, 1 if case == "start" else 3, 0, streamed=case != "concurrent")
         print("ready", flush=True)
-        for line in sys.stdin:
-            print(await _CASES[line.strip()](ask), flush=True)
+        for _ in sys.stdin:
+            print(await _CASES[case](ask), flush=True)
 
 
-_CASES = {case.__name__: case for case in (turn, chunk, concurrent, coding)}
+_CASES = {"turn": turn, "sync": turn, "chunk": chunk, "concurrent": concurrent, "coding": coding}
+_TOOLS = {"sync": [tools.sync_add], "coding": tools.CODING}
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))

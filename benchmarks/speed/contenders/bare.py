@@ -40,7 +40,9 @@ def tool_loop(turn, tools):
     options = {"tools": list(map(_spec, tools)), "stream": True, "stream_options": {"include_usage": True}}
 
     async def use(call):
-        result = await named[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
+        result = named[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
+        if asyncio.iscoroutine(result):
+            result = await result
         return {"role": "tool", "tool_call_id": call["id"], "content": str(result)}
 
     async def ask(task, streamed):
