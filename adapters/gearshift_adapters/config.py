@@ -80,7 +80,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise ConfigError(f"It cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError("It is not UTF-8. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"It is not valid TOML: {error}.") from None
 
 
@@ -88,7 +88,9 @@ def _tier(name: str, value: Any) -> list[Model]:
     models = []
     for entry in value if isinstance(value, list) and value else [value]:
         table = {"id": entry} if isinstance(entry, str) else entry
-        if isinstance(table, dict) and "prior" in table:
+        if not isinstance(table, dict):
+            raise ConfigError(f"{name} is {entry!r}. Give a model id in quotes, a table, or a list of either.")
+        if "prior" in table:
             table = table | {"prior": _build(Prior, f"{name}.prior", table["prior"])}
         models.append(_build(Model, name, table))
     return models

@@ -98,17 +98,19 @@ class ResultFile:
         header = text.readline().strip().replace('"', "")
         delimiter = header[2:3] or ","  # a spreadsheet may have saved it again with another
         if header and header.split(delimiter) != list(COLUMNS):
-            raise self._foreign(1)
+            raise self._foreign(1, f", whose columns are exactly {','.join(COLUMNS)}")
         csv.field_size_limit(max(csv.field_size_limit(), Limits().task + 1))
         reader = csv.reader(text, delimiter=delimiter)
-        for cells in filter(any, reader):
+        for cells in (row for row in reader if "".join(row).strip()):
             if any(re.search("[\udc80-\udcff]", cell) for cell in cells) and len(cells) == len(COLUMNS):
                 raise UnicodeError("it is not UTF-8")
             whole = len(cells) == len(COLUMNS) and len(cells[-1]) >= len(fingerprint(""))
             yield reader.line_num + 1, dict(zip(COLUMNS, map(_from_cell, cells), strict=True)) if whole else None
 
-    def _foreign(self, line: int) -> ConfigError:
-        return ConfigError(f"{self.path}, line {line}: this is not a batch's result. Mend it, or give another --out.")
+    def _foreign(self, line: int, detail: str = "") -> ConfigError:
+        return ConfigError(
+            f"{self.path}, line {line}: this is not a batch's result{detail}. Mend it, or give another --out."
+        )
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -67,6 +67,7 @@ async def test_text_never_becomes_a_formula_and_a_spreadsheets_copy_still_resume
     with Path("out.csv").open("w", encoding="utf-16", newline="") as file:
         writer = csv.DictWriter(file, list(found["n"]), delimiter=";")
         writer.writeheader()
+        file.write("  \r\n")
         writer.writerows(found.values())
     again = await batch(tasks, "out.csv")
     assert (again.status, again.asked, rows("out.csv")) == (0, [], found)
@@ -85,7 +86,7 @@ async def test_version_1_of_the_results_opens(batch, sample):
         ("out.jsonl", "my notes", "task\none\n", "not a batch's result"),
         ("out.jsonl", '{"id": 1, "name": "x"}\n', "task\none\n", "not a batch's result"),
         ("out.jsonl", '{"id": "a", "fingerprint": "v2-0"}\n', "task\none\n", "newer"),
-        ("out.csv", "name,age\nAnn,3\n", "task\none\n", "not a batch's result"),
+        ("out.csv", "name,age\nAnn,3\n", "task\none\n", "columns are exactly id,task,"),
         ("tasks.csv", "task\none\n", "task\none\n", "is the task file"),
     ],
 )
