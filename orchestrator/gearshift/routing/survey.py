@@ -79,7 +79,10 @@ def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteC
 def _limits(run: Run, endpoint: Endpoint) -> Limits:
     """Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong."""
     places = endpoint.profile.host and endpoint.profile.concurrency
-    return replace(run.limits, drafts=places) if places and places < run.limits.drafts else run.limits
+    limits = run.limits
+    if places == 1 and "cascade" in limits.routes:
+        return replace(limits, routes=tuple(kind for kind in limits.routes if kind != "race"))
+    return replace(limits, drafts=places) if places and places < limits.drafts else limits
 
 
 def _other_lanes(run: Run, endpoint: Endpoint) -> tuple[Lane, ...]:
