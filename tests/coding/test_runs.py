@@ -1,10 +1,12 @@
 import asyncio
 
+import pytest
 from tests.coding.helpers import fill, is_dead, tree, until
 from tests.support import agent_of, tool_results
 
-from gearshift import Cascade, Plan, Race, Step
+from gearshift import Budget, Cascade, ConfigError, Limits, Plan, Race, Step
 from gearshift.testing import Call, ScriptedBackend
+from gearshift_adapters.coding import Workspace
 
 
 def writer(text):
@@ -37,6 +39,48 @@ async def test_an_interrupted_race_leaves_the_folder_and_no_process(workspace, r
     task.cancel()
     await until(lambda: task.done() and all(map(is_dead, (tmp_path / "pids").read_text().split())))
     assert not tree(root)
+
+
+def stalls_after(text, path="f"):
+    """A model that makes its edit, and never answers."""
+
+    async def stall(request):
+        await asyncio.Event().wait()
+
+    return ScriptedBackend(Call("write_file", path=path, text=text), stall)
+
+
+@pytest.mark.parametrize("kind", [Race, Cascade])
+@pytest.mark.parametrize("ending", ["deadline", "cancel"])
+async def test_a_run_that_is_cut_short_keeps_the_edit_that_was_not_rejected(workspace, root, kind, ending):
+    fast, standard = writer("wrong"), stalls_after("right")
+    agent = agent_of(standard, fast=fast, workspace=workspace, limits=Limits(hedges=0))
+    judged = []
+    options = {"route": kind("fast", "standard"), "check": lambda _: bool(judged.append(1))}
+    async with agent.stream("Fix it.", budget=Budget(seconds=1.5 if ending == "deadline" else 60), **options) as run:
+        if ending == "deadline":
+            [event async for event in run]
+        else:
+            await until(lambda: judged and len(standard.requests) == 2)
+    assert run.result.status == ("deadline" if ending == "deadline" else "partial")
+    assert "+right" in run.result.patch and not tree(root)
+
+
+async def test_a_plan_that_is_cut_short_keeps_finished_steps_and_the_candidate_in_hand(workspace):
+    agent = agent_of(stall := stalls_after("second", "g"), fast=writer("first"), workspace=workspace)
+    second = Step(id="b", task="Edit.", needs=["a"], route=Cascade("standard", "fast"))
+    async with agent.stream("Edit.", plan=Plan(steps=[Step(id="a", task="Edit.", route="fast"), second])) as run:
+        await until(lambda: len(stall.requests) == 2)
+    assert "+first" in run.result.patch and "+second" in run.result.patch
+
+
+async def test_only_the_chosen_tools_are_offered_in_a_fork(root):
+    model = writer("new")
+    agent = agent_of(model, workspace=Workspace(root, tools=["write_file"]))
+    assert (await agent.run("Fix it.", route=Cascade("standard", "standard"))).status == "ok"
+    assert [tool.name for tool in model.requests[0].tools] == ["write_file"]
+    with pytest.raises(ConfigError, match="read_file"):
+        Workspace(root, tools=["read"])
 
 
 async def test_a_clash_with_the_user_keeps_their_file_and_our_patch(workspace, root):
