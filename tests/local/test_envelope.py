@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -46,6 +47,6 @@ async def test_half_a_surrogate_pair_does_not_hold_up_the_rest():
 async def test_only_endless_repetition_is_a_rut(text, stuck):
     ruts = []
     envelope = Envelope(Reply(), lambda: ruts.append(True))
-    for character in '{"tool": "write", "arguments": {"text": "' + text:
-        envelope.feed(character)
+    for token in re.findall(r" ?[A-Za-z]+|-+|.", '{"tool": "write", "arguments": {"text": "' + text):
+        envelope.feed(token)
     assert bool(ruts) == stuck

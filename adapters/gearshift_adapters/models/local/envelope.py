@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable
 
 from gearshift.backend import Reply
@@ -16,7 +17,7 @@ _CHARACTERS = re.compile(
     r'(?:[^"\\]|\\[^u]|\\u(?!d[89ab])\w{4}|\\ud[89ab]\w\w(?:\\ud[c-f]\w\w|(?=[^\\]|\\[^u]|\\u(?!d[c-f])\w{4})))*+',
     re.IGNORECASE,
 )
-_RUT_CHARACTERS, _RUT_COMPRESSION = 500, 4.5  # prose and code compress about twofold
+_RUT_TOKENS, _RUT_COMPRESSION = (80, 200), 4.5  # prose and code compress about twofold
 
 
 class Envelope:
@@ -28,7 +29,7 @@ class Envelope:
     def __init__(self, reply: Reply, on_rut: Callable[[], None] = lambda: None) -> None:
         self._reply = reply
         self._on_rut = on_rut
-        self._recent = ""
+        self._recent: deque[str] = deque(maxlen=max(_RUT_TOKENS))
         self._held = ""
         self._scanner = JsonScanner()
         self._read: Callable[[str], None] = self._head
@@ -36,11 +37,13 @@ class Envelope:
     def feed(self, delta: str) -> None:
         text, self._held = self._held + delta, ""
         self._read(text)
-        recent = self._recent = (self._recent + delta)[-_RUT_CHARACTERS:]
-        if len(recent) == _RUT_CHARACTERS and _RUT_COMPRESSION * len(zlib.compress(ascii(recent).encode())) < len(
-            recent
-        ):
+        self._recent.append(delta)
+        if any(self._repeats(count) for count in _RUT_TOKENS if count <= len(self._recent)):
             self._on_rut()
+
+    def _repeats(self, tokens: int) -> bool:
+        text = "".join(list(self._recent)[-tokens:]).encode(errors="replace")
+        return len(text) > _RUT_COMPRESSION * len(zlib.compress(text, wbits=-zlib.MAX_WBITS))
 
     def _head(self, text: str) -> None:
         head = _HEAD.search(text)
