@@ -6,12 +6,14 @@ The models edit forks of a scratch copy of `sample/`. Testing their code runs it
 import argparse
 import asyncio
 import os
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Literal
 
-from gearshift import Budget, GearshiftError, Limits, Orchestrator, Result
+from gearshift import Budget, Context, GearshiftError, Limits, Orchestrator, Result, Verdict
 from gearshift_adapters.coding import Workspace, changed_tests
 from gearshift_adapters.terminal import print_summary, printable, watch
 
@@ -24,14 +26,23 @@ ENV = {
 
 
 async def fix(project: Path, preset: str) -> Result[str]:
-    # A model small enough for a laptop needs few tools and few words.
+    # A model small enough for a laptop needs few tools, few words, and the code in front of it.
     workspace = Workspace(project, tools=["read_file", "write_file"], env=ENV)
+    module_tests = workspace.check("pytest test_{path}")
+
+    async def tests_pass(answer: str, path: Literal["parity.py", "stats.py"], context: Context[None]) -> Verdict:
+        """The module passes its tests."""
+        if verdict := await module_tests(answer, path, context):
+            return verdict
+        failed = " and ".join(re.findall(r"FAILED \S+::(\w+)", verdict.feedback)) or "its tests"
+        return Verdict(False, f"{path} has a bug:\n```python\n{(project / path).read_text()}```\nIt fails {failed}.")
+
     agent = Orchestrator(
         preset=preset,
         workspace=workspace,
-        instructions="You fix Python code. Read the file, then write it corrected.",
-        checks={"tests_pass": workspace.check("pytest test_{path}")},
-        limits=Limits(turns=4),
+        instructions="You fix Python code with a tool.",
+        checks={"tests_pass": tests_pass},
+        limits=Limits(turns=6),
     )
     budget = Budget(seconds=480, mistake_seconds=480)  # a fix is worth the whole wait
     async with agent, agent.stream(TASK, plan=True, check=workspace.check("pytest"), budget=budget) as run:

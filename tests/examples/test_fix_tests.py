@@ -61,7 +61,7 @@ def test_rejected_fixes_escalate_and_the_diff_is_shown(demo, capsys):
     assert "+    return number % 2 == 0\n" in out
     assert "cascade(fast, standard)" in err
     assert "inference" in err
-    assert any("`pytest test_parity.py` failed" in request.messages[-1].text for request in standard.requests)
+    assert any("parity.py has a bug" in request.messages[-1].text for request in standard.requests)
 
 
 def test_a_model_cannot_pass_by_editing_the_tests(demo, capsys):
