@@ -84,6 +84,8 @@ class Worker:
             task_queue=server.queue,
             activities=[self._attempt],
             max_concurrent_activities=concurrency,
+            # Each open poll of a worker that has frozen swallows an attempt, for a whole heartbeat timeout.
+            activity_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
             max_heartbeat_throttle_interval=timedelta(seconds=0.1),  # an `Attempt` sets its own pace
             graceful_shutdown_timeout=timedelta(seconds=grace),
         )

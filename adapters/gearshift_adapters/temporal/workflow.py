@@ -42,7 +42,7 @@ class RunWorkflow:
             result_type=Ending,
             start_to_close_timeout=timedelta(days=365),
             heartbeat_timeout=timedelta(seconds=submission.heartbeat_seconds),
-            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, maximum_interval=timedelta(seconds=30)),
+            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, maximum_interval=timedelta(seconds=5)),
         )
         if ending.unfinished is not None:
             raise ApplicationError(ending.unfinished, ending, type=FAILED, non_retryable=True)
