@@ -30,7 +30,7 @@ class RunStream(Generic[T]):
         self._result: Result[T] | None = None
         self._error: Exception | None = None
         self._task: asyncio.Task[None] | None = None
-        self._arrival: anyio.Event | None = None
+        self._arrival: asyncio.Event | None = None
 
     @property
     def result(self) -> Result[T]:
@@ -50,9 +50,10 @@ class RunStream(Generic[T]):
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._task
-        self._scope.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([self._task])
+        if not self._task.done():
+            self._scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._task])
         if kind is None:
             self._raise_error()
 
@@ -66,7 +67,7 @@ class RunStream(Generic[T]):
             if self._task is None or self._task.done():
                 self._raise_error()
                 raise StopAsyncIteration
-            self._arrival = anyio.Event()
+            self._arrival = asyncio.Event()
             await self._arrival.wait()
         return self._events.popleft()
 

@@ -14,6 +14,7 @@ from gearshift.inference.exchange import Exchange
 from gearshift.inference.flight import Flight
 from gearshift.inference.health import Target
 from gearshift.inference.itinerary import Itinerary
+from gearshift.inference.roster import Needs
 from gearshift.messages import Message
 from gearshift.prompts import prompt
 
@@ -21,9 +22,8 @@ if TYPE_CHECKING:
     from gearshift.run import Run
 
 
-async def complete(run: Run, call: Call) -> Completion:
+async def complete(run: Run, call: Call, needs: Needs) -> Completion:
     """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
-    needs = call.needs()
     endpoints = [each for each in run.endpoints(call.tier, call.prefer) if each not in call.avoid]
     fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
     if not fitting:

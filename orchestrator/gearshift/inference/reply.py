@@ -168,6 +168,7 @@ class Reply:
             self.first_at = self.last_at
             if self._on_start and not self._on_start():  # another reply to the same call is being heard
                 self._on_text = self._on_call = None
+            self._on_start = None  # it leads back here, and the cycle would be left to the garbage collector
         self.size += size
         if self.size > self._limit:
             raise ModelError(f"the reply passed {self._limit:,} characters (Limits.reply)", fault="too_long")

@@ -11,7 +11,7 @@ from gearshift.errors import ModelError
 from gearshift.inference.call import Call, Completion, measure
 from gearshift.inference.caller import complete
 from gearshift.inference.compaction import compact
-from gearshift.inference.roster import Endpoint
+from gearshift.inference.roster import Endpoint, Needs
 from gearshift.messages import Message
 
 if TYPE_CHECKING:
@@ -32,16 +32,17 @@ async def complete_in_window(run: Run, call: Call) -> Completion:
 
 async def _fit_and_ask(run: Run, call: Call) -> Completion:
     needs = call.needs()
-    able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(replace(needs, tokens=0))]
+    abilities = Needs(tools=needs.tools, images=needs.images)
+    able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
     if not able:
-        return await complete(run, call)
+        return await complete(run, call, needs)
     fit = _Fit(run, call, able, needs.tokens)
     fit.choose()
     shares, first = iter(_SHRINK), None
     while True:
         fit.announce()
         try:
-            completion = await complete(run, fit.call)
+            completion = await complete(run, fit.call, needs if fit.call is call else fit.call.needs())
         except ModelError as error:
             if error.fault == "window":
                 shorter = (share := next(shares, None)) is not None and fit.shrink(share)
