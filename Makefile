@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/fix_tests.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -8,8 +8,9 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable
 
-from gearshift import Model, Orchestrator, Plan, Step, tool
 from tests.provider import Answer, Call, Provider
+
+from gearshift import Model, Orchestrator, Plan, Step, tool
 
 REPEATS = 5
 

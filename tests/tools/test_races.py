@@ -7,11 +7,11 @@ import random
 
 import anyio
 import pytest
+from tests.support import assert_valid_history
 
 from gearshift import Budget, Cascade, Ensemble, ModelError, Orchestrator, Plan, Race, Step, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
 from gearshift_adapters.coding import Workspace
-from tests.support import assert_valid_history
 
 pytestmark = pytest.mark.looptime
 ROUTES = [Race("fast", "fast", "standard"), Race(Cascade("fast", "standard"), Race("fast", "fast")), Ensemble(drafts=3)]
