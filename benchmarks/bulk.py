@@ -1,6 +1,6 @@
 """How busy `map` keeps an endpoint, how its memory grows, and whether a killed batch repeats anything.
 
-python -m benchmarks.bulk [--only throughput|kills] [--journal]
+python -m benchmarks.bulk [--only throughput|kills] [--journal] [--call-seconds N]
 """
 
 import argparse
@@ -34,8 +34,9 @@ async def record(name: str, ledger: str = "") -> str:
 class Endpoint:
     """Has each task call the tool and then answer, and counts how busy its own places are."""
 
-    def __init__(self, ledger: str = "") -> None:
+    def __init__(self, ledger: str = "", call_seconds: float = CALL_SECONDS) -> None:
         self.ledger = ledger
+        self.call_seconds = call_seconds
         self.busy = self.most = 0
         self.calls: list[tuple[float, float]] = []
         self.chance = random.Random(0)
@@ -47,7 +48,7 @@ class Endpoint:
         self.busy += 1
         self.most = max(self.most, self.busy)
         try:
-            await asyncio.sleep(CALL_SECONDS * self.chance.uniform(0.5, 1.5))
+            await asyncio.sleep(self.call_seconds * self.chance.uniform(0.5, 1.5))
         finally:
             self.busy -= 1
         self.calls.append((started, time.monotonic()))
@@ -77,10 +78,10 @@ async def client(url: str, count: int, journal: bool) -> None:
     print(ok, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, seconds, stored)
 
 
-async def throughput(journal: bool) -> None:
+async def throughput(journal: bool, call_seconds: float) -> None:
     peaks = []
     for count in (1_000, 10_000):
-        endpoint = Endpoint()
+        endpoint = Endpoint(call_seconds=call_seconds)
         async with Provider(respond=endpoint, strict=False, record=False) as provider:
             command = [sys.executable, "-m", "benchmarks.bulk", "--client", f"{provider.url}/v1", str(count)]
             command += ["--journal"] * journal
@@ -130,12 +131,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["throughput", "kills"])
     parser.add_argument("--journal", action="store_true", help="journal the tasks of the throughput part")
+    parser.add_argument("--call-seconds", type=float, default=CALL_SECONDS, help="the mean length of its calls")
     parser.add_argument("--client", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.client:
         asyncio.run(client(options.client[0], int(options.client[1]), options.journal))
     else:
         if options.only != "kills":
-            asyncio.run(throughput(options.journal))
+            asyncio.run(throughput(options.journal, options.call_seconds))
         if options.only != "throughput":
             asyncio.run(kills())
