@@ -1,3 +1,3 @@
-from tests.backends.conftest import link, no_provider_settings
+from tests.backends.conftest import link
 
 __all__ = ["link"]
