@@ -42,7 +42,7 @@ async def fix(project: Path, preset: str) -> Result[str]:
         workspace=workspace,
         instructions="You fix Python code with a tool.",
         checks={"tests_pass": tests_pass},
-        limits=Limits(turns=6),
+        limits=Limits(turns=8),
     )
     budget = Budget(seconds=480, mistake_seconds=480)  # a fix is worth the whole wait
     async with agent, agent.stream(TASK, plan=True, check=workspace.check("pytest"), budget=budget) as run:

@@ -35,7 +35,7 @@ class CountWords(unittest.TestCase):
 
 async def implement(project: Path, preset: str) -> Result[str]:
     (project / "test_words.py").write_text(TESTS, encoding="utf-8")
-    workspace = Workspace(project)
+    workspace = Workspace(project, tools=["write_file"])
     agent = Orchestrator(
         preset=preset, workspace=workspace, instructions="You write code with write_file.", limits=Limits(turns=4)
     )

@@ -3,6 +3,7 @@ import pytest
 from gearshift import Model
 from gearshift.backend import Request, ToolSpec
 from gearshift.messages import Message, ToolCall
+from gearshift.prompts import prompt
 from gearshift_adapters.models.local.prompted import with_prompted_tools
 
 
@@ -22,6 +23,7 @@ def test_only_tools_that_go_in_circles_are_withheld(turns, offered):
         name, result = turn.replace("_", " ").split(":")
         call = ToolCall(str(number), name)
         history += [Message("assistant", calls=(call,)), Message("tool", result, call_id=call.id)]
+    history.append(Message("notice", prompt("looping")))  # which is nothing new
     tools = [ToolSpec(name, "", {}) for name in ("test", "edit")]
     request = with_prompted_tools(Request(model=Model("local/smollm2-135m"), messages=history, tools=tools))
     assert [option["properties"]["tool"]["const"] for option in request.schema["anyOf"][:-1]] == offered

@@ -123,7 +123,7 @@ def _going_in_circles(messages: Sequence[Message]) -> set[str]:
             outcome = call.name, call.arguments, _CLOCK.sub("", message.text)
             repeated = repeated | {call.name} if outcome in seen else set()
             seen.add(outcome)
-        elif message.role != "assistant":
+        elif message.role != "assistant" and message.text != prompt("looping"):
             seen, repeated = set(), set()
     return repeated
 
