@@ -27,3 +27,9 @@ def test_only_tools_that_go_in_circles_are_withheld(turns, offered):
     tools = [ToolSpec(name, "", {}) for name in ("test", "edit")]
     request = with_prompted_tools(Request(model=Model("local/smollm2-135m"), messages=history, tools=tools))
     assert [option["properties"]["tool"]["const"] for option in request.schema["anyOf"][:-1]] == offered
+
+
+def test_only_an_answer_is_possible_once_time_is_nearly_up():
+    history = [Message("user", "Fix it."), Message("notice", prompt("hurry", seconds="3.5"))]
+    request = Request(model=Model("local/smollm2-135m"), messages=history, tools=[ToolSpec("edit", "", {})])
+    assert [option["required"] for option in with_prompted_tools(request).schema["anyOf"]] == [["answer"]]

@@ -104,10 +104,16 @@ def _envelope_schema(request: Request) -> dict[str, Any]:
     options = [
         _object(tool={"const": tool.name}, arguments=embed({"type": "object", **tool.parameters}))
         for tool in request.tools
-        if tool.name not in withheld
+        if tool.name not in withheld and not _told_to_finish(request.messages)
     ]
     options.append(_object(answer=embed(request.schema or {"type": "string", "minLength": 1})))
     return {"anyOf": options, "$defs": definitions}
+
+
+def _told_to_finish(messages: Sequence[Message]) -> bool:
+    """Whether the deadline's notice is the last word. A small model heeds it only if it has no choice."""
+    opening = prompt("hurry", seconds="\0").partition("\0")[0]
+    return any(last.role == "notice" and last.text.startswith(opening) for last in messages[-1:])
 
 
 def _going_in_circles(messages: Sequence[Message]) -> set[str]:
