@@ -37,7 +37,7 @@ async def test_an_edit_keeps_every_other_byte_and_the_mode(workspace, root, befo
         (b"x=0\nx=0\n", "x=0", "x=1", "2 times, at lines 1, 2"),
         (b"a === b", "==", "!=", "2 times, at lines 1, 1"),
         (b"a", "", "b", "empty"),
-        (b"  a = 1", "a  = 1", "b", "not in the file"),
+        (b"  a = 1", "a  = 1", "b", "(?s)not in the file.*nearest lines are:\n  a = 1"),
         (b"a", "a", "a", "the same"),
         (b"a # \xfc", "a", "ü", "not UTF-8"),
     ],
