@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ class Host:
     """Added to the orchestrator's own."""
     own: Collection[str] = ()
     """The names of the tools that it adds. They wait for no lock."""
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    """Added to the run's span."""
 
     def begin(self, run: Run) -> None:
         """The run has been made, and has done nothing yet."""
@@ -27,6 +30,9 @@ class Host:
     def tools(self, usual: Toolset) -> Toolset:
         """What to offer a model in place of the orchestrator's or the specialist's tools."""
         return usual
+
+    def calling(self) -> None:
+        """A model has begun to write a tool call, which may yet wait for its arguments, approval or a lock."""
 
     async def carry(self, call: Callable[[], Awaitable[Any]], effect: Effect, timeout: float | None) -> Any:
         """Make a tool call that has effects outside the workspace."""

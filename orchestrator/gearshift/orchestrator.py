@@ -300,4 +300,5 @@ class Orchestrator:
                 keep(result)
         if book:
             await finish(run, result)
+        run.release()
         return result

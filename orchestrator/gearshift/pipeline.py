@@ -29,7 +29,7 @@ class Pipeline:
     async def go(self) -> None:
         run, solver = self._run, self._solver
         run.ask.host.begin(run)
-        with run.span("run", "run", budget_seconds=_finite(run.ask.budget.seconds)) as span:
+        with run.span("run", "run", budget_seconds=_finite(run.ask.budget.seconds), **run.ask.host.attributes) as span:
             try:
                 with run.scope as scope:
                     if run.replay:

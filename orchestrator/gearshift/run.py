@@ -117,6 +117,10 @@ class Run:
             with self.span("wait", "confirmation"):
                 await self._confirmation.wait()
 
+    def release(self) -> None:
+        """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""
+        self.listener = self.recorder.on_end = None
+
     def seconds_left(self) -> float:
         return max(0.0, self.deadline - self.now())
 

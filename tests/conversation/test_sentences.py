@@ -10,6 +10,7 @@ CASES = [
     "Bring fruit, e.g. Apples, pears, etc. and a knife.| Then rest.",
     "We open at 9 a.m. Monday and shut at 5 p.m.| Is that fine?",
     "J. A. Smith joined the U.S. Army.| He left the U.S.| It was 1990.",
+    "Gen. Lee met Sen. Diaz at 5 p.m.| Tomorrow they leave.",
     "No.| Take bus No. 5 today.",
     "See example.com/a?b=1 or mail a@b.org.| Bye",
     'He said "Go."| "Why?" she asked.| Really?!| Well... maybe.',

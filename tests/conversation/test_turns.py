@@ -1,16 +1,18 @@
 import asyncio
+import gc
 import subprocess
 import sys
 
 import anyio
 import pytest
-from tests.conversation.helpers import dialogue, listen, say, talker
+from tests.conversation.helpers import HAND_OFF, dialogue, listen, say, talker
 from tests.support import about, agent_of, assert_valid_history, nap, notices, only, seen, spoken
 
-from gearshift import Budget, ConfigError, Context, GearshiftError, Model, ModelError, Orchestrator, Prior
+from gearshift import Budget, ConfigError, Context, GearshiftError, Model, ModelError, Orchestrator, Prior, tool
 from gearshift.backend import Profile
 from gearshift.events import Sentence
 from gearshift.messages import message_tokens
+from gearshift.run import Run
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -68,6 +70,94 @@ async def test_only_a_silent_wait_for_a_tool_is_acknowledged(first, seconds, opt
     assert turn.acknowledged == (text != "Done." and not first)
     assert (times[0] < 0.5) == ("acknowledgement" not in options or turn.acknowledged)
     assert [words for _, words in dialogue(chat.history)] == ["Look it up", *filter(None, [first]), "Done."]
+
+
+@pytest.mark.parametrize("delay", ["arguments", "approval", "lock"])
+async def test_a_call_that_is_slow_to_start_is_acknowledged_in_time(delay):
+    async def approve(request):
+        await anyio.sleep(3 * (delay == "approval"))
+        return True
+
+    def reply(request):
+        if request.messages[-1].role == "tool":
+            return "Done."
+        if request.messages[-1].text == "Hold the lock":
+            return Call("nap", seconds=3 * (delay == "lock"))
+        return Turn(calls=[Call("nap", seconds=0)], first_token=0.2, seconds=3 * (delay == "arguments"))
+
+    async def nap(seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+    tools = [tool(nap, exclusive=True, approval=True)]
+    agent = talker(ScriptedBackend(then=reply), tools=tools, approve=approve)
+    async with agent.conversation() as chat:
+        _, turn = await asyncio.gather(agent.run("Hold the lock"), say(chat, "Look it up"))
+    assert (turn.text, turn.first_text) == ("One moment. Done.", about(0.4))
+
+
+async def test_a_reply_that_opens_with_inline_code_is_not_held_back():
+    async with talker(ScriptedBackend(Turn("`ls` lists files.", first_token=0.1, seconds=2))).conversation() as chat:
+        assert (await say(chat, "How do I list files?")).first_text == about(0.1)
+
+
+async def test_a_hedge_that_stalls_too_is_soon_hedged_again():
+    stall = Turn("Stalled.", first_token=5)
+    backend = ScriptedBackend(stall, stall, Turn("Here.", first_token=0.15), hedged=True)
+    async with Orchestrator(fast=backend.model(prior=Prior(first_token=0.15))).conversation() as chat:
+        turn = await say(chat, "Hi")
+    assert turn.text == "Here."
+    assert turn.first_text < 0.9
+
+
+async def test_a_reply_that_failed_while_the_user_spoke_is_asked_for_again():
+    async with talker(ScriptedBackend(ModelError("no", fault="bad_request"), "Dry.")).conversation() as chat:
+        chat.partial("is it raining")
+        await anyio.sleep(1)
+        assert (await say(chat, "Is it raining?")).text == "Dry."
+
+
+async def test_every_run_carries_the_conversations_id_also_after_restoring():
+    traces = []
+    agent = talker(ScriptedBackend(HAND_OFF, then="Done."), exporters=[traces.append])
+    async with agent:
+        async with agent.conversation() as chat:
+            await say(chat, "Compare the fares")
+            await anext(chat.events())
+        for history in (chat.save(), None):
+            async with agent.conversation(history=history) as chat:
+                await say(chat, "Hi")
+    *same, other = [trace.spans[0].attributes["conversation_id"] for trace in traces]
+    assert same == [same[0]] * 3 and other != same[0]
+
+
+async def test_finished_turns_are_freed_without_the_garbage_collector():
+    def runs():
+        return sum(type(each) is Run for each in gc.get_objects())
+
+    async with talker(ScriptedBackend(then="Hello.")).conversation() as chat:
+        gc.disable()
+        try:
+            before = runs()
+            for _ in range(10):
+                await say(chat, "Hi")
+            assert runs() - before <= 1
+        finally:
+            gc.enable()
+
+
+async def test_conversations_share_the_keeping_warm():
+    backend, warmed = ScriptedBackend(), []
+
+    async def warm(model):
+        warmed.append(model)
+
+    async def stay(seconds):
+        async with agent.conversation():
+            await anyio.sleep(seconds)
+
+    backend.warm, agent = warm, talker(backend)
+    await asyncio.gather(stay(15), stay(25), stay(35))
+    assert len(warmed) == 1 + 3
 
 
 async def test_a_failed_turn_raises_and_the_next_works():

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import astuple, replace
 from functools import partial
+from os import urandom
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -63,7 +64,8 @@ class Conversation:
         unhurried = thinking if isinstance(thinking, Budget) else replace(budget, first_token=None, seconds=None)
 
         self._fleet = fleet
-        self._stage = Stage(setup, run, Transcript(checked.history))
+        self._id = saved.id or urandom(8).hex()
+        self._stage = Stage(setup, run, Transcript(checked.history), {"conversation_id": self._id})
         self._thinker = Thinker(self._stage, {**shared, "budget": unhurried}, offered=thinking is not False)
         self._replies = PreparedReplies(options.get("replies"))
         self._unresumed = saved.work
@@ -154,7 +156,7 @@ class Conversation:
             for each in self._stage.news.unread
             if isinstance(each, WorkFinished)
         ]
-        return Saved(self.history, [*self._unresumed, *self._thinker.saved()], unread).dump()
+        return Saved(self.history, [*self._unresumed, *self._thinker.saved()], unread, self._id).dump()
 
     def _require_open(self) -> None:
         if not self._open:
@@ -177,6 +179,7 @@ class Conversation:
                 break
             await asyncio.wait([last.task])
         self._require_open()
+        self._stage.transcript.settle()
         ask = replace(ask, history=tuple(self.history))
         talk = self._guess if self._guess_fits(ask) else None
         self._drop_guess(keep=talk)
@@ -216,7 +219,7 @@ class Conversation:
     def _guess_fits(self, ask: Ask) -> bool:
         """Whether the early reply answers the same words, with nothing having happened since."""
         guess, task = self._guess, ask.task
-        if not guess or guess.task.done() or task.role != "user" or task.images or len(task.text) > _LONGEST_GUESS:
+        if not guess or guess.spent or task.role != "user" or task.images or len(task.text) > _LONGEST_GUESS:
             return False
         return normalize(guess.ask.task.text) == normalize(task.text) and guess.ask.history == ask.history
 

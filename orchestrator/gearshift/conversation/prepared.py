@@ -17,7 +17,17 @@ from gearshift.errors import ConfigError
 
 _LONGEST = 1_000
 _IN_A_NUMBER = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<!\w)[-.](?=\d)|(?<=\d)%")
-_CLAUSE_END = re.compile(r"[.,;:!?](?=\s)|[\n，。；！？।]")
+_GREETING = r"(?:hello|hi|hey|good ?(?:morning|afternoon|evening|night|bye)|bye|你好|您好|再见|नमस्ते)(?: ?there)?"
+_ASKING = r"(?:wh(?:o|at|en|ere|ich|y)|how|is|are|was|can|could|do|does|did|will|would|should|i (?:need|want))\b"
+_CLAUSE_END = re.compile(rf"[.,;:!?](?=\s)|[\n，。；！？।]|^(\s*{_GREETING})\s+(?={_ASKING})", re.IGNORECASE)
+"""A transcript may have no punctuation, so an opening greeting also ends where a question begins."""
+_ONLY_GREETING = re.compile(_GREETING)
+_ANY_HELP = re.compile(
+    r"(?:(?:is there|do you need|let me know if you need) )?anything(?: else)?"
+    r"(?: I can (?:do for|help|assist)[\w ]*)?\W*$"
+    r"|(?:can|may) I (?:help|assist)(?: you)?(?: with anything(?: else)?)?(?: today)?\W*$",
+    re.IGNORECASE,
+)
 _OPEN_QUESTION = re.compile(r"\W*(?:who|what|when|where|which|why|how)\b(?! about| does .* sound)", re.IGNORECASE)
 _OFFER = re.compile(r"\b(?:if you(?:'d| would)? (?:like|want)|let me know|shall (?:i|we)|confirm)\b", re.IGNORECASE)
 _ANSWER = re.compile(
@@ -74,13 +84,13 @@ class PreparedReplies:
         for utterances, reply in self._entries if number is None else [self._entries[number]]:
             if number is not None or _accepts(reply, utterance):
                 asks = any(_is_question(each) or _OPEN_QUESTION.match(each) for each in utterances)
-                return reply if asks or not _proposes(last_heard) else None
+                return reply if asks or _ONLY_GREETING.fullmatch(words) or not _proposes(last_heard) else None
         return None
 
 
 def _accepts(reply: PreparedReply, utterance: str) -> bool:
     """Every clause must pass, so that a loose matcher cannot swallow the question that follows a greeting."""
-    clauses = [clause.strip() for clause in _CLAUSE_END.split(utterance) if normalize(clause)]
+    clauses = [clause.strip() for clause in _CLAUSE_END.split(utterance) if clause and normalize(clause)]
     return reply.match is not None and all(map(reply.match, clauses if len(clauses) > 1 else [utterance]))
 
 
@@ -89,6 +99,9 @@ def _is_question(sentence: str) -> bool:
 
 
 def _proposes(reply: str) -> bool:
-    """Whether it makes an offer, or asks something that yes or no could answer."""
-    end = reply[-_LONGEST:]
-    return bool(_OFFER.search(end)) or any(_is_question(s) and not _OPEN_QUESTION.match(s) for s in sentences(end))
+    """Whether it makes an offer, or asks something that yes or no could answer. "Anything else?" proposes nothing."""
+    return any(
+        _OFFER.search(each) or (_is_question(each) and not _OPEN_QUESTION.match(each))
+        for each in sentences(reply[-_LONGEST:])
+        if not _ANY_HELP.match(each)
+    )

@@ -43,6 +43,7 @@ class Saved:
     messages: list[Message]
     work: list[SavedWork] = field(default_factory=list)
     unread: list[SavedNews] = field(default_factory=list)
+    id: str = ""
 
     def dump(self) -> str:
         body = _adapter().dump_python(self, exclude_defaults=True)

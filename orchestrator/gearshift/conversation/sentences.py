@@ -27,13 +27,13 @@ def _words(text: str) -> frozenset[str]:
 _NEVER_LAST = _words("mr mrs ms mx dr prof rev capt lt sgt mt vs cf e.g i.e डॉ प्रो श्री पं")
 _SOMETIMES_LAST = _words(
     "etc inc ltd co corp dept jr sr st ave rd blvd apt approx est min hr hrs oz lb lbs ft al "
-    "jan feb apr jun jul aug sep sept oct nov dec mon tue tues thu thur thurs fri रु"
+    "jan feb apr jun jul aug sep sept oct nov dec mon tue tues thu thur thurs fri gen sen rep gov col hon fr रु"
 )
 _BEFORE_NUMBERS = _words("no nos fig vol ch p pp ext tel rs mar")
 _OPENING_WORDS = _words(
     "A After Also An And Anything Are As At Before But Can Could Did Do Does For He Her Here His How However I If In "
     "Is It Its Let My No Now On Our Please Shall She Should So Thank Thanks That The Their Then There These They This "
-    "Those Was We What When Where Which Who Why Will Would Yes You Your"
+    "Those Today Tomorrow Was We What When Where Which Who Why Will Would Yes You Your Bring Don Enjoy Have Just See"
 )
 
 

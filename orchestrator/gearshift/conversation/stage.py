@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ class Stage:
     setup: Setup
     run: Runner
     transcript: Transcript
+    attributes: Mapping[str, str]
+    """For the span of each of its runs."""
     crew: Crew = field(default_factory=Crew)
     news: Mailbox[News] = field(default_factory=lambda: Mailbox(_MOST_UNREAD))
     closed: bool = False

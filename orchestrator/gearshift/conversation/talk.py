@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,7 @@ class Talk(Host):
     ) -> None:
         self.instructions = prompt("talk")
         self.own = self._own_tools = own
+        self.attributes = stage.attributes
         self.ask = ask
         self.prepared = prepared
         self.speech = Speech()
@@ -56,19 +57,27 @@ class Talk(Host):
         self._utterance = ask.task
         self._written: list[Message] | None = None
         self._run: Run | None = None
+        self._effects: Sequence[Effect] = ()
         self._loop = asyncio.get_running_loop()
-        self._silence_ends = math.inf
+        self._called = math.inf
+        self._patience = _SLOW_TOOL_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._scope = anyio.CancelScope()
         if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
             self.speech.recite(prepared.text)
-            self._keep(_unaided(ask, prepared.text))
+            self._keep(_unaided(ask, prepared.text, self.attributes))
         self.task = stage.crew.start(self._work, self._scope)
 
     @property
     def interrupted(self) -> bool:
         speech = self.speech
         return self._scope.cancelled_caught or (speech.stopped and speech.heard < len(speech.text.rstrip()))
+
+    @property
+    def spent(self) -> bool:
+        """Whether it has ended, or has only an error to give once it is confirmed."""
+        attempts = [each for state in self._run.steps.values() for each in state.attempts] if self._run else []
+        return self.task.done() or (bool(attempts) and all(each.error for each in attempts))
 
     def confirm(self, utterance: Message, asked: float) -> None:
         """The user finished saying `utterance` at `asked`, and this is the answer."""
@@ -85,8 +94,7 @@ class Talk(Host):
 
     def messages(self) -> list[Message]:
         """What the turn adds to the history, as things stand."""
-        effects = self._run.effects if self._run else []
-        written = self._written
+        effects, written = self._effects, self._written
         if written is None:
             written = [Message("notice", done)] if (done := recount(effects)) else []
         filler = len(self.acknowledged)
@@ -99,7 +107,7 @@ class Talk(Host):
             self.result.messages = [*self.ask.history, *self.messages()]
 
     def begin(self, run: Run) -> None:
-        self._run = run
+        self._run, self._effects = run, run.effects
         if self.asked < math.inf:
             run.confirm(self.asked)
 
@@ -107,6 +115,11 @@ class Talk(Host):
         """Tools of our own would rule out a fast model that takes none."""
         assert self._run
         return {**usual, **self._own_tools} if self._run.endpoints("fast")[0].profile.tools else usual
+
+    def calling(self) -> None:
+        self.speech.pause()
+        self._called = min(self._called, self._loop.time())
+        self._await_silence()
 
     async def carry(self, call: Callable[[], Awaitable[Any]], effect: Effect, timeout: float | None) -> Any:
         assert self._run
@@ -122,6 +135,7 @@ class Talk(Host):
         finally:
             if self._timer:
                 self._timer.cancel()
+            self._run = None  # it leads back here, and the cycle would be left to the garbage collector
             self.speech.pause()
             self.speech.events.close()
 
@@ -130,10 +144,9 @@ class Talk(Host):
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, ToolStarted):
-            self.speech.pause()
-            patience = 0 if event.name == START else _SLOW_TOOL_SECONDS
-            self._silence_ends = min(self._silence_ends, self._loop.time() + patience)
-            self._await_silence()
+            if event.name == START:
+                self._patience = 0
+            self.calling()
         self.speech.add(event)
         self._time_first_text()
 
@@ -143,10 +156,10 @@ class Talk(Host):
 
     def _await_silence(self) -> None:
         """Once the user is waiting and a tool has been called, set the time at which to say something."""
-        if self._acknowledgement and self.speech.began is None and max(self.asked, self._silence_ends) < math.inf:
+        if self._acknowledgement and self.speech.began is None and (since := max(self.asked, self._called)) < math.inf:
             if self._timer:
                 self._timer.cancel()
-            due = min(self._silence_ends, self.asked + _LAST_MOMENT * (self.ask.budget.first_token or 0))
+            due = min(since + self._patience, self.asked + _LAST_MOMENT * (self.ask.budget.first_token or 0))
             self._timer = self._loop.call_at(due, self._acknowledge)
 
     def _acknowledge(self) -> None:
@@ -156,9 +169,9 @@ class Talk(Host):
             self.speech.pause()
 
 
-def _unaided(ask: Ask, text: str) -> Result[str]:
+def _unaided(ask: Ask, text: str, attributes: Mapping[str, str]) -> Result[str]:
     """The result of a turn that called no model, so that feedback on it has nothing to teach."""
-    span = Span(0, None, "run", "run", 0.0, 0.0, attributes={"outcome": "ok", "prepared": True})
+    span = Span(0, None, "run", "run", 0.0, 0.0, attributes={"outcome": "ok", "prepared": True, **attributes})
     result: Result[str] = Result.model_construct(
         output=text,
         status="ok",

@@ -125,6 +125,7 @@ class Thinker:
         return self._only_reads or bool(work.worker and work.worker.done())
 
     def _start(self, work: _Work) -> None:
+        work.attributes = self._stage.attributes
         history = retold(self._stage.transcript.messages(), without=(START, CANCEL))
         if done := recount(work.earlier):
             history.append(Message("notice", done))

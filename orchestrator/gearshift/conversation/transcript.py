@@ -29,11 +29,15 @@ class Transcript:
         self._news.append(Message("notice", text))
 
     def open(self, turn: Callable[[], list[Message]]) -> None:
-        """Settle the last turn, and begin one whose messages `turn` gives. Past a bound, the oldest are summed up."""
+        """Begin a turn whose messages `turn` gives. The one before must have been settled."""
+        self._last = turn
+
+    def settle(self) -> None:
+        """The last turn can change no more. Past a bound, the oldest are summed up."""
         latest = [*self._last(), *self._news]
         self._settled += latest
         self._tokens += message_tokens(latest)
-        self._last, self._news = turn, []
+        self._last, self._news = list, []
         if self._tokens > _MOST_TOKENS:
             self._settled = compact(self._settled, _MOST_TOKENS * 3 // 4).messages
             self._tokens = message_tokens(self._settled)

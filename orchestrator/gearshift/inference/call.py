@@ -19,6 +19,9 @@ class Listener:
     def text(self, delta: str) -> None:
         """More visible text."""
 
+    def calling(self) -> None:
+        """A tool call has begun."""
+
     def call(self, draft: CallDraft) -> None:
         """A tool call's arguments are complete."""
 

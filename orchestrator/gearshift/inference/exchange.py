@@ -93,7 +93,9 @@ class Exchange:
         request = self._request()
         paid_for = math.inf if self._reservation.tokens is None else self._reservation.tokens * _CHARACTERS_PER_TOKEN
         listener, limit = self._call.listener, int(min(run.limits.reply, paid_for))
-        reply = self.reply = Reply(limit=limit, on_start=on_start, on_text=listener.text, on_call=listener.call)
+        reply = self.reply = Reply(
+            limit=limit, on_start=on_start, on_text=listener.text, on_calling=listener.calling, on_call=listener.call
+        )
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._closed:

@@ -23,6 +23,8 @@ _REWARM_SECONDS = 10
 class _Warmth:
     lock: anyio.Lock = field(default_factory=anyio.Lock)
     warm: bool = False
+    due: float = 0.0
+    """When the connections are next reopened, by whichever conversation wakes first."""
 
 
 class Fleet:
@@ -60,9 +62,13 @@ class Fleet:
 
     async def keep_warm(self) -> None:
         """Until cancelled, reopen connections as they lapse, so that a call after a pause waits for no handshake."""
-        endpoints = (await self.warm()).endpoints
+        endpoints, warmth = (await self.warm()).endpoints, await self._warmth.get()
         while True:
-            await anyio.sleep(_REWARM_SECONDS)
+            due = warmth.due = warmth.due or anyio.current_time() + _REWARM_SECONDS
+            await anyio.sleep_until(due)
+            if warmth.due != due:
+                continue
+            warmth.due = anyio.current_time() + _REWARM_SECONDS
             for endpoint in endpoints:
                 if warm := getattr(endpoint.backend, "warm", None):
                     with suppress(GearshiftError):  # the next call reports it

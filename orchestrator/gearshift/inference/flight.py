@@ -138,7 +138,8 @@ class Flight:
         if silence >= plan.hedge_after:
             if health.hedges >= 1 + self._spare_hedges and self._launch(plan.hedges()):
                 health.hedges -= 1
-                plan.hedge_after, plan.rescue_after = 4 * silence, max(plan.rescue_after, 2 * silence)
+                plan.hedge_after = (2 if self._first_text_left < math.inf else 4) * silence
+                plan.rescue_after = max(plan.rescue_after, 2 * silence)
             else:
                 plan.hedge_after = _LOOK_AGAIN * silence
                 self._spare_hedges = 0 if self._first_text_left < math.inf else max(0, self._spare_hedges - 0.5)

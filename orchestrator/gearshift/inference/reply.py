@@ -69,12 +69,14 @@ class Reply:
         limit: int = 1_000_000,
         on_start: Callable[[], bool] | None = None,
         on_text: Callable[[str], None] | None = None,
+        on_calling: Callable[[], None] | None = None,
         on_call: Callable[[CallDraft], None] | None = None,
     ) -> None:
         self._now = asyncio.get_running_loop().time
         self._limit = limit
         self._on_start = on_start
         self._on_text = on_text
+        self._on_calling = on_calling
         self._on_call = on_call
         self._parts: list[str] = []
         self._half_pair = ""
@@ -167,7 +169,7 @@ class Reply:
         if self.first_at is None:
             self.first_at = self.last_at
             if self._on_start and not self._on_start():  # another reply to the same call is being heard
-                self._on_text = self._on_call = None
+                self._on_text = self._on_calling = self._on_call = None
             self._on_start = None  # it leads back here, and the cycle would be left to the garbage collector
         self.size += size
         if self.size > self._limit:
@@ -205,6 +207,8 @@ class Reply:
 
     def _open(self, index: int | None, id: str, name: str) -> CallDraft:
         self._progress(len(name))
+        if self._on_calling:
+            self._on_calling()
         call = CallDraft(id, name, position=len(self.calls))
         self.calls.append(call)
         self._note(call, index)

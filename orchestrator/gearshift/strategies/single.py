@@ -177,6 +177,9 @@ class _Loop(Listener):
             self._job.draft.writing.append(delta)
         self._voice.hear(delta)
 
+    def calling(self) -> None:
+        self._job.run.ask.host.calling()
+
     def call(self, draft: CallDraft) -> None:
         assert self._batch
         self._batch.start_early(draft)

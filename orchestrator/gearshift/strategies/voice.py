@@ -30,9 +30,9 @@ class Voice:
         if self._live and self._held is not None:
             self._held += delta
             opening = self._held.lstrip()
-            if self._before.startswith(self._held) or (not self._before and not opening):
+            if self._before.startswith(self._held) or (not self._before and opening in ("", "`", "``")):
                 return
-            if self._has_tools and not self._before and opening[0] in "{<`":
+            if self._has_tools and not self._before and opening.startswith(("{", "<", "```")):
                 self._live = False
             delta, self._held = self._held.removeprefix(self._before), None
         if self._live:

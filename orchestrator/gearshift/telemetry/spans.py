@@ -54,7 +54,7 @@ class Recorder:
         self._clock = clock
         self._origin = clock()
         self.started_at = time.time()
-        self._on_end = on_end
+        self.on_end: Callable[[Span], None] | None = on_end
 
     def elapsed(self) -> float:
         return self._clock() - self._origin
@@ -77,7 +77,8 @@ class Recorder:
 
     def end(self, span: Span) -> None:
         span.end = self.elapsed()
-        self._on_end(span)
+        if self.on_end:
+            self.on_end(span)
 
 
 class _Recording:
