@@ -1,6 +1,7 @@
 import pytest
 
-from gearshift_adapters.evaluation import matches, wilson
+from gearshift_adapters.evaluation import matches
+from gearshift_adapters.evaluation.report import wilson
 
 
 @pytest.mark.parametrize(

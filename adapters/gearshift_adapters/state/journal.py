@@ -21,6 +21,8 @@ from gearshift.threads import in_thread
 from gearshift_adapters.state.database import BusyDatabase, Database
 from gearshift_adapters.state.holds import Holds
 
+__all__ = ["SqliteJournal", "StoredRun"]
+
 _FORMAT = 1
 _SCHEMA = (
     "CREATE TABLE entries (id INTEGER PRIMARY KEY, run_id BLOB NOT NULL, key TEXT NOT NULL, written REAL NOT NULL,"
