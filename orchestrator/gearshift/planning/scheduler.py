@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -37,6 +38,9 @@ class Scheduler:
 
     def finished(self) -> dict[str, StepState]:
         return {name: state for name, state in self.run.steps.items() if state.result.status == "ok"}
+
+    def soundness(self) -> float:
+        return math.prod(1 - state.risk for state in self.finished().values())
 
     def unfinished(self) -> list[StepState]:
         return [state for name in self.needs if (state := self.run.steps[name]).result.status != "ok"]
@@ -76,6 +80,7 @@ class Schedule:
         self._only_end: StepState | None = None
         self._after: dict[str, int] = {}
         self._model_steps = self._open_model_steps = 0
+        self._soundness = scheduler.soundness()
 
     @property
     def added(self) -> int:
@@ -90,6 +95,8 @@ class Schedule:
             return
         node = self._nodes[step.id] = _Node(StepState.of(step), self._run.steps.get(step.id))
         self._run.steps[step.id] = node.state
+        if done:  # it is finished no longer
+            self._soundness = self._scheduler.soundness()
         node.state.planned = self._run.recorder.elapsed()
         self._model_steps += step.task is not None
         self._open_model_steps += step.task is not None
@@ -150,6 +157,8 @@ class Schedule:
                     lambda: self._position(state.step),
                 )
             self._open_model_steps -= state.step.task is not None
+            if state.result.status == "ok":
+                self._soundness *= 1 - state.risk
             node.ended.set()
 
     async def _inputs(self, step: Step) -> list[StepState]:
@@ -168,9 +177,8 @@ class Schedule:
     def _position(self, step: Step) -> Position:
         """Until the plan is complete, assume that one more step follows this one."""
         unknown = int(not self._sealed.is_set())
-        return Position(
-            self._model_steps + unknown, self._open_model_steps + unknown, self._after.get(step.id, unknown)
-        )
+        after = self._after.get(step.id, unknown)
+        return Position(self._model_steps + unknown, self._open_model_steps + unknown, after, self._soundness)
 
     def _end_unstarted(self, state: StepState) -> None:
         self._run.emit(StepFinished(state.step.id, state.result.status, None, state.result.reason, 0.0))

@@ -48,3 +48,5 @@ class Position:
     """Those still to finish, this one included, which share what is left of its money and risk."""
     after: int = 0
     """The model steps in the longest chain that must follow this one."""
+    soundness: float = 1.0
+    """The chance that every step that has finished was right."""

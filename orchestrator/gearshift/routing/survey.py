@@ -97,5 +97,4 @@ def _risk_share(run: Run, position: Position) -> float | None:
     risk = run.ask.budget.risk
     if risk is None or position.steps == 1:
         return risk
-    kept = math.prod(1 - state.risk for state in run.steps.values() if state.result.status == "ok")
-    return max(0.0, 1 - math.pow((1 - risk) / max(kept, 1e-9), 1 / position.unfinished))
+    return max(0.0, 1 - math.pow((1 - risk) / max(position.soundness, 1e-9), 1 / position.unfinished))
