@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import resource
 import sys
 import time
@@ -11,7 +12,7 @@ from functools import partial
 from benchmarks.speed import tools
 from benchmarks.speed.contenders.gearshift import orchestrator
 from benchmarks.speed.processes import Process
-from benchmarks.speed.worker import concurrent, count, expect, words
+from benchmarks.speed.worker import count, expect, words
 
 from gearshift import Budget, Limits, Orchestrator, Plan, Step, tool
 from gearshift.events import TextDelta
@@ -55,7 +56,7 @@ async def long_call(agent: Orchestrator, size: int) -> None:
 
 
 async def crowd(agent: Orchestrator, size: int) -> None:
-    await concurrent(partial(_ask, agent), size)
+    await asyncio.gather(*(count(partial(_ask, agent), 1, start, milliseconds=300) for start in range(size)))
 
 
 async def _ask(agent: Orchestrator, task: str, _: bool) -> str:
@@ -79,17 +80,20 @@ _JOBS = {
 
 
 def report(url: str) -> bool:
-    print("| Ten times the size | Size | CPU | Growth | Peak memory | Growth |\n|---|--:|--:|--:|--:|--:|")
+    print("| Ten times the size | Size | CPU | Growth | Less collections | Peak memory | Growth |\n|---|" + "--:|" * 6)
     met = True
     for name, (_, size) in _JOBS.items():
         with Process(__spec__.name, url, name) as process:
-            (seconds, memory), (more_seconds, more_memory) = (map(float, process.read().split()) for _ in range(2))
-        growths = more_seconds / seconds, more_memory / memory
-        met &= max(growths) <= _LINEAR
-        slower, larger = (f"{each:.1f}x{', **missed**' * (each > _LINEAR)}" for each in growths)
-        cells = f"{10 * size:,}", f"{more_seconds:.2f} s", slower, f"{more_memory / 1e6:.1f} MB", larger
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            small, large = json.loads(process.read())
+        slower, own, larger = (large[key] / small[key] for key in ("seconds", "own", "bytes"))
+        met &= max(slower, larger) <= _LINEAR
+        cells = [name, f"{10 * size:,}", f"{large['seconds']:.2f} s", _times(slower), f"{own:.1f}x"]
+        print(f"| {' | '.join(cells)} | {large['bytes'] / 1e6:.1f} MB | {_times(larger)} |", flush=True)
     return met
+
+
+def _times(growth: float) -> str:
+    return f"{growth:.1f}x{', **missed**' * (growth > _LINEAR)}"
 
 
 def report_memory(url: str) -> bool:
@@ -105,17 +109,29 @@ def report_memory(url: str) -> bool:
 async def measure(url: str, name: str) -> None:
     job, size = _JOBS[name]
     async with orchestrator(url, [tools.add, tools.search], limits=Limits(steps=2_000)) as agent:
-        await job(agent, size)
-        for each, repeats in ((size, 10), (10 * size, 1)):  # the same work in all
-            gc.collect()
-            started = time.process_time()
-            for _ in range(repeats):
-                await job(agent, each)
-            seconds = (time.process_time() - started) / repeats
+        small, large = partial(job, agent, size), partial(job, agent, 10 * size)
+        await small()
+        costs = [await _cpu(small, 10), await _cpu(large, 1)]
+        for cost, work in zip(costs, (small, large), strict=True):
             tracemalloc.start()
-            await job(agent, each)
-            print(seconds, tracemalloc.get_traced_memory()[1], flush=True)
+            await work()
+            cost["bytes"] = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
+    print(json.dumps(costs))
+
+
+async def _cpu(work, repeats: int) -> dict[str, float]:
+    """The seconds that it takes, and those that are its `own` and not the garbage collector's."""
+    marks = []
+    gc.collect()
+    gc.callbacks.append(lambda *_: marks.append(time.process_time()))
+    started = time.process_time()
+    for _ in range(repeats):
+        await work()
+    seconds = time.process_time() - started
+    gc.callbacks.pop()
+    collecting = sum(marks[1::2]) - sum(marks[::2])
+    return {"seconds": seconds / repeats, "own": (seconds - collecting) / repeats}
 
 
 async def endure(url: str) -> None:
