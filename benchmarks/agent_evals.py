@@ -3,10 +3,11 @@
     python benchmarks/agent_evals.py FOLDER
 
 FOLDER is a clone of github.com/benediktstroebl/agent-evals. The recorded solutions are run against their visible tests,
-so this executes model-written code from that folder.
+so this executes model-written code from that folder. It needs sympy.
 """
 
 import argparse
+import ast
 import asyncio
 import contextlib
 import io
@@ -24,6 +25,7 @@ from statistics import fmean
 
 import anyio
 import looptime
+import sympy  # noqa: F401  (two recorded solutions import it, which must not count against their time)
 
 from gearshift import Backend, Budget, Cascade, Limits, Model, Orchestrator, Race, Result, Route
 from gearshift.backend import Reply, Request, Usage
@@ -69,15 +71,18 @@ class Play:
     answer_wrong: bool
 
 
-def passes(program: str) -> bool:
+def passes(solution: str, tests: list[str]) -> bool:
+    """By the visible tests alone: any asserts that the model added below its solution are dropped."""
+
     def give_up(*_: object) -> None:
         raise TimeoutError
 
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, 1)
     try:
+        kept = [ast.unparse(node) for node in ast.parse(solution).body if not isinstance(node, ast.Assert)]
         with contextlib.redirect_stdout(io.StringIO()):
-            exec(program, {"__name__": "solution"})
+            exec("\n".join(["from typing import *", *kept, *tests]), {"__name__": "solution"})
     except BaseException:
         return False
     finally:
@@ -95,8 +100,8 @@ def load(folder: Path) -> list[Task]:
             for run in sorted((folder / "LLMDebugger/output_data/simple/humaneval" / name).glob("run*")):
                 rows = lines(run, "*.jsonl")
                 calls = [line for line in lines(run, "*.log") if line.get("type") == "api_call"]
-                programs = ["\n".join(["from typing import *", row["solution"], *row["given_tests"]]) for row in rows]
-                for row, call, passed in zip(rows, calls, pool.map(passes, programs, chunksize=50), strict=True):
+                verdicts = pool.map(passes, *zip(*[(row["solution"], row["given_tests"]) for row in rows], strict=True))
+                for row, call, passed in zip(rows, calls, verdicts, strict=True):
                     task = tasks.setdefault(row["task_id"], Task(row["prompt"], {tier: [] for tier in MODELS}))
                     counts = call["inference_time"], call["prompt_tokens"], call["completion_tokens"]
                     task.recordings[tier].append(Recording(*counts, passed, row["is_solved"]))
