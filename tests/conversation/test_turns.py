@@ -116,6 +116,14 @@ async def test_a_reply_that_failed_while_the_user_spoke_is_asked_for_again():
         assert (await say(chat, "Is it raining?")).text == "Dry."
 
 
+async def test_a_faster_model_would_not_help_a_reply_that_waited_for_the_user():
+    async with talker(ScriptedBackend(Turn("Dry.", first_token=0.2))).conversation() as chat:
+        chat.partial("is it raining")
+        await anyio.sleep(1)
+        trace = (await say(chat, "Is it raining?")).result.trace
+    assert [trace.what_if(inference=speed) for speed in (6, 0.5, 0.1)] == [about(1), about(1), about(2)]
+
+
 async def test_every_run_carries_the_conversations_id_also_after_restoring():
     traces = []
     agent = talker(ScriptedBackend(HAND_OFF, then="Done."), exporters=[traces.append])

@@ -88,6 +88,15 @@ def tool_loop():
     return ScriptedBackend(Turn(calls=[Call("nap", seconds=0.05)], first_token=0.02), "all done")
 
 
+async def test_a_turn_names_its_conversation(collector):
+    agent = collector.agent(ScriptedBackend("Hello."), name="desk")
+    async with agent.conversation() as chat, chat.say("Hi") as turn:
+        async for _ in turn:
+            pass
+    [run] = collector.spans("invoke_agent desk")
+    assert attributes(run)["gen_ai.conversation.id"] == turn.result.trace.spans[0].attributes["conversation_id"]
+
+
 async def test_spans_follow_the_conventions_and_carry_the_times_when_things_happened(collector):
     before = time.time_ns()
     result = await collector.agent(tool_loop(), name="helper").run("go", run_id="r1")

@@ -58,6 +58,8 @@ class Graph:
         self._proposals = _unchosen_proposals(spans)
         self._last = self._add(spans[0], [self._moment(0.0, [])])
         self._link_waits(spans)
+        self._spoken = [self._ends[span.id] for span in spans if (span.kind, span.name) == ("wait", "confirmation")]
+        """When the user finished speaking, which no speed-up brings forward."""
         self._order = self._causes_first()
 
     def critical_path(self) -> list[Segment]:
@@ -78,6 +80,8 @@ class Graph:
             causes, span = self._causes[moment], self._spans[moment]
             spent = self._times[moment] - self._latest(causes)
             times[moment] = max(map(times.__getitem__, causes), default=0.0) + (spent / speed(span) if span else spent)
+            if moment in self._spoken:
+                times[moment] = max(times[moment] - spent, self._times[moment])
         return times[self._last]
 
     def _moment(self, time: float, causes: Sequence[_Moment], span: Span | None = None) -> _Moment:
