@@ -1,8 +1,12 @@
+import signal
+
 import pytest
 
 from gearshift_adapters.models.providers import PROVIDERS
 
 pytest.register_assert_rewrite("tests.support")
+# A shell's background jobs ignore Ctrl-C, and so would the commands that tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
