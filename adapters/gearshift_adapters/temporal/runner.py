@@ -69,7 +69,7 @@ class RemoteRunner:
             result = error.result or (never_ran(run_id, error) if isinstance(error, ConfigError) else None)
             raise
         finally:
-            if self._each and result and (usd := result.cost.usd) is not None:  # or it may have spent all it had
+            if self._each and result and (usd := result.trace.cost.usd) is not None:  # or it may have spent all it had
                 self._left += self._each - usd
         return result
 
