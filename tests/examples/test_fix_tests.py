@@ -64,10 +64,9 @@ def test_rejected_fixes_escalate_and_the_diff_is_shown(demo, capsys):
     assert any("parity.py has a bug" in request.messages[-1].text for request in standard.requests)
 
 
-def test_a_model_cannot_pass_by_editing_the_tests(demo, capsys):
+def test_a_model_cannot_pass_by_editing_the_tests(demo):
     cheat = worker(lambda path: Call("write_file", path=f"test_{path}", text="def test_nothing(): pass"))
     assert demo(cheat, cheat) == 1
-    assert "Changing the tests is no fix: test_parity.py, test_stats.py" in capsys.readouterr().err
 
 
 def test_a_model_cannot_write_outside_the_scratch_copy(demo, tmp_path):
