@@ -62,7 +62,7 @@ async def fix(project: Path, preset: str) -> Result[str]:
         instructions="You fix Python code with a tool.",
         tools=[read_file, write_file],
         checks={"tests_pass": tests_pass},
-        limits=Limits(turns=6),
+        limits=Limits(turns=4),
     )
     budget = Budget(seconds=480)
     async with agent, agent.stream(TASK, plan=True, check=workspace.check("pytest"), budget=budget) as run:

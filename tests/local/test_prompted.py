@@ -30,6 +30,6 @@ def test_only_tools_that_go_in_circles_are_withheld(turns, offered):
 
 
 def test_only_an_answer_is_possible_once_time_is_nearly_up():
-    history = [Message("user", "Fix it."), Message("notice", prompt("hurry", seconds="3.5"))]
+    history = [Message("user", "Fix it."), Message("notice", prompt("hurry", seconds="3.5", finish=prompt("finish")))]
     request = Request(model=Model("local/smollm2-135m"), messages=history, tools=[ToolSpec("edit", "", {})])
     assert [option["required"] for option in with_prompted_tools(request).schema["anyOf"]] == [["answer"]]

@@ -114,3 +114,11 @@ async def test_remarks_before_tool_calls_are_set_apart_and_do_not_prevent_escala
     )
     _, events = await watch(agent, "go")
     assert spoken(events).endswith("Looking.\n\nLooking.\n\nFound it.")
+
+
+async def test_the_last_turn_is_kept_for_an_answer():
+    def reply(request):
+        return "done" if "final answer" in request.messages[-1].text else Call("dump", size=len(request.messages))
+
+    result = await agent_of(ScriptedBackend(then=reply), tools=[dump], limits=Limits(turns=4)).run("go")
+    assert (result.status, len(tool_results(result.messages))) == ("ok", 3)

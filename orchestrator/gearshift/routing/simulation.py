@@ -43,6 +43,8 @@ def _noise(*name: object) -> Array:
     return _NORMALS[np.argsort(keys, kind="stable")]
 
 
+_noise()  # seeding by text may import a hash module, which belongs to warm-up
+
 # Hard steps decide most risks, so the crowd holds more of them than life does, and each counts for less.
 _HARDNESS = 0.6 + 1.2 * _NORMALS
 _WEIGHTS = np.exp((_NORMALS**2 - _HARDNESS**2) / 2)

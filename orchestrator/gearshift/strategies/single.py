@@ -158,7 +158,8 @@ class _Loop(Listener):
         await self._batch.run()
         self._attempt.tool_seconds += self._job.run.now() - started
         self.close_batch()
-        self._attempt.messages += self.session.notices(calls, self._model_seconds)
+        last_turn = self._attempt.turns == self._job.run.limits.turns - 1
+        self._attempt.messages += self.session.notices(calls, self._model_seconds, last_turn=last_turn)
         return not self.session.stuck
 
     def close_batch(self) -> None:

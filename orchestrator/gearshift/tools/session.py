@@ -59,7 +59,7 @@ class Session:
             messages.append(Message("tool", shown, call_id=call.id, is_error=call.is_error and not running))
         return messages
 
-    def notices(self, calls: Sequence[Invocation], model_seconds: float) -> list[Message]:
+    def notices(self, calls: Sequence[Invocation], model_seconds: float, *, last_turn: bool = False) -> list[Message]:
         """What the model should hear before its next turn. `model_seconds` is how long its last one took."""
         notices = self._landings()
         tool_seconds = max((call.seconds for call in calls), default=0.0)
@@ -70,7 +70,9 @@ class Session:
         if not self._hurried and left < _MARGIN * (2 * model_seconds + tool_seconds):
             self._hurried = True
             self._run.notice("hurry", "The deadline is near, so the model is asked for its final answer.")
-            notices.append(prompt("hurry", seconds=f"{left:.1f}"))
+            notices.append(prompt("hurry", seconds=f"{left:.1f}", finish=prompt("finish")))
+        elif last_turn:  # work that ends without an answer is never checked, and so is wasted
+            notices.append(prompt("finish"))
         return [Message("notice", text) for text in notices]
 
     async def await_background(self, model_seconds: float) -> bool:

@@ -111,9 +111,8 @@ def _envelope_schema(request: Request) -> dict[str, Any]:
 
 
 def _told_to_finish(messages: Sequence[Message]) -> bool:
-    """Whether the deadline's notice is the last word. A small model heeds it only if it has no choice."""
-    opening = prompt("hurry", seconds="\0").partition("\0")[0]
-    return any(last.role == "notice" and last.text.startswith(opening) for last in messages[-1:])
+    """Whether it has just been asked for its final answer. A small model heeds that only if it has no choice."""
+    return any(last.role == "notice" and last.text.endswith(prompt("finish")) for last in messages[-1:])
 
 
 def _going_in_circles(messages: Sequence[Message]) -> set[str]:
