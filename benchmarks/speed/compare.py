@@ -28,9 +28,9 @@ class Row:
 
 _MODEL, _TOOLS = coding_seconds()
 ROWS = {
-    "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 7, 2.5),
-    "sync": Row("The same with a sync tool, which the bare loop calls inline", "sync", "ms", 7, 2.5, peers=False),
-    "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 5, 1.5),
+    "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 5, 2.5),
+    "sync": Row("The same with a sync tool, which the bare loop calls inline", "sync", "ms", 5, 2.5, peers=False),
+    "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 3, 1.5),
     "concurrent": Row("Wall, 200 concurrent 3-turn runs, 300 ms a call", "concurrent", "s", 3, 1.5),
     "start": Row("Process start to first reply", "start", "s", 3, 3),
     "coding": Row(
@@ -38,7 +38,7 @@ ROWS = {
         *("coding", "s", 1, None),
     ),
     "litellm": Row(
-        "CPU per turn, over bare litellm", "turn", "ms", 11, 1.15, ("bare_litellm", "gearshift_litellm"), False
+        "CPU per turn, over bare litellm", "turn", "ms", 9, 1.15, ("bare_litellm", "gearshift_litellm"), False
     ),
 }
 
