@@ -53,8 +53,8 @@ async def test_git_takes_the_patch_of_any_text(workspace, root):
 
 async def test_a_fork_has_the_working_files_and_no_way_back_through_links(workspace, root, tmp_path):
     fill(root, {".gitignore": "_version.py", "_version.py": "1", "src/a": "old", ".git/HEAD": "", ".mypy_cache/x": ""})
-    fill(tmp_path, {"shared": "outside"})
-    for name, target in {"absolute": root / "src", "around": f"../{root.name}/src/a", "out": "../shared"}.items():
+    fill(tmp_path, {"common": "outside"})
+    for name, target in {"absolute": root / "src", "around": f"../{root.name}/src/a", "out": "../common"}.items():
         (root / name).symlink_to(target)
     before = tree(root)
     async with forked(workspace) as fork:
