@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
 import anyio
 import temporalio.worker
 from temporalio import activity
+from temporalio.client import Client
+from temporalio.service import RPCError
 
 from gearshift import ConfigError, GearshiftError, Model, Orchestrator
 from gearshift.validation import require_count, require_number
@@ -20,6 +23,7 @@ from gearshift_adapters.temporal.request import Registered, by_name
 from gearshift_adapters.temporal.server import Server
 from gearshift_adapters.temporal.workflow import NAME, RunWorkflow
 
+_CLOSING_SECONDS = 5
 _PLAIN_OUTPUTS = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
 
 
@@ -48,6 +52,7 @@ class Worker:
         if deps is not None and not isinstance(deps, Mapping):
             raise ConfigError("deps must map names to values, such as deps={'shop': database}.")
         self._agent = agent
+        self._ended: deque[str] = deque(maxlen=64)
         self._registered = Registered(
             outputs=_PLAIN_OUTPUTS | by_name("outputs", outputs),
             checks=by_name("checks", checks),
@@ -89,12 +94,26 @@ class Worker:
             max_heartbeat_throttle_interval=timedelta(seconds=0.1),  # an `Attempt` sets its own pace
             graceful_shutdown_timeout=timedelta(seconds=grace),
         )
-        async with self._agent, _polling(workflows, server), _polling(activities, server):
+        async with self._agent, _polling(workflows, server), self._closing(client), _polling(activities, server):
             yield
+
+    @asynccontextmanager
+    async def _closing(self, client: Client) -> AsyncIterator[None]:
+        """A run's workflow needs one more task after its activity ends. The last worker must stay for that."""
+        try:
+            yield
+        finally:
+            with anyio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(RPCError):
+                while self._ended:
+                    handle = client.get_workflow_handle(self._ended.pop())
+                    while (await handle.describe()).close_time is None:
+                        await anyio.sleep(0.05)
 
     @activity.defn(name=NAME)
     async def _attempt(self, submission: Submission) -> Ending:
-        return await Attempt(self._agent, self._registered, submission).go()
+        ending = await Attempt(self._agent, self._registered, submission).go()
+        self._ended.append(activity.info().workflow_id or "")
+        return ending
 
 
 @asynccontextmanager
