@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.adapters.temporal import cluster, shop
+from tests.adapters.temporal.kill import outlive_a_kill
 from tests.provider import Provider
-from tests.temporal import cluster, shop
-from tests.temporal.kill import outlive_a_kill
 
 
 async def main():

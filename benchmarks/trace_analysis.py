@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import looptime
-from tests.telemetry.workloads import WORKLOADS, World, reads
+from tests.core.telemetry.workloads import WORKLOADS, World, reads
 
 from gearshift import Plan, Race, Result, Step, Trace
 from gearshift.testing import Call

@@ -1,10 +1,5 @@
 """Give it a task, a deadline and a tolerance for error. It returns the most reliable answer it can get in that time."""
 
-from gearshift.budget import Budget, Limits
-from gearshift.bulk.task import Task
-from gearshift.checks import Verdict
-from gearshift.context import Context
-from gearshift.conversation.options import PreparedReply
 from gearshift.errors import (
     CheckError,
     ConfigError,
@@ -17,19 +12,23 @@ from gearshift.errors import (
     ToolError,
     WorkspaceError,
 )
-from gearshift.inference.backend import Backend
-from gearshift.inference.model import Model, Prior
-from gearshift.journal.protocol import Journal
-from gearshift.messages import Image, Message, ToolCall
 from gearshift.orchestrator import Orchestrator
-from gearshift.planning.plan import Plan, Step
-from gearshift.result import Effect, Result, StepResult
-from gearshift.routing.policy import Decision, Forecast, Outcome, Policy, RouteContext
-from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
-from gearshift.specialist import Specialist
 from gearshift.telemetry.trace import Trace
-from gearshift.tools.approval import ApprovalRequest
-from gearshift.tools.tool import Tool, tool
+from gearshift.types.backend import Backend
+from gearshift.types.budget import Budget, Limits
+from gearshift.types.checks import ApprovalRequest, Verdict
+from gearshift.types.context import Context
+from gearshift.types.conversation import PreparedReply
+from gearshift.types.journal import Journal
+from gearshift.types.messages import Image, Message, ToolCall
+from gearshift.types.model import Model, Prior
+from gearshift.types.plan import Plan, Step
+from gearshift.types.policy import Decision, Forecast, Outcome, Policy, RouteContext
+from gearshift.types.result import Effect, Result, StepResult
+from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.specialist import Specialist
+from gearshift.types.task import Task
+from gearshift.types.tool import Tool, tool
 
 __all__ = [
     "ApprovalRequest",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from gearshift.result import Result
+    from gearshift.types.result import Result
 
 Fault = Literal[
     "auth",  # the key is missing or refused

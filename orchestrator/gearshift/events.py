@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from gearshift.planning.plan import Step
-    from gearshift.result import Result, Status, StepStatus
-    from gearshift.routing.policy import Decision
+    from gearshift.types.plan import Step
+    from gearshift.types.policy import Decision
+    from gearshift.types.result import Result, Status, StepStatus
 
 __all__ = [
     "DraftDelta",

@@ -6,40 +6,39 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from gearshift import registry
-from gearshift.ask import Ask, RunOptions, TaskInput
-from gearshift.blocking import block_on
-from gearshift.budget import Budget, Limits
+from gearshift._util import registry
+from gearshift._util.loop_local import LoopLocal
+from gearshift._util.text import as_text
 from gearshift.bulk.results import Results
 from gearshift.bulk.runner import LocalRunner
-from gearshift.bulk.task import Task
-from gearshift.checks import Check, CheckFunction
-from gearshift.conversation.options import ConversationOptions
+from gearshift.engine.blocking import block_on
+from gearshift.engine.engine import Pipeline
+from gearshift.engine.stream import RunStream
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import Event, Notice, TextDelta
-from gearshift.inference.fleet import Fleet
-from gearshift.inference.roster import Tier
-from gearshift.journal.logbook import Logbook
-from gearshift.journal.replay import Replay
+from gearshift.forecast.stats import Experience
+from gearshift.journal.checkpoints import Replay
+from gearshift.journal.log import Logbook
 from gearshift.journal.resume import finish, holding, stored_result
-from gearshift.loop_local import LoopLocal
-from gearshift.output import as_text
-from gearshift.pipeline import Pipeline
+from gearshift.models.pool import Fleet
 from gearshift.planning.steps import whole_task
-from gearshift.result import Result
-from gearshift.routing.experience import Experience
-from gearshift.routing.plugin import LoadedPolicy
-from gearshift.routing.policy import Decision, Policy, PolicyFunction
+from gearshift.routing.context import Position
 from gearshift.routing.router import decide
-from gearshift.routing.situation import Position
-from gearshift.run import Run, Traffic
-from gearshift.setup import Setup, specialist_toolsets
-from gearshift.specialist import Specialist
-from gearshift.stream import RunStream
+from gearshift.runtime.config import Setup, specialist_toolsets
+from gearshift.runtime.policy import LoadedPolicy
+from gearshift.runtime.request import Ask, RunOptions, TaskInput
+from gearshift.runtime.run import Run, Traffic
 from gearshift.telemetry.export import Exporter, Exporters
-from gearshift.tools.approval import ApprovalRequest
-from gearshift.tools.tool import toolset
-from gearshift.workspace import Workspace
+from gearshift.types.budget import Budget, Limits
+from gearshift.types.checks import ApprovalRequest, Check, CheckFunction
+from gearshift.types.conversation import ConversationOptions
+from gearshift.types.model import Tier
+from gearshift.types.policy import Decision, Policy, PolicyFunction
+from gearshift.types.result import Result
+from gearshift.types.specialist import Specialist
+from gearshift.types.task import Task
+from gearshift.types.tool import toolset
+from gearshift.types.workspace import Workspace
 
 if TYPE_CHECKING:
     from gearshift.conversation.chat import Conversation

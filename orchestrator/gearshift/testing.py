@@ -13,11 +13,11 @@ from typing import Any, Literal, Self
 
 import anyio
 
-from gearshift.inference.backend import Backend, Profile, Request
-from gearshift.inference.model import Model
-from gearshift.inference.reply import Reply
-from gearshift.output import as_text
-from gearshift.threads import settle
+from gearshift._util.text import as_text
+from gearshift._util.threads import settle
+from gearshift.types.backend import Backend, Profile, Request
+from gearshift.types.model import Model
+from gearshift.types.reply import Reply
 
 __all__ = ["Call", "ScriptedBackend", "Turn"]
 

@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from tests.resume.crashing import Memory, World
-from tests.resume.test_workspaces import Notes
+from tests.core.journal.crashing import Memory, World
+from tests.core.journal.test_workspaces import Notes
 
 from gearshift import Cascade, Council, Ensemble, Orchestrator, Plan, Race, Single, Specialist, Step, tool
 from gearshift.testing import Call, ScriptedBackend, Turn

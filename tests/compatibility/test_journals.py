@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from tests.compatibility.interrupted_runs import RUNS, Scene
-from tests.resume.crashing import Memory
+from tests.core.journal.crashing import Memory
 from tests.support import assert_valid_history
 
 pytestmark = pytest.mark.looptime

@@ -17,7 +17,7 @@ from gearshift_adapters.cli.exits import until_exit
 
 if TYPE_CHECKING:
     from gearshift import Budget, Model, Orchestrator
-    from gearshift.ask import RunOptions
+    from gearshift.runtime.request import RunOptions
     from gearshift_adapters.config import Config
     from gearshift_adapters.temporal import Client
 
@@ -198,7 +198,8 @@ def _can_write(folder: Path) -> bool:
 
 
 def _load_tools(name: str) -> list[Any]:
-    from gearshift import ConfigError, registry
+    from gearshift import ConfigError
+    from gearshift._util import registry
 
     if ":" not in name:
         raise ConfigError(f"--tools is {name!r}. Give MODULE:NAME, such as my_tools:TOOLS.")

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from gearshift import WorkspaceError
 from gearshift_adapters.coding.entries import read_entry, write_entry
+from gearshift_adapters.coding.folder import Rewrite, rewrite_file
 from gearshift_adapters.coding.layout import Layout, lineage
 from gearshift_adapters.coding.patch import Change, Changes
-from gearshift_adapters.coding.place import Rewrite, rewrite_file
 from gearshift_adapters.coding.shell import Command, Outcome, execute
 
 _writing = threading.Lock()  # one for the process, since two workspaces may share files

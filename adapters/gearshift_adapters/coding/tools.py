@@ -17,8 +17,8 @@ from pydantic import Field
 
 from gearshift import Tool, ToolError, WorkspaceError, tool
 from gearshift_adapters.coding.editing import replace_once
+from gearshift_adapters.coding.folder import Place, run_command
 from gearshift_adapters.coding.layout import ignore_rules
-from gearshift_adapters.coding.place import Place, run_command
 from gearshift_adapters.coding.shell import Command, environment
 
 _LARGEST_FILE = 20_000_000

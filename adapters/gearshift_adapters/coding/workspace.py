@@ -16,15 +16,15 @@ from typing import Any
 import anyio
 
 from gearshift import ConfigError, Context, Tool, ToolError, Verdict, WorkspaceError
-from gearshift.threads import in_thread
-from gearshift.validation import require_choice, require_number
-from gearshift_adapters.coding.copy import Copy
+from gearshift._util.threads import in_thread
+from gearshift._util.validation import require_choice, require_number
+from gearshift_adapters.coding.folder import Place, briefly, run_command
 from gearshift_adapters.coding.layout import Layout
-from gearshift_adapters.coding.place import Place, briefly, run_command
 from gearshift_adapters.coding.real import RealFolder
 from gearshift_adapters.coding.shell import Command, environment
 from gearshift_adapters.coding.snapshot import Snapshot
 from gearshift_adapters.coding.tools import NAMES, Toolbox
+from gearshift_adapters.coding.working_copy import Copy
 
 _FEEDBACK_CHARACTERS = 3_000
 _SNAPSHOT_SECONDS = 0.03

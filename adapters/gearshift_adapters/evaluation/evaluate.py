@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import Budget, ConfigError, Limits, Model
+from gearshift._util.validation import require_count
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.inference.fleet import Fleet
-from gearshift.inference.roster import TIERS, Endpoint, Roster
-from gearshift.routing.plugin import LoadedPolicy
-from gearshift.validation import require_count
+from gearshift.models.endpoints import Endpoint, Roster
+from gearshift.models.pool import Fleet
+from gearshift.runtime.policy import LoadedPolicy
+from gearshift.types.model import TIERS
 from gearshift_adapters.evaluation.clock import VirtualClock
-from gearshift_adapters.evaluation.knowledge import copy_of
+from gearshift_adapters.evaluation.learned_state import copy_of
 from gearshift_adapters.evaluation.report import Report, Score
 from gearshift_adapters.evaluation.scoring import Judge
 from gearshift_adapters.evaluation.trials import Bench, fresh_policy

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from gearshift import ConfigError, Tool, ToolError, threads, tool
+from gearshift import ConfigError, Tool, ToolError, tool
+from gearshift._util import threads
 from gearshift_adapters.extras import require_extra
 from gearshift_adapters.mcp.settings import Settings
 

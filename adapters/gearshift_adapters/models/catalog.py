@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gearshift.backend import Price, Profile
-from gearshift.inference.model import Lane, Model
+from gearshift.types.model import Lane, Model
 from gearshift_adapters.models.providers import PROVIDERS, provider_of, split_id
 
 _TABLE = "model_prices_and_context_window_backup.json"

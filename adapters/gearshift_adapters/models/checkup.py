@@ -10,10 +10,11 @@ import anyio
 
 from gearshift.backend import Reply, Request, ToolSpec
 from gearshift.errors import GearshiftError, ModelError
-from gearshift.inference.fleet import Fleet
-from gearshift.inference.roster import TIERS, Endpoint
-from gearshift.messages import Message
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.pool import Fleet
 from gearshift.prompts import prompt
+from gearshift.types.messages import Message
+from gearshift.types.model import TIERS
 from gearshift_adapters.models.target import MissingKeyError, Target
 
 _TOKENS = 400

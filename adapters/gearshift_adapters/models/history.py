@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from gearshift.backend import Request, ToolSpec
-from gearshift.messages import Image, Message, ToolCall
+from gearshift.types.messages import Image, Message, ToolCall
 from gearshift_adapters.models.target import Target
 
 Json = dict[str, Any]

@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from importlib import import_module
 
+from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError
-from gearshift.inference.model import Model
-from gearshift.validation import unknown
+from gearshift.types.model import Model
 from gearshift_adapters.models.providers import PROVIDERS
 
 _LOW_EFFORT = {"reasoning_effort": "low"}

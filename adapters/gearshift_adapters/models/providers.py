@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gearshift.inference.model import Lane, Model, Prior
+from gearshift.types.model import Lane, Model, Prior
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,7 +14,8 @@ import anyio
 
 from gearshift import Model, ModelError, StorageError
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.inference.roster import TIERS, Roster
+from gearshift.models.endpoints import Roster
+from gearshift.types.model import TIERS
 from gearshift_adapters.models.recording import RecordedModel, Recording, Take, Tiers, fingerprint
 
 Record = Callable[[Request, int], Awaitable[Take]]

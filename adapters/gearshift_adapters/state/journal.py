@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import ConfigError, StorageError
-from gearshift.journal.logbook import HEADER, RESULT
-from gearshift.threads import in_thread
+from gearshift._util.threads import in_thread
+from gearshift.journal.log import HEADER, RESULT
 from gearshift_adapters.state.database import BusyDatabase, Database
-from gearshift_adapters.state.holds import Holds
+from gearshift_adapters.state.run_locks import Holds
 
 __all__ = ["SqliteJournal", "StoredRun"]
 

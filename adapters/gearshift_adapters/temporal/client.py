@@ -7,10 +7,10 @@ from os import urandom
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from gearshift import Budget, ConfigError, Message, Model, Plan, Result, Route, Task
-from gearshift.ask import TaskInput
-from gearshift.blocking import block_on
+from gearshift._util.validation import require_number
 from gearshift.bulk.results import Results
-from gearshift.validation import require_number
+from gearshift.engine.blocking import block_on
+from gearshift.runtime.request import TaskInput
 from gearshift_adapters.temporal.request import Request
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import Server

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gearshift import ConfigError, GearshiftError, ModelError, Result, StorageError, errors
-from gearshift.output import InvalidOutput, output_type
+from gearshift.types.output import InvalidOutput, output_type
 from gearshift_adapters.temporal.payloads import OUTCOME_BYTES, pack, unpack
 
 _KINDS = {

@@ -11,11 +11,11 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import anyio
 
-from gearshift.bulk.task import Task
 from gearshift.errors import ConfigError, GearshiftError
-from gearshift.result import Result
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
+from gearshift.types.result import Result
+from gearshift.types.task import Task
 
 T = TypeVar("T")
 Tasks = Iterable[Any] | AsyncIterable[Any]

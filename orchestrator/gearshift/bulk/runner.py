@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from gearshift.ask import Ask, RunOptions
-from gearshift.bulk.task import Task
-from gearshift.bulk.terms import Bulk
-from gearshift.inference.health import Target
-from gearshift.inference.roster import TIERS, Endpoint
-from gearshift.inference.wallet import Wallet
-from gearshift.result import Result
-from gearshift.run import Run, enclosing_job
-from gearshift.validation import require_count, require_number
+from gearshift._util.validation import require_count, require_number
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.health import Target
+from gearshift.models.spending import Wallet
+from gearshift.runtime.request import Ask, Bulk, RunOptions
+from gearshift.runtime.run import Run, enclosing_job
+from gearshift.types.model import TIERS
+from gearshift.types.result import Result
+from gearshift.types.task import Task
 
 _UNSTATED_PLACES = 64
 """The calls to keep in flight at an endpoint whose `concurrency` is not given."""

@@ -12,25 +12,25 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from gearshift.ask import Ask, RunOptions, TaskInput
-from gearshift.budget import Budget
-from gearshift.conversation.options import ConversationOptions, PreparedReply
+from gearshift._util.validation import require_count, unknown
+from gearshift.conversation.background import Thinker
 from gearshift.conversation.prepared import PreparedReplies, normalize
+from gearshift.conversation.response import Talk
 from gearshift.conversation.saved import Saved, SavedNews
-from gearshift.conversation.stage import News, Runner, Stage
-from gearshift.conversation.talk import Talk
-from gearshift.conversation.thinker import Thinker
+from gearshift.conversation.state import News, Runner, Stage
 from gearshift.conversation.transcript import Transcript, last_heard
 from gearshift.conversation.turn import Turn
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
-from gearshift.host import Host
-from gearshift.inference.fleet import Fleet
-from gearshift.messages import Message
+from gearshift.models.pool import Fleet
 from gearshift.prompts import prompt
-from gearshift.setup import Setup
-from gearshift.tools.tool import Toolset
-from gearshift.validation import require_count, unknown
+from gearshift.runtime.config import Setup
+from gearshift.runtime.host import Host
+from gearshift.runtime.request import Ask, RunOptions, TaskInput
+from gearshift.types.budget import Budget
+from gearshift.types.conversation import ConversationOptions, PreparedReply
+from gearshift.types.messages import Message
+from gearshift.types.tool import Toolset
 
 _FIRST_TOKEN = 0.5
 _GUESS_SECONDS = 10

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gearshift import threads
-from gearshift.conversation.options import PreparedReply
+from gearshift._util import threads
 from gearshift.conversation.sentences import sentences
 from gearshift.errors import ConfigError
+from gearshift.types.conversation import PreparedReply
 
 _LONGEST = 1_000
 _IN_A_NUMBER = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<!\w)[-.](?=\d)|(?<=\d)%")

@@ -9,11 +9,11 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from gearshift._util.text import to_jsonable
+from gearshift._util.validation import summarize
 from gearshift.errors import ConfigError, StorageError
-from gearshift.messages import Message
-from gearshift.output import to_jsonable
-from gearshift.result import Effect, Status
-from gearshift.validation import summarize
+from gearshift.types.messages import Message
+from gearshift.types.result import Effect, Status
 
 _FORMAT, _VERSION = "gearshift.conversation", 1
 _LARGEST = 2**28

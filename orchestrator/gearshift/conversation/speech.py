@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from gearshift.conversation.mailbox import Mailbox
+from gearshift._util.mailbox import Mailbox
 from gearshift.conversation.sentences import Sentences
 from gearshift.events import Event, Sentence, TextDelta
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gearshift.inference.compaction import compact
-from gearshift.messages import Message, ToolCall, message_tokens
 from gearshift.prompts import clip
+from gearshift.types.messages import Message, ToolCall, message_tokens
 
 _MOST_TOKENS = 64_000
 _RESULT_CHARACTERS = 2_000

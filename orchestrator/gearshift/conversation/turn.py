@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Self
 
-from gearshift.conversation.crew import join
-from gearshift.conversation.options import PreparedReply
-from gearshift.conversation.talk import Talk
+from gearshift.conversation.response import Talk
+from gearshift.conversation.task_set import join
 from gearshift.errors import GearshiftError
 from gearshift.events import Event
-from gearshift.result import Result
+from gearshift.types.conversation import PreparedReply
+from gearshift.types.result import Result
 
 
 class Turn:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gearshift.messages import Message, message_tokens, text_tokens
 from gearshift.prompts import clip, prompt
+from gearshift.types.messages import Message, message_tokens, text_tokens
 
 _DIGEST_TOKENS = 2_000
 _LINE_CHARACTERS = 120

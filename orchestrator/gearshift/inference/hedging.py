@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from gearshift.inference.health import Target
-from gearshift.inference.itinerary import Itinerary
-from gearshift.inference.roster import TIERS, Endpoint
+from gearshift.inference.failover import Itinerary
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.health import Target
+from gearshift.types.model import TIERS
 
 EARLIEST = 0.25
 """Without a first-token budget no request is late before this, so most calls never work out their tail."""

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gearshift.errors import ModelError
-from gearshift.inference.call import Call, Completion, measure
-from gearshift.inference.caller import complete
+from gearshift.inference.client import complete
 from gearshift.inference.compaction import compact
-from gearshift.inference.roster import Endpoint, Needs
-from gearshift.messages import Message
+from gearshift.models.call import Call, Completion, measure
+from gearshift.models.endpoints import Endpoint, Needs
+from gearshift.types.messages import Message
 
 if TYPE_CHECKING:
-    from gearshift.run import Run
+    from gearshift.runtime.run import Run
 
 _NOTE = "window"
 """The entry of a reply's `opaque` that says how its prompt was fitted. It travels with the history, to later runs."""

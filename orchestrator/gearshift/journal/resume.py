@@ -9,15 +9,15 @@ from typing import Any
 
 import anyio
 
-from gearshift.ask import Ask
 from gearshift.errors import ConfigError, StorageError
-from gearshift.journal.logbook import FORMAT, HEADER, RESULT, Logbook
-from gearshift.journal.places import digest, outline
-from gearshift.journal.protocol import Journal
-from gearshift.output import InvalidOutput
-from gearshift.planning.plan import Plan
-from gearshift.result import Result
-from gearshift.run import Run
+from gearshift.journal.keys import digest, outline
+from gearshift.journal.log import FORMAT, HEADER, RESULT, Logbook
+from gearshift.runtime.request import Ask
+from gearshift.runtime.run import Run
+from gearshift.types.journal import Journal
+from gearshift.types.output import InvalidOutput
+from gearshift.types.plan import Plan
+from gearshift.types.result import Result
 
 _TITLE_CHARACTERS = 200
 

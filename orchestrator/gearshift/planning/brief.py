@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gearshift.inference.call import Call
-from gearshift.messages import Message
-from gearshift.output import as_text
+from gearshift._util.text import as_text
+from gearshift.models.call import Call
 from gearshift.prompts import clip, paragraphs, prompt
-from gearshift.run import Run
-from gearshift.setup import Setup
-from gearshift.strategies.job import StepState, recount
+from gearshift.runtime.config import Setup
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import StepState, recount
+from gearshift.types.messages import Message
 
 _OUTPUT_CHARACTERS = 1_500
 _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}

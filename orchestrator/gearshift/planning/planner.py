@@ -7,16 +7,16 @@ from dataclasses import replace
 import anyio
 
 from gearshift.errors import ModelError, PlanError
-from gearshift.inference.call import Listener
-from gearshift.inference.wallet import OverBudget
 from gearshift.inference.window import complete_in_window
-from gearshift.messages import Message
+from gearshift.models.call import Listener
+from gearshift.models.spending import OverBudget
 from gearshift.planning.brief import planner_call, progress
 from gearshift.planning.reader import PlanReader
 from gearshift.planning.scheduler import Schedule, Scheduler
-from gearshift.planning.vetting import vet
 from gearshift.prompts import prompt
-from gearshift.run import Run
+from gearshift.runtime.run import Run
+from gearshift.runtime.vetting import vet
+from gearshift.types.messages import Message
 
 
 class Planner:

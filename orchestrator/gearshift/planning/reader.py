@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gearshift._util.json_scanner import JsonScanner
 from gearshift.errors import PlanError
-from gearshift.json_scanner import JsonScanner
-from gearshift.planning.plan import Step
+from gearshift.types.plan import Step
 
 _OPENING = re.compile(r'"steps"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")

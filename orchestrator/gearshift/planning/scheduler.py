@@ -11,11 +11,11 @@ from anyio.abc import TaskGroup
 
 from gearshift.errors import PlanError
 from gearshift.events import StepFinished, StepPlanned
-from gearshift.planning.plan import Step, dependencies, names_in
 from gearshift.planning.steps import perform, planned_job
-from gearshift.routing.situation import Position
-from gearshift.run import Run
-from gearshift.strategies.job import StepState
+from gearshift.routing.context import Position
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import StepState
+from gearshift.types.plan import Step, dependencies, names_in
 
 
 class Scheduler:

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from gearshift.output import InvalidOutput
-from gearshift.planning.plan import Plan, Step
 from gearshift.planning.planner import Planner
 from gearshift.planning.scheduler import Scheduler
 from gearshift.planning.steps import best_answer, perform, whole_task
 from gearshift.planning.triage import worth_planning
 from gearshift.prompts import prompt
-from gearshift.result import Status
-from gearshift.routing.situation import Position
-from gearshift.run import Run
-from gearshift.strategies.job import Job, StepState
+from gearshift.routing.context import Position
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import StepState
+from gearshift.strategies.context import Job
+from gearshift.types.output import InvalidOutput
+from gearshift.types.plan import Plan, Step
+from gearshift.types.result import Status
 
 
 @dataclass(slots=True)

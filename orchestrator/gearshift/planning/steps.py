@@ -8,20 +8,22 @@ from typing import Any
 
 import anyio
 
+from gearshift._util.text import as_text
 from gearshift.errors import ConfigError
 from gearshift.events import StepFinished
-from gearshift.messages import Message
-from gearshift.output import TEXT, as_text, output_type
-from gearshift.planning.plan import Step
-from gearshift.planning.references import MissingField, fill, mentions
-from gearshift.planning.vetting import check_of, tools_of
 from gearshift.prompts import prompt
+from gearshift.routing.context import Position
 from gearshift.routing.router import route_and_run
-from gearshift.routing.situation import Position
-from gearshift.run import Run
-from gearshift.strategies.job import Attempt, Job, StepState, briefing
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import Attempt, StepState, briefing
+from gearshift.runtime.vetting import check_of, tools_of
+from gearshift.strategies.context import Job
 from gearshift.strategies.race import ballot
-from gearshift.tools.invocation import Invocation
+from gearshift.tools.runner import Invocation
+from gearshift.types.messages import Message
+from gearshift.types.output import TEXT, output_type
+from gearshift.types.plan import Step
+from gearshift.types.references import MissingField, fill, mentions
 
 
 @dataclass(slots=True)

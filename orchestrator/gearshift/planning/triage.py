@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gearshift.inference.call import measure
-from gearshift.run import Run
+from gearshift.models.call import measure
+from gearshift.runtime.run import Run
 
 _PASTED = re.compile(r"```.*?```|\"[^\"\n]*\"|“[^”\n]*”|`[^`\n]*`", re.DOTALL)
 _ITEM = re.compile(r"^\s*(?:[-*•]|\d+[.)、])\s*", re.MULTILINE)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gearshift.events import StepRouted
-from gearshift.routing.forecaster import Forecaster
-from gearshift.routing.lessons import Lessons
-from gearshift.routing.policy import Decision, Outcome
-from gearshift.routing.routes import Route, Single
-from gearshift.routing.situation import Position
-from gearshift.routing.survey import survey
+from gearshift.forecast.forecaster import Forecaster
+from gearshift.routing.context import Position, survey
+from gearshift.routing.outcomes import Lessons
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job
 from gearshift.strategies.dispatch import execute
-from gearshift.strategies.job import Attempt, Job
 from gearshift.telemetry.cost import Cost
+from gearshift.types.policy import Decision, Outcome
+from gearshift.types.routes import Route, Single
 
 _FORECAST = ("seconds", "usd", "p_wrong", "p_late")
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gearshift.routing.routes import Cascade, Route
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job, keep_changes
 from gearshift.strategies.drafts import Execute
-from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.types.routes import Cascade, Route
 
 
 async def cascade(route: Cascade, job: Job, execute: Execute) -> Attempt:

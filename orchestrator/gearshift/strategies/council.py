@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gearshift.errors import ModelError
-from gearshift.inference.call import Call
-from gearshift.inference.wallet import OverBudget
 from gearshift.inference.window import complete_in_window
-from gearshift.messages import Message
-from gearshift.output import TEXT
+from gearshift.models.call import Call
+from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
-from gearshift.routing.routes import Council, Route, Single
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job
 from gearshift.strategies.drafts import Execute, drafting
-from gearshift.strategies.job import Attempt, Job
+from gearshift.types.messages import Message
+from gearshift.types.output import TEXT
+from gearshift.types.routes import Council, Route, Single
 
 _TASK_CHARACTERS = 6_000
 _STEM = 5

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from gearshift.errors import ConfigError
-from gearshift.routing.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.agent_loop import single
 from gearshift.strategies.cascade import cascade
+from gearshift.strategies.context import Job
 from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
-from gearshift.strategies.job import Attempt, Job
 from gearshift.strategies.race import race
-from gearshift.strategies.single import single
+from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
 
 
 async def execute(route: Route, job: Job) -> Attempt:

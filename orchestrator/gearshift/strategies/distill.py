@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 
 from gearshift.errors import ModelError
-from gearshift.inference.call import Call
-from gearshift.inference.wallet import OverBudget
 from gearshift.inference.window import complete_in_window
-from gearshift.messages import Message, text_tokens
+from gearshift.models.call import Call
+from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
-from gearshift.routing.routes import Ensemble
-from gearshift.strategies.job import Job
+from gearshift.strategies.context import Job
+from gearshift.types.messages import Message, text_tokens
+from gearshift.types.routes import Ensemble
 
 
 async def distill(route: Ensemble, job: Job, drafts: Sequence[str]) -> str:

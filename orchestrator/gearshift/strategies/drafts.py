@@ -10,13 +10,14 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.journal.hearing import Hearing
+from gearshift.journal.draft_order import Hearing
 from gearshift.prompts import paragraphs
-from gearshift.routing.routes import Route
-from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.runtime.fork import Fork
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job, keep_changes
 from gearshift.telemetry.spans import Span
-from gearshift.tools.invocation import Invocation
-from gearshift.workspace import Fork
+from gearshift.tools.runner import Invocation
+from gearshift.types.routes import Route
 
 Execute = Callable[[Route, Job], Awaitable[Attempt]]
 Reads = dict[Hashable, Invocation]

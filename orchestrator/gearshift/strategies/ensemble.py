@@ -8,11 +8,12 @@ from dataclasses import replace
 import anyio
 
 from gearshift.prompts import prompt
-from gearshift.routing.routes import Ensemble, Single
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job
 from gearshift.strategies.distill import distill
 from gearshift.strategies.drafts import Draft, Drafts, Execute, drafting
-from gearshift.strategies.job import Attempt, Job
 from gearshift.strategies.race import ballot
+from gearshift.types.routes import Ensemble, Single
 
 _CLEAR_AGREEMENT = 0.75
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gearshift.routing.routes import Race
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job, keep_changes
 from gearshift.strategies.drafts import Execute, drafting
-from gearshift.strategies.job import Attempt, Job, keep_changes
+from gearshift.types.routes import Race
 
 
 async def race(route: Race, job: Job, execute: Execute) -> Attempt:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from gearshift import threads
+from gearshift._util import threads
 from gearshift.errors import ConfigError
 from gearshift.telemetry.log import logger
 from gearshift.telemetry.trace import Trace

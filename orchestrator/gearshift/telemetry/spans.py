@@ -11,10 +11,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from gearshift.inference.backend import Usage
-
 SpanKind = Literal["run", "plan", "step", "route", "drafts", "draft", "attempt", "model", "tool", "check", "wait"]
 CONTAINERS = frozenset({"run", "plan", "step", "route", "drafts", "draft", "attempt"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """Token counts of one call. `input` includes `cached` and `cache_written`; `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    cache_written: int = 0
+    usd: float | None = None
+    """The charge, where the provider states it."""
+    estimated: bool = False
 
 
 @dataclass(slots=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 
+from gearshift._util.validation import require_choice, require_number
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.graph import Graph, Segment
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.timing import Timing
 from gearshift.telemetry.tokens import sequential_tokens
 from gearshift.telemetry.trace_file import read_trace, write_trace
-from gearshift.validation import require_choice, require_number
 
 
 @dataclass(frozen=True, repr=False)

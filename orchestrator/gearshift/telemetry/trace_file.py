@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from gearshift._util.text import to_jsonable
+from gearshift._util.validation import summarize
 from gearshift.errors import StorageError
-from gearshift.output import to_jsonable
 from gearshift.telemetry.spans import CONTAINERS, Span
-from gearshift.validation import summarize
 
 _FORMAT, _VERSION = "gearshift.trace", 1
 _MOST_BYTES = 2**30

@@ -3,25 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gearshift import threads
-from gearshift.checks import Verdict
-from gearshift.context import Context
+from gearshift._util import threads
+from gearshift.types.checks import ApprovalRequest, Verdict
 
 if TYPE_CHECKING:
-    from gearshift.strategies.job import Job
-
-
-@dataclass(frozen=True, slots=True)
-class ApprovalRequest:
-    """What `approve` is given. It returns True to allow the call; False, a reason or a `Verdict` to refuse it."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    """As the tool will get them: validated, with defaults filled in."""
-    context: Context[Any]
+    from gearshift.strategies.context import Job
 
 
 async def refusal(job: Job, call_id: str, name: str, values: Mapping[str, Any]) -> str | None:

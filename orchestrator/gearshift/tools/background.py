@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import anyio
 
+from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
-from gearshift.tools.invocation import Invocation
-from gearshift.validation import unknown
+from gearshift.tools.runner import Invocation
 
 
 class Background:

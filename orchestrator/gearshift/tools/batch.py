@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.inference.reply import CallDraft, Reply
-from gearshift.messages import Message, ToolCall
-from gearshift.tools.invocation import Invocation
+from gearshift.tools.runner import Invocation
 from gearshift.tools.session import Session
+from gearshift.types.messages import Message, ToolCall
+from gearshift.types.reply import CallDraft, Reply
 
 if TYPE_CHECKING:
-    from gearshift.strategies.job import Attempt, Job
+    from gearshift.runtime.step import Attempt
+    from gearshift.strategies.context import Job
 
 _CUT_OFF = "Not run: the reply was cut off, or the arguments are not one whole JSON object. Send less in one call."
 

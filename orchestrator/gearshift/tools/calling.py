@@ -11,9 +11,9 @@ from typing import Any
 
 import anyio
 
-from gearshift import threads
+from gearshift._util import threads
 from gearshift.errors import ToolError
-from gearshift.tools.ordering import Claim, Line
+from gearshift.runtime.locks import Claim, Line
 
 
 async def call_in_thread(function: Callable[[], Any], line: Line, claim: Claim) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
-from gearshift.validation import unknown
 
 
 def shares(sizes: Sequence[int], each: int, total: int) -> list[int]:

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from gearshift.messages import Message
 from gearshift.prompts import prompt
 from gearshift.tools.background import Background
-from gearshift.tools.invocation import Invocation
 from gearshift.tools.outputs import Outputs, shares
-from gearshift.tools.tool import Tool, Toolset, tool
+from gearshift.tools.runner import Invocation
+from gearshift.types.messages import Message
+from gearshift.types.tool import Tool, Toolset, tool
 
 if TYPE_CHECKING:
-    from gearshift.strategies.job import Job
+    from gearshift.strategies.context import Job
 
 _WARN_AFTER, _STOP_AFTER = 2, 4
 """Turns in a row in which no call brought anything new."""

@@ -29,7 +29,7 @@ def chat(
     """
     from dataclasses import replace
 
-    from gearshift.validation import require_number
+    from gearshift._util.validation import require_number
 
     require_number("--first-token", first_token)
     agent, budget = options.build()

@@ -24,8 +24,8 @@ def doctor(
 
     Each model gets two short calls, which its provider charges for.
     """
-    from gearshift.inference.fleet import Fleet
-    from gearshift.validation import require_number
+    from gearshift._util.validation import require_number
+    from gearshift.models.pool import Fleet
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.models.checkup import check_up
 

@@ -11,7 +11,7 @@ import anyio
 
 from gearshift.backend import Backend, Price, Profile, Reply, Request
 from gearshift.errors import ModelError
-from gearshift.inference.model import Model, Prior
+from gearshift.types.model import Model, Prior
 from gearshift_adapters.models.chat_request import TOKEN_LIMITS
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.local.catalog import locate

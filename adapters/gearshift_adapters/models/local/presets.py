@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
+from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError
-from gearshift.inference.model import Model
-from gearshift.validation import unknown
+from gearshift.types.model import Model
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 
 _PRESETS = {

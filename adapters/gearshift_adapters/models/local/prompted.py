@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from gearshift.backend import Request, ToolSpec
-from gearshift.messages import Message, ToolCall
 from gearshift.prompts import paragraphs, prompt
+from gearshift.types.messages import Message, ToolCall
 
 _TOOLS = """\
 You have these tools:

@@ -1,0 +1,158 @@
+"""Hard work that the talker hands over, done by ordinary runs in the background."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from os import urandom
+from typing import Any
+
+import anyio
+
+from gearshift._util.validation import unknown
+from gearshift.conversation.saved import SavedWork
+from gearshift.conversation.state import Stage
+from gearshift.conversation.task_set import join
+from gearshift.conversation.transcript import retold
+from gearshift.errors import ConfigError, ToolError
+from gearshift.events import WorkFinished
+from gearshift.prompts import clip, paragraphs, prompt
+from gearshift.runtime.host import Host
+from gearshift.runtime.request import Ask, RunOptions
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import recount
+from gearshift.types.messages import Message
+from gearshift.types.result import Effect, Result
+from gearshift.types.tool import Tool, Toolset, tool
+
+START, CANCEL = "work_in_background", "cancel_background_work"
+_MOST_AT_ONCE = 8
+_STOPPING_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class _Work(Host):
+    id: str
+    task: str
+    earlier: Sequence[Effect] = ()
+    """What it did before the conversation was restored."""
+    ledger: Sequence[Effect] = ()
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    worker: asyncio.Task[None] | None = None
+    result: Result[str] | None = None
+    cancelled: bool = False
+    """By the user, rather than by the end of the conversation."""
+    note: str = ""
+
+    def begin(self, run: Run) -> None:
+        self.ledger = run.effects
+
+    def effects(self) -> list[Effect]:
+        return [*self.earlier, *self.ledger]
+
+
+class Thinker:
+    def __init__(self, stage: Stage, options: RunOptions, *, offered: bool) -> None:
+        self.pending: dict[str, _Work] = {}
+        self._stage = stage
+        self._options = options
+        self._context = Context()
+        names = (START, CANCEL) if offered else ()
+        self.tools: Toolset = {name: replace(_template(name), function=getattr(self, name)) for name in names}
+        toolsets = stage.setup.tools, *stage.setup.specialist_tools.values()
+        if taken := [name for name in names if any(name in each for each in toolsets)]:
+            raise ConfigError(f"A conversation has its own tool named {taken[0]!r}. Rename yours: tool(f, name=...).")
+        self._only_reads = all(each.read_only for tools in toolsets for each in tools.values())
+
+    def open(self, saved: Sequence[SavedWork]) -> None:
+        """Work runs in the caller's context. In a turn's it would inherit that turn's deadline and money."""
+        self._context = copy_context()
+        for each in saved:
+            work = _Work(each.id, each.task, each.effects)
+            if each.resumable:
+                self._start(work)
+            else:
+                self._report(work, WorkFinished(work.id, work.task, "failed", reason=prompt("work_lost")))
+
+    async def work_in_background(self, task: str) -> str:
+        """Hand over a task that needs careful thought, research or many steps, and go on talking meanwhile.
+
+        Args:
+            task: The whole task, with every detail that it needs.
+        """
+        if len(self.pending) >= _MOST_AT_ONCE:
+            raise ToolError(f"Not started: {_MOST_AT_ONCE} pieces of work are running. Wait, or cancel one.")
+        self._start(work := _Work(urandom(3).hex(), task))
+        return prompt("work_started", id=work.id)
+
+    async def cancel_background_work(self, id: str = "") -> str:
+        """Stop background work that the user no longer wants.
+
+        Args:
+            id: The work to stop. Leave it out to stop all.
+        """
+        if id and id not in self.pending:
+            raise ToolError(unknown("running work", id, self.pending))
+        stopping = [self.pending[each] for each in self.cancel(id or None)]
+        for work in stopping:
+            assert work.worker
+            await join(work.worker)
+        return paragraphs(*(work.note for work in stopping)) or "No work is running."
+
+    def cancel(self, id: str | None) -> list[str]:
+        chosen = [work for work in self.pending.values() if id in (None, work.id)]
+        for work in chosen:
+            work.cancelled = True
+            work.scope.cancel()
+        return [work.id for work in chosen]
+
+    async def settle(self) -> None:
+        """Give work that has just been cancelled a moment to stop, so that the next reply knows of it."""
+        if stopping := [work.worker for work in self.pending.values() if work.cancelled and work.worker]:
+            await asyncio.wait(stopping, timeout=_STOPPING_SECONDS)
+
+    def saved(self) -> list[SavedWork]:
+        """Work can be taken up again only if its effects are all known: it has stopped, or it can have none."""
+        return [
+            SavedWork(work.id, work.task, work.effects(), not work.cancelled and self._is_known(work))
+            for work in self.pending.values()
+        ]
+
+    def _is_known(self, work: _Work) -> bool:
+        return self._only_reads or bool(work.worker and work.worker.done())
+
+    def _start(self, work: _Work) -> None:
+        work.attributes = self._stage.attributes
+        history = retold(self._stage.transcript.messages(), without=(START, CANCEL))
+        if done := recount(work.earlier):
+            history.append(Message("notice", done))
+        ask = replace(Ask.of(self._stage.setup, work.task, str, {**self._options, "history": history}), host=work)
+        self.pending[work.id] = work
+        work.worker = self._stage.crew.start(partial(self._do, work, ask), work.scope, self._context.copy())
+
+    async def _do(self, work: _Work, ask: Ask) -> None:
+        event = WorkFinished(work.id, work.task, "cancelled")
+        try:
+            result = await self._stage.run(ask, None, partial(setattr, work, "result"))
+            event.status, event.output, event.reason = result.status, result.output, result.reason
+        except Exception as error:  # nobody is awaiting it, so the event is the only way to be heard
+            event.status, event.reason = "failed", str(error) or type(error).__name__
+        finally:
+            if work.cancelled or event.status == "ok" or not self._stage.closed:  # or it stays pending, to be saved
+                del self.pending[work.id]
+                event.result = work.result
+                self._report(work, event)
+
+    def _report(self, work: _Work, event: WorkFinished) -> None:
+        output = clip(event.output or "", self._stage.setup.limits.tool_output)
+        outcome = paragraphs(event.reason, output, recount(work.effects()))
+        work.note = prompt("work_ended", id=work.id, task=clip(work.task, 300), status=event.status, outcome=outcome)
+        self._stage.announce(event, work.note)
+
+
+@cache
+def _template(name: str) -> Tool[..., Any]:
+    return tool(getattr(object.__new__(Thinker), name))

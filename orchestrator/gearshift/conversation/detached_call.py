@@ -1,0 +1,89 @@
+"""A call with effects that outlives the reply that made it. Speaking over a booking should not abort it half-way."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from gearshift._util.text import as_text, to_jsonable
+from gearshift.conversation.state import Stage
+from gearshift.conversation.task_set import join
+from gearshift.errors import ToolError
+from gearshift.events import ToolFinished
+from gearshift.prompts import clip, prompt
+from gearshift.runtime.locks import Line, calling_tool
+from gearshift.tools.calling import describe, is_our_cancellation
+from gearshift.types.result import Effect
+
+
+class Errand:
+    def __init__(self, stage: Stage, line: Line, effect: Effect) -> None:
+        self._stage = stage
+        self._line = line
+        self._effect = effect
+        self._claim = calling_tool.get()
+        self._started = anyio.current_time()
+        self._scope = anyio.CancelScope()
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._returned = False
+
+    async def run(self, call: Callable[[], Awaitable[Any]], timeout: float | None, spared: Callable[[], bool]) -> Any:
+        """Like `await call()`, except that it goes on if it is cancelled while `spared()` is true."""
+        task = self._stage.crew.start(lambda: self._work(call), self._scope)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if spared() and not task.done():
+                self._go_on_alone(task, timeout)
+                raise
+            self._scope.cancel()
+            await join(task)
+            if not (self._returned or self._error):
+                raise
+        if not self._returned:
+            raise self._error or ToolError("Interrupted while running. It may have taken effect.", uncertain=True)
+        return self._value
+
+    async def _work(self, call: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            self._value, self._returned = await call(), True
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if is_our_cancellation(error):
+                raise
+            self._error = error if isinstance(error, Exception) else ToolError(describe(error))
+
+    def _go_on_alone(self, task: asyncio.Task[None], timeout: float | None) -> None:
+        assert self._claim
+        self._claim.holders += 1
+        self._scope.deadline = math.inf if timeout is None else self._started + timeout
+        self._stage.transcript.note(prompt("effect_running", call=self._describe()))
+        task.add_done_callback(self._land)
+
+    def _land(self, task: asyncio.Task[None]) -> None:
+        assert self._claim
+        self._line.leave(self._claim)
+        effect, error = self._effect, self._error
+        if self._returned:
+            ending, output = "has finished", "Done." if self._value is None else as_text(self._value)
+        elif error and not self._scope.cancel_called and not getattr(error, "uncertain", False):
+            ending, output = "has failed", describe(error)
+        else:
+            ending, output = "was cut short", f"{describe(error) if error else ''} It may have taken effect.".strip()
+        effect.status = "unknown" if ending == "was cut short" else "done"
+        effect.output, effect.is_error = clip(output, 1_000), not self._returned
+        seconds = task.get_loop().time() - self._started
+        shown = clip(output, self._stage.setup.limits.tool_output)
+        self._stage.announce(
+            ToolFinished(effect.step_id, effect.call_id, effect.tool, output, effect.is_error, seconds),
+            prompt("effect_ended", call=self._describe(), ending=ending, output=shown),
+        )
+
+    def _describe(self) -> str:
+        arguments = json.dumps(to_jsonable(self._effect.arguments), ensure_ascii=False)
+        return f"{self._effect.tool}({clip(arguments, 500)})"

@@ -1,0 +1,186 @@
+"""The talker's answer to one utterance: an ordinary run, which may begin before the user has finished."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from gearshift.conversation.background import START
+from gearshift.conversation.detached_call import Errand
+from gearshift.conversation.speech import Speech
+from gearshift.conversation.state import Stage
+from gearshift.conversation.transcript import as_heard
+from gearshift.events import Event, TextDelta, ToolStarted
+from gearshift.prompts import prompt
+from gearshift.runtime.host import Host
+from gearshift.runtime.request import Ask
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import recount
+from gearshift.telemetry.spans import Span
+from gearshift.telemetry.trace import Trace
+from gearshift.types.conversation import PreparedReply
+from gearshift.types.messages import Message
+from gearshift.types.result import Effect, Result
+from gearshift.types.tool import Toolset
+
+_SLOW_TOOL_SECONDS = 0.3
+_LAST_MOMENT = 0.8
+"""The share of the first-token budget after which a turn that has called a tool waits no longer for the model."""
+
+
+class Talk(Host):
+    provisional = True
+
+    def __init__(
+        self, stage: Stage, ask: Ask, own: Toolset, acknowledgement: str | None, prepared: PreparedReply | None = None
+    ) -> None:
+        self.instructions = prompt("talk")
+        self.own = self._own_tools = own
+        self.attributes = stage.attributes
+        self.ask = ask
+        self.prepared = prepared
+        self.speech = Speech()
+        self.acknowledged = ""
+        """What was said to fill the silence, which opens the turn's text."""
+        self.asked = math.inf
+        self.first_text: float | None = None
+        self.result: Result[str] | None = None
+        self.error: Exception | None = None
+        self._stage = stage
+        self._acknowledgement = acknowledgement
+        self._utterance = ask.task
+        self._written: list[Message] | None = None
+        self._run: Run | None = None
+        self._effects: Sequence[Effect] = ()
+        self._loop = asyncio.get_running_loop()
+        self._called = math.inf
+        self._patience = _SLOW_TOOL_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        self._scope = anyio.CancelScope()
+        if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
+            self.speech.recite(prepared.text)
+            self._keep(_unaided(ask, prepared.text, self.attributes))
+        self.task = stage.crew.start(self._work, self._scope)
+
+    @property
+    def interrupted(self) -> bool:
+        speech = self.speech
+        return self._scope.cancelled_caught or (speech.stopped and speech.heard < len(speech.text.rstrip()))
+
+    @property
+    def spent(self) -> bool:
+        """Whether it has ended, or has only an error to give once it is confirmed."""
+        attempts = [each for state in self._run.steps.values() for each in state.attempts] if self._run else []
+        return self.task.done() or (bool(attempts) and all(each.error for each in attempts))
+
+    def confirm(self, utterance: Message, asked: float) -> None:
+        """The user finished saying `utterance` at `asked`, and this is the answer."""
+        self._utterance, self.asked = utterance, asked
+        self._time_first_text()
+        if self._run:
+            self._run.confirm(asked)
+            self._await_silence()
+
+    def stop(self, heard: int | None = None) -> None:
+        self.speech.stop(heard)
+        self._scope.cancel()
+        self.amend_result()
+
+    def messages(self) -> list[Message]:
+        """What the turn adds to the history, as things stand."""
+        effects, written = self._effects, self._written
+        if written is None:
+            written = [Message("notice", done)] if (done := recount(effects)) else []
+        filler = len(self.acknowledged)
+        heard = as_heard(written, self.speech.text[filler:], max(0, self.speech.heard - filler))
+        notes = {"talk_undone": any(each.discarded for each in effects), "talk_interrupted": self.interrupted}
+        return [self._utterance, *heard, *(Message("notice", prompt(name)) for name, due in notes.items() if due)]
+
+    def amend_result(self) -> None:
+        if self.result:
+            self.result.messages = [*self.ask.history, *self.messages()]
+
+    def begin(self, run: Run) -> None:
+        self._run, self._effects = run, run.effects
+        if self.asked < math.inf:
+            run.confirm(self.asked)
+
+    def tools(self, usual: Toolset) -> Toolset:
+        """Tools of our own would rule out a fast model that takes none."""
+        assert self._run
+        return {**usual, **self._own_tools} if self._run.endpoints("fast")[0].profile.tools else usual
+
+    def calling(self) -> None:
+        self.speech.pause()
+        self._called = min(self._called, self._loop.time())
+        self._await_silence()
+
+    async def carry(self, call: Callable[[], Awaitable[Any]], effect: Effect, timeout: float | None) -> Any:
+        assert self._run
+        errand = Errand(self._stage, self._run.line, effect)
+        return await errand.run(call, timeout, lambda: self.speech.stopped and not self._stage.closed)
+
+    async def _work(self) -> None:
+        try:
+            if not self.prepared:
+                await self._stage.run(replace(self.ask, host=self), self._hear, self._keep)
+        except Exception as error:
+            self.error = error
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            self._run = None  # it leads back here, and the cycle would be left to the garbage collector
+            self.speech.pause()
+            self.speech.events.close()
+
+    def _keep(self, result: Result[str]) -> None:
+        self.result, self._written = result, result.messages[len(self.ask.history) + 1 :]
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, ToolStarted):
+            if event.name == START:
+                self._patience = 0
+            self.calling()
+        self.speech.add(event)
+        self._time_first_text()
+
+    def _time_first_text(self) -> None:
+        if self.first_text is None and self.speech.began is not None and self.asked < math.inf:
+            self.first_text = self._loop.time() - self.asked
+
+    def _await_silence(self) -> None:
+        """Once the user is waiting and a tool has been called, set the time at which to say something."""
+        if self._acknowledgement and self.speech.began is None and (since := max(self.asked, self._called)) < math.inf:
+            if self._timer:
+                self._timer.cancel()
+            due = min(since + self._patience, self.asked + _LAST_MOMENT * (self.ask.budget.first_token or 0))
+            self._timer = self._loop.call_at(due, self._acknowledge)
+
+    def _acknowledge(self) -> None:
+        if self._run and self.speech.began is None and not self.speech.stopped:
+            self.acknowledged = f"{self._acknowledgement} "
+            self._run.emit(TextDelta(self.acknowledged))
+            self.speech.pause()
+
+
+def _unaided(ask: Ask, text: str, attributes: Mapping[str, str]) -> Result[str]:
+    """The result of a turn that called no model, so that feedback on it has nothing to teach."""
+    span = Span(0, None, "run", "run", 0.0, 0.0, attributes={"outcome": "ok", "prepared": True, **attributes})
+    result: Result[str] = Result.model_construct(
+        output=text,
+        status="ok",
+        run_id=ask.run_id,
+        steps=[],
+        messages=[*ask.history, ask.task, Message("assistant", text)],
+        effects=[],
+        risk=None,
+        trace=Trace(ask.run_id, [span], time.time()),
+    )
+    result._feedback = lambda run_id, correct: None
+    return result

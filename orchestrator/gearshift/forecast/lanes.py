@@ -1,0 +1,52 @@
+"""What is believed of a model's lanes until they have been seen, and which lane holds a conversation's cache."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from gearshift.types.messages import Message, message_tokens
+from gearshift.types.model import Lane
+
+_SPEEDS: dict[Lane, tuple[float, float]] = {"standard": (1, 1), "priority": (1, 2), "flex": (50, 1)}
+"""First-token time and token rate, over the standard lane's."""
+_SMALLEST_CACHED = 1_024
+_REMEMBERED_PROMPTS = 4_096
+
+
+def on_lane(first_token: float, tokens_per_second: float, source: Lane, lane: Lane) -> tuple[float, float]:
+    """The speeds to expect on `lane`, from those on `source`."""
+    (start_before, rate_before), (start, rate) = _SPEEDS[source], _SPEEDS[lane]
+    return first_token * start / start_before, tokens_per_second * rate / rate_before
+
+
+def latest_ask(messages: Sequence[Message]) -> Message:
+    """The latest thing that the user said."""
+    return next((each for each in reversed(messages) if each.role == "user"), None) or Message("user")
+
+
+class Caches:
+    """Lanes do not share a prompt cache, so this remembers the prompts that left their model's usual lane."""
+
+    def __init__(self) -> None:
+        self._detours: OrderedDict[int, Lane] = OrderedDict()
+
+    def sent(self, model: str, messages: Sequence[Message], lane: Lane, usual: Lane) -> None:
+        key = _key(model, messages)
+        self._detours.pop(key, None)
+        if lane != usual:
+            self._detours[key] = lane
+            if len(self._detours) > _REMEMBERED_PROMPTS:
+                self._detours.popitem(last=False)
+
+    def warm(self, model: str, messages: Sequence[Message], lane: Lane, usual: Lane) -> int:
+        """The leading tokens that the model has been sent on that lane, and may have cached."""
+        end = next((index for index in reversed(range(len(messages))) if messages[index].model == model), 0)
+        if not end or self._detours.get(_key(model, messages[:end]), usual) != lane:
+            return 0
+        tokens = message_tokens(messages[:end])
+        return tokens if tokens >= _SMALLEST_CACHED else 0
+
+
+def _key(model: str, messages: Sequence[Message]) -> int:
+    return hash((model, messages[0].text if messages else "", latest_ask(messages).text))

@@ -1,0 +1,184 @@
+"""Who is wrong on what, learned from checks and from feedback."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gearshift.forecast.learning.correlation import Kinship, Trial, chances_in_turn
+from gearshift.forecast.learning.estimates import Average
+from gearshift.forecast.learning.features import Features
+from gearshift.forecast.learning.regression import Guess, Regression, log_odds
+
+_LEAK = 0.15
+"""The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
+_LEAK_WEIGHT = 100
+"""How many reviewed passes that belief is worth. Slips are rare, so this is only a few of them."""
+_FADE = 0.998
+_MOST_DRAFTS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A finished answer by one model. `passed` is None when no check judged it."""
+
+    model: str
+    prior: float
+    passed: bool | None
+    length: float
+    """In standard deviations above that model's usual."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DraftsSeen:
+    """The judged drafts of one step, in the order that they ended. Those before `start` were seen earlier."""
+
+    type: Literal["drafts"] = "drafts"
+    features: Features
+    check: str | None
+    drafts: tuple[Draft, ...]
+    start: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """What a step returned, as much as feedback on it needs."""
+
+    features: Features
+    check: str | None
+    drafts: tuple[Draft, ...]
+    """The drafts that were rejected before it, then the answer itself."""
+    risk: float
+    merger: str | None = None
+    """The kind of route, if it made the answer from several drafts."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FeedbackSeen:
+    type: Literal["feedback"] = "feedback"
+    answer: Answer
+    wrong: float
+    """Between 0 and 1 when the blame for a run is shared among its steps."""
+
+
+@dataclass(slots=True)
+class CheckRecord:
+    """How one check has treated the first draft of each step."""
+
+    passed: float = 0.0
+    rejected: float = 0.0
+    reviewed: float = 0.0
+    """Passed drafts that had feedback."""
+    slipped: float = 0.0
+    """Those of them that were wrong."""
+
+    @property
+    def leak(self) -> float:
+        """The share of wrong answers that it passes."""
+        passed, rejected = self.passed + 4, self.rejected + 1
+        believed = min(0.5, rejected / passed * _LEAK / (1 - _LEAK))
+        slips = passed * (self.slipped + _LEAK_WEIGHT * believed) / (self.reviewed + _LEAK_WEIGHT)
+        return slips / (slips + rejected)
+
+
+@dataclass(slots=True)
+class Mistakes:
+    regression: Regression = field(default_factory=Regression)
+    kinship: Kinship = field(default_factory=Kinship)
+    checks: dict[str, CheckRecord] = field(default_factory=dict)
+    rejected_wrong: Average = field(default_factory=lambda: Average(0.9, 5))
+    """How often an answer that its check rejected is really wrong."""
+    mergers: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By kind of route: its wrong answers, and how many the simulation expected."""
+    judged: dict[str, int] = field(default_factory=dict)
+    """How many answers have been judged, by model or kind of route."""
+
+    def leak(self, check: str | None) -> float:
+        if check is None:
+            return 1.0
+        return self.checks[check].leak if check in self.checks else _LEAK
+
+    def correction(self, merger: str | None) -> float:
+        """What to multiply the simulated mistakes of such a route by."""
+        wrong, expected = self.mergers.get(merger or "", (0.0, 0.0))
+        return (wrong + 1) / (expected + 1)
+
+    def risk(self, features: Features, check: str | None, drafts: Sequence[Draft]) -> float:
+        """The chance that the last of a step's drafts is wrong."""
+        if drafts[-1].passed is False:
+            return self.rejected_wrong.value
+        chance = self._chances(self._trials(features, drafts[-_MOST_DRAFTS:]))[-1]
+        return self._slip(chance, check) if drafts[-1].passed else chance
+
+    def observe_drafts(self, seen: DraftsSeen) -> None:
+        """A draft that follows a rejection is judged against how hard the step had then proved to be."""
+        drafts = seen.drafts[:_MOST_DRAFTS]
+        trials = self._trials(seen.features, drafts)
+        for index, draft in enumerate(drafts[seen.start :], seen.start):
+            guess = self._guess(trials[: index + 1])
+            wrong = self._slip(guess.chance, seen.check) if draft.passed else 1.0
+            self._learn(draft, seen.features, wrong, guess)
+            if index == 0:
+                self.kinship.observe_length(draft.length, wrong, guess.chance)
+        if len(trials) > max(seen.start, 1):
+            self.kinship.observe(trials, max(seen.start, 1))
+        if seen.check is not None and seen.start == 0:
+            record = self.checks.setdefault(seen.check, CheckRecord())
+            record.passed = _FADE * record.passed + bool(drafts[0].passed)
+            record.rejected = _FADE * record.rejected + (not drafts[0].passed)
+
+    def observe_feedback(self, seen: FeedbackSeen) -> None:
+        answer, wrong = seen.answer, seen.wrong
+        draft = answer.drafts[-1]
+        if draft.passed is False:
+            self.rejected_wrong.observe(wrong, memory=200)
+        elif answer.merger:
+            before, expected = self.mergers.get(answer.merger, (0.0, 0.0))
+            simulated = answer.risk / self.correction(answer.merger)
+            self.mergers[answer.merger] = _FADE * before + wrong, _FADE * expected + simulated
+            self.judged[answer.merger] = self.judged.get(answer.merger, 0) + 1
+        elif draft.passed:
+            self._review(answer, wrong)
+        else:
+            self._learn(
+                draft, answer.features, wrong, self._guess(self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:]))
+            )
+
+    def _review(self, answer: Answer, wrong: float) -> None:
+        """The pass has already been learned from, as probably right. Put the truth in place of that guess."""
+        draft, trials = answer.drafts[-1], self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
+        guess = self._guess(trials)
+        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, guess, fresh=False)
+        if len(answer.drafts) == 1:
+            record = self.checks.setdefault(answer.check or "", CheckRecord())
+            record.reviewed, record.slipped = _FADE * record.reviewed + 1, _FADE * record.slipped + wrong
+        elif wrong:
+            *before, (name, chance, _) = trials
+            self.kinship.observe([*before, (name, chance, False)], len(before), -wrong)
+            self.kinship.observe([*before, (name, chance, True)], len(before), wrong)
+
+    def _learn(self, draft: Draft, features: Features, wrong: float, guess: Guess) -> None:
+        self.regression.learn(draft.model, draft.prior, features, wrong - guess.chance, guess, fresh=True)
+        self.judged[draft.model] = self.judged.get(draft.model, 0) + 1
+
+    def _slip(self, chance: float, check: str | None) -> float:
+        leaked = chance * self.leak(check)
+        return leaked / (leaked + 1 - chance)
+
+    def _trials(self, features: Features, drafts: Sequence[Draft]) -> list[Trial]:
+        return [(d.model, self.regression.chance(d.model, d.prior, features), d.passed is False) for d in drafts]
+
+    def _guess(self, trials: Sequence[Trial]) -> Guess:
+        """For the last of the trials."""
+        (name, usual, _), chance = trials[-1], self._chances(trials)[-1]
+        if len(trials) == 1:
+            return Guess(chance)
+        nudged = usual + math.copysign(0.1, 0.5 - usual) * usual * (1 - usual)
+        moved = self._chances([(each, nudged if each == name else was, wrong) for each, was, wrong in trials])[-1]
+        shift = log_odds(nudged) - log_odds(usual)
+        return Guess(chance, (log_odds(moved) - log_odds(chance)) / shift if shift else 0.0)
+
+    def _chances(self, trials: Sequence[Trial]) -> list[float]:
+        return chances_in_turn(trials, self.kinship.within, self.kinship.across)

@@ -1,0 +1,116 @@
+"""How quickly one endpoint answers on one lane."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Literal, Self
+
+from gearshift.forecast.learning.estimates import Average, LogNormal, PowerLaw
+
+REPLY_TOKENS = 200
+_RECENT = 200
+_ENOUGH = 10
+_FEW_TOKENS = 8
+_BACKOFF_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallSeen:
+    """One model call, however it ended."""
+
+    type: Literal["call"] = "call"
+    key: str
+    prior: tuple[float, float]
+    """First-token seconds and tokens a second, should this be the first call seen."""
+    purpose: str
+    ending: Literal["whole", "capped", "cut", "failed"]
+    """"capped" stopped at a token limit. "cut" was cancelled or timed out."""
+    seconds: float
+    first_token: float | None
+    prefill: float
+    """How many times longer than a short prompt this one should take to read."""
+    ask_tokens: int
+    tokens: int
+    twin: bool = False
+    """The call seen just before it had the same ask."""
+    cache_share: float | None = None
+    """The share of an already sent prefix that came from the cache."""
+
+
+@dataclass(slots=True)
+class Speed:
+    first_token: LogNormal
+    """Seconds, for a short prompt."""
+    pace: LogNormal
+    """Seconds a token."""
+    lengths: dict[str, LogNormal] = field(default_factory=dict)
+    """Tokens in a reply to an ask of the usual size, by the call's purpose."""
+    growth: PowerLaw = field(default_factory=PowerLaw)
+    """How the length of a step's reply follows that of its ask."""
+    coupling: Average = field(default_factory=lambda: Average(0.0, 10))
+    """The correlation of pace with length. Long replies are often written faster."""
+    starts: list[tuple[float, bool]] = field(default_factory=list)
+    """The latest first-token times, each with whether it is only a lower bound."""
+    lost: Average = field(default_factory=lambda: Average(0.0, 3))
+    """Seconds that a call loses to failure and backoff."""
+    cache_share: Average = field(default_factory=lambda: Average(0.9, 1))
+
+    @classmethod
+    def believed(cls, first_token: float, tokens_per_second: float) -> Self:
+        return cls(LogNormal(math.log(max(first_token, 1e-3)), 0.25), LogNormal(-math.log(tokens_per_second), 0.06))
+
+    def length(self, purpose: str) -> LogNormal:
+        return self.lengths.get(purpose) or LogNormal(math.log(REPLY_TOKENS), 0.3)
+
+    def writing(self, purpose: str) -> LogNormal:
+        """Seconds from a reply's first token to its last."""
+        length, pace = self.length(purpose), self.pace
+        together = max(-0.9, min(self.coupling.value, 0.9)) * math.sqrt(length.variance * pace.variance)
+        return LogNormal(length.center + pace.center, length.variance + pace.variance + 2 * together)
+
+    def observe(self, call: CallSeen) -> None:
+        self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
+        if call.cache_share is not None:
+            self.cache_share.observe(call.cache_share)
+        if call.first_token is not None:
+            self._started(call.first_token / call.prefill, at_least=False)
+            if call.ending != "failed":
+                self._wrote(call, call.seconds - call.first_token)
+        elif call.ending == "cut":
+            self._started(call.seconds / call.prefill, at_least=True)
+
+    def start_quantile(self, share: float) -> float:
+        """By Kaplan-Meier over recent calls, so that neither a heavy tail nor a cancelled call distorts it."""
+        starts = sorted(self.starts)
+        if len(starts) >= _ENOUGH:
+            waiting = 1.0
+            for rank, (seconds, at_least) in enumerate(starts):
+                waiting *= 1 if at_least else 1 - 1 / (len(starts) - rank)
+                if 1 - waiting >= share - 1e-9:
+                    return seconds
+        fitted = math.exp(NormalDist(self.first_token.center, math.sqrt(self.first_token.variance)).inv_cdf(share))
+        return max(fitted, starts[-1][0]) if len(starts) >= _ENOUGH else fitted
+
+    def _started(self, seconds: float, *, at_least: bool) -> None:
+        self.first_token.observe(max(seconds, 1e-3), at_least=at_least)
+        self.starts.append((seconds, at_least))
+        del self.starts[:-_RECENT]
+
+    def _wrote(self, call: CallSeen, seconds: float) -> None:
+        length = self.lengths[call.purpose] = self.length(call.purpose)
+        tokens = max(call.tokens, 1)
+        pace = max(seconds / tokens, 1e-5)
+        scaled = tokens / self.growth.factor(call.ask_tokens) if call.purpose == "step" else tokens
+        if call.purpose == "step" and call.ending == "whole":
+            self.growth.observe(call.ask_tokens, tokens)
+        if tokens >= _FEW_TOKENS or (call.ending != "cut" and seconds > 0):
+            if call.ending == "whole":
+                self.coupling.observe(self.pace.standing(pace) * length.standing(scaled), memory=100)
+            self.pace.observe(pace)
+        elif call.ending == "cut":  # it stalled, so even a reply of the usual length would have been this slow
+            self.pace.observe(max(seconds / max(length.mean, tokens), 1e-5), at_least=True)
+        # Drafts of one step are much the same length, so the losers of a race add nothing to its winner.
+        if not (call.twin and call.ending == "cut"):
+            length.observe(scaled, at_least=call.ending != "whole")

@@ -1,0 +1,132 @@
+"""The chance that a model is wrong on an ask: Bayesian logistic regression, updated one answer at a time.
+
+Features count by how far they are from their usual values. Otherwise the words that every ask has would act as hundreds
+of extra intercepts, and a forecast would follow the last few answers.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gearshift.forecast.learning.features import DIFFICULTY, FIRST_WORD, SLOTS, Features
+
+_DRIFT = 0.00002
+"""Added to the doubt about a model's overall rate with each answer, so that answers fade over about 500."""
+_DIFFICULTY_LOG_ODDS = 1.5
+_RECENT_ASKS = 4_096
+_REMEMBERED_ASKS = 2_048
+
+
+class Guess(NamedTuple):
+    """The chance that a draft is wrong, given the drafts before it."""
+
+    chance: float
+    leverage: float = 1.0
+    """How far its log odds move with its model's. After a rejection, they rest more on how drafts fail together."""
+
+
+def log_odds(chance: float) -> float:
+    chance = max(1e-3, min(chance, 1 - 1e-3))
+    return math.log(chance / (1 - chance))
+
+
+def _chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-max(-7.0, min(log_odds, 7.0))))
+
+
+@dataclass(slots=True)
+class Weights:
+    means: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
+    doubts: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
+    usual: float = 0.0
+    """What the weights add up to on a usual ask."""
+    heard: dict[int, int] = field(default_factory=dict)
+    """By a hash of each recent ask, how many answers to it have been learned from."""
+
+    def novelty(self, ask: int, *, fresh: bool) -> float:
+        """Answers to one ask tend to agree, so each says less about its words than the one before."""
+        count = self.heard[ask] = max(1, self.heard.pop(ask, 0) + fresh)
+        if len(self.heard) > _REMEMBERED_ASKS:
+            del self.heard[next(iter(self.heard))]
+        return 1 / count
+
+    def score(self, features: Features) -> float:
+        means = self.means
+        words = sum(map(means.__getitem__, features.words)) / math.sqrt(len(features.words) or 1)
+        return words + sum([means[slot] * value for slot, value in features.measures]) - self.usual
+
+
+@dataclass(slots=True)
+class Record:
+    """One model's log odds of being wrong on a usual ask, and what makes an ask hard for it alone."""
+
+    level: float
+    doubt: float = 1.5
+    weights: Weights = field(default_factory=Weights)
+
+
+def _shared_weights() -> Weights:
+    weights = Weights()
+    weights.means[DIFFICULTY] = _DIFFICULTY_LOG_ODDS
+    return weights
+
+
+@dataclass(slots=True)
+class Regression:
+    shared: Weights = field(default_factory=_shared_weights)
+    """What makes an ask hard for any model."""
+    models: dict[str, Record] = field(default_factory=dict)
+    totals: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
+    """Each feature's sum over `asks` recent asks."""
+    asks: float = 0.0
+
+    def chance(self, name: str, prior: float, features: Features) -> float:
+        record = self.models.get(name)
+        own = record.level + record.weights.score(features) if record else log_odds(prior)
+        return _chance(own + self.shared.score(features))
+
+    def usual(self, name: str, prior: float) -> float:
+        return _chance(self.models[name].level) if name in self.models else prior
+
+    def learn(
+        self, name: str, prior: float, features: Features, surprise: float, forecast: Guess, *, fresh: bool
+    ) -> None:
+        """`surprise` is the outcome less its forecast chance. What is not `fresh` amends an earlier outcome."""
+        if name not in self.models:
+            self.models[name] = Record(log_odds(prior))
+        record = self.models[name]
+        inputs = self._centered(features)
+        both = self.shared, record.weights
+        doubt = record.doubt + sum([each.doubts[slot] * value * value for each in both for slot, value, _ in inputs])
+        chance, leverage = forecast
+        information = chance * (1 - chance) * leverage**2
+        step = leverage * surprise / (1 + information * doubt)
+        narrowing = fresh * information / (1 + information * doubt)
+
+        record.level += record.doubt * step
+        record.doubt += _DRIFT - record.doubt**2 * narrowing
+        ask = hash(features)  # of numbers alone, so the same in every process
+        for weights in both:
+            novelty = weights.novelty(ask, fresh=fresh)
+            means, doubts, shift = weights.means, weights.doubts, 0.0
+            for slot, value, usual in inputs:
+                gain = doubts[slot] * value
+                means[slot] += gain * step * novelty
+                doubts[slot] -= gain * gain * narrowing * novelty
+                shift += gain * usual
+            weights.usual += shift * step * novelty
+
+    def _centered(self, features: Features) -> list[tuple[int, float, float]]:
+        """Counts the ask, and gives each of its slots, its distance from the usual value, and that value."""
+        if self.asks >= _RECENT_ASKS:
+            self.totals, self.asks = [total / 2 for total in self.totals], self.asks / 2
+        self.asks += 1
+        totals, asks, share = self.totals, self.asks, 1 / math.sqrt(len(features.words) or 1)
+        inputs = []
+        for slot, value in (*features.measures, *[(slot, share) for slot in features.words]):
+            totals[slot] += value
+            usual = totals[slot] / asks
+            inputs.append((slot, value - usual, usual))
+        return inputs

@@ -1,0 +1,213 @@
+"""Rewrites any route as a few primitive moves that can be simulated. Routes that begin alike share moves."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import groupby
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from gearshift.errors import ConfigError
+from gearshift.forecast.learning.latency import REPLY_TOKENS
+from gearshift.types.model import Lane
+from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+
+_CLEAR_MAJORITY = 0.75
+_DISTILLING = 0.7
+"""What a summary of drafts costs, as a share of an answer."""
+_HANDOVER = 1.1
+"""How much longer a draft holds a shared processor when the next starts on it, wanted or not, during its check."""
+
+
+class Law(NamedTuple):
+    """How one endpoint's attempts at this step are distributed on one lane."""
+
+    median: float
+    """Seconds, all told."""
+    common: float
+    """The spread of log seconds that attempts at one step share."""
+    own: float
+    """The rest of that spread."""
+    wrong: float
+    prompt_usd: float
+    reply_usd: float
+
+
+class World(NamedTuple):
+    """Everything that a simulation depends on."""
+
+    laws: tuple[Law, ...]
+    """Each model on its usual lane, then any other lanes."""
+    rejected: tuple[int, ...]
+    """For each model, its attempts that have already failed on this step."""
+    within: float
+    across: float
+    wordy_when_hard: float
+    leak: float
+    deadline: float
+    due: float
+    """An answer after this is late. It is before the deadline when a first token is wanted sooner."""
+
+
+class Score(NamedTuple):
+    seconds: float
+    usd: float
+    p_wrong: float
+    p_late: float
+
+
+class Seat(NamedTuple):
+    """Where a tier's calls go."""
+
+    slot: int
+    """Its place in `World.laws`."""
+    model: int
+    """The place of the same model on its usual lane. A lane changes nothing that a model writes."""
+    queue: str
+    places: float
+    shares_processor: bool
+
+
+class Layout(NamedTuple):
+    """Everything that a route's moves depend on."""
+
+    seats: tuple[tuple[tuple[str, Lane | None], Seat], ...]
+    checked: bool
+    typed: bool
+    tools: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    slot: int
+    model: int
+    number: int
+    stretch: float
+    """How many times longer than usual it takes."""
+    share: float
+    """How much of a usual reply it writes."""
+    after: Call | None
+    """The call whose place in a queue it must wait for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Either:
+    first: Node
+    second: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Then:
+    first: Node
+    second: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Agree:
+    parts: tuple[Node, ...]
+    votes: int
+    comparable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """Unless `shortcut` is accepted first, `writer` reads a quorum of `parts` and answers."""
+
+    parts: tuple[Node, ...]
+    quorum: int
+    shortcut: Node | None
+    writer: Node
+    calls: float
+    patience: float
+    """The most seconds that it waits for the quorum."""
+
+
+Node = Call | Either | Then | Agree | Merge
+_Queues = defaultdict[str, list[Node]]
+
+_nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+
+
+def _node(kind: type[Node], *fields: object) -> Node:
+    """Equal nodes are one object, so a simulation plays each once and looks it up by identity."""
+    return _nodes.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type]
+
+
+def compiled(route: Route, layout: Layout) -> Node:
+    keyed = isinstance(route, Race) and route.key is not None
+    return _Compiler(layout, keyed).compile(route, defaultdict(list), Counter())
+
+
+class _Compiler:
+    def __init__(self, layout: Layout, keyed: bool) -> None:
+        self._seats = dict(layout.seats)
+        self._checked = layout.checked
+        self._tools = layout.tools
+        self._comparable = layout.typed or keyed
+        self._numbers: Counter[int] = Counter()
+
+    def compile(self, route: Route, ahead: _Queues, beside: Counter[str], share: float = 1.0) -> Node:
+        """`beside` counts the calls that start together in each queue, and `ahead` lists those already placed."""
+        match route:
+            case Single():
+                return self._call(self._seats[route.tier, route.lane], ahead, beside, share)
+            case Cascade():
+                # The widest rung is numbered first, so that it is the same moves as that race on its own.
+                rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))
+                nodes = {at: self.compile(rung, defaultdict(list) if at else ahead, beside) for at, rung in rungs}
+                return _fold(Then, [nodes[at] for at in sorted(nodes)])
+            case Race():
+                parts = self._side_by_side(route.routes, ahead, beside)
+                if route.agree > 1:
+                    return _node(Agree, parts, route.agree, self._comparable)
+                alike = groupby(zip(route.routes, parts, strict=True), key=lambda pair: pair[0])
+                return _fold(Either, [_fold(Either, [part for _, part in group]) for _, group in alike])
+            case Council():
+                parts = self._side_by_side(route.routes, ahead, beside)
+                return _node(Merge, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf)
+            case Ensemble():
+                return self._ensemble(route, ahead, beside)
+        raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
+
+    def _call(self, seat: Seat, ahead: _Queues, beside: Counter[str], share: float) -> Node:
+        queue, together = ahead[seat.queue], max(beside[seat.queue], 1)
+        if self._tools:  # each turn queues anew, so the drafts take turns and all end late
+            after, stretch = None, share * (together if seat.shares_processor else max(1, together / seat.places))
+        else:
+            after, stretch = queue[-int(seat.places)] if len(queue) >= seat.places else None, share
+            if seat.shares_processor:
+                stretch *= min(together, seat.places) * (_HANDOVER if together > len(queue) + seat.places else 1)
+        self._numbers[seat.model] += 1
+        queue.append(_node(Call, seat.slot, seat.model, self._numbers[seat.model], stretch, share, after))
+        return queue[-1]
+
+    def _later(self, route: Route, beside: Counter[str]) -> Node:
+        return self.compile(route, defaultdict(list), beside)
+
+    def _ensemble(self, route: Ensemble, ahead: _Queues, beside: Counter[str]) -> Node:
+        share = min(1.0, (route.draft_tokens or math.inf) / REPLY_TOKENS)
+        parts = self._side_by_side([Single(route.drafter)] * route.drafts, ahead, beside, share)
+        shortcut = None
+        if share == 1 and self._checked:
+            shortcut = _fold(Either, parts)
+        elif share == 1 and route.drafts > 1:
+            shortcut = _node(Agree, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
+        writer = self._later(Single(route.refiner), beside)
+        # Further rounds are charged as more calls, and earn no credit until feedback shows some.
+        calls = route.rounds * (share + _DISTILLING * (route.distill == "summary")) + 1 - share
+        patience = math.inf if route.draft_seconds is None else max(route.draft_seconds, 1e-6)
+        return _node(Merge, parts, route.quorum or route.drafts, shortcut, writer, calls, patience)
+
+    def _side_by_side(
+        self, routes: Sequence[Route], ahead: _Queues, beside: Counter[str], share: float = 1.0
+    ) -> tuple[Node, ...]:
+        beside = beside | Counter(self._seats[next(route.tiers()), None].queue for route in routes)
+        return tuple(self.compile(route, ahead, beside, share) for route in routes)
+
+
+def _fold(kind: type[Either | Then], parts: Sequence[Node]) -> Node:
+    return reduce(lambda first, second: _node(kind, first, second), parts)

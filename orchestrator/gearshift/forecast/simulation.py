@@ -1,0 +1,229 @@
+"""Plays routes over a fixed crowd of imagined steps, to see how they would turn out.
+
+Every route meets the same crowd, so comparisons are fair and the same question always gets the same answer. This is the
+only module that needs numpy, and it is imported when first needed.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gearshift.forecast.program import Agree, Call, Either, Law, Merge, Node, Score, Then, World
+
+Array = NDArray[Any]
+
+_CROWD = 1024
+_BLIND_SPOT = 0.8
+"""The share of a check's leaks that is due to the step, and so common to its drafts."""
+_SAME_MISTAKE = 0.4
+"""The chance that wrong answers to a step agree."""
+_SAME_WORDS = 0.5
+"""The chance that right answers to a step match as free text."""
+_SPOTS_RIGHT_DRAFT = 0.7
+"""The chance that a merge takes up a right draft where it would have been wrong alone."""
+_NEVER = np.float32(np.inf)
+_DELAYS = np.array([_NEVER, 0], dtype=np.float32)
+
+_quantile = NormalDist().inv_cdf
+_NORMALS = np.array([_quantile((rank + 0.5) / _CROWD) for rank in range(_CROWD)], dtype=np.float32)
+
+
+@lru_cache(maxsize=512)
+def _noise(*name: object) -> Array:
+    """An evenly spread standard normal variable, independent of those with other names."""
+    keys = np.frombuffer(random.Random(repr(name)).randbytes(4 * _CROWD), dtype="<u4")
+    return _NORMALS[np.argsort(keys, kind="stable")]
+
+
+_noise()  # seeding by text may import a hash module, which belongs to warm-up
+
+# Hard steps decide most risks, so the crowd holds more of them than life does, and each counts for less.
+_HARDNESS = 0.6 + 1.2 * _NORMALS
+_WEIGHTS = np.exp((_NORMALS**2 - _HARDNESS**2) / 2)
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+@lru_cache(maxsize=32)
+def _wordiness(when_hard: float) -> Array:
+    return when_hard * _HARDNESS + math.sqrt(1 - when_hard**2) * _noise("wordiness")
+
+
+@lru_cache(maxsize=32)
+def _hardness_for(model: int, across: float) -> Array:
+    return math.sqrt(across) * _HARDNESS + math.sqrt(1 - across) * _noise("model", model)
+
+
+@lru_cache(maxsize=128)
+def _badness(slot: int, number: int, within: float, across: float) -> Array:
+    return math.sqrt(within) * _hardness_for(slot, across) + math.sqrt(1 - within) * _noise("luck", slot, number)
+
+
+@lru_cache(maxsize=128)
+def _visibility(slot: int, number: int) -> Array:
+    return math.sqrt(_BLIND_SPOT) * _noise("blind") + math.sqrt(1 - _BLIND_SPOT) * _noise("seen", slot, number)
+
+
+@lru_cache(maxsize=256)
+def _spreads(slot: int, number: int, common: float, own: float, wordy_when_hard: float) -> tuple[Array, Array]:
+    """A draft's time over the median, and its length over the mean."""
+    length = np.exp(common * _wordiness(wordy_when_hard))
+    return length * np.exp(own * _noise("time", slot, number)), length / math.exp(common**2 / 2)
+
+
+@lru_cache(maxsize=256)
+def _verdicts(slot: int, number: int, within: float, across: float, wrong: float, leaks: float) -> tuple[Array, Array]:
+    """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
+    right = _badness(slot, number, within, across) < -_quantile(wrong)
+    return right, _DELAYS.take(right | (_visibility(slot, number) < leaks))
+
+
+def _below(z: Array) -> Array:
+    """The normal distribution function, to within 0.0003."""
+    chance: Array = 0.5 + 0.5 * np.tanh(z * (0.79788 + 0.03568 * z * z))
+    return chance
+
+
+def _weights_after_rejections(world: World, leaks: float) -> Array:
+    """Each step of the crowd counts by how likely it was to get the rejections that this one has had."""
+    caught: Array | float = 1.0
+    if leaks < math.inf:
+        caught = _below((math.sqrt(_BLIND_SPOT) * _noise("blind") - leaks) / math.sqrt(1 - _BLIND_SPOT))
+    weights: Array = _WEIGHTS
+    for model, count in enumerate(world.rejected):
+        if count:
+            margin = math.sqrt(world.within) * _hardness_for(model, world.across) + _quantile(world.laws[model].wrong)
+            weights = weights * (1e-12 + (_below(margin / math.sqrt(1 - world.within)) * caught) ** count)
+            weights /= weights.sum()
+    return weights
+
+
+def _happens(name: str, chance: float) -> Array:
+    return _noise(name) < _quantile(chance)
+
+
+class _Play(NamedTuple):
+    """How a route went on each step of the crowd."""
+
+    end: Array
+    won: Array
+    """When it had an accepted answer; infinite if it never did."""
+    right: Array
+    upfront: Array | float
+    """Dollars for prompts."""
+    running: Array
+    """Dollars for replies, which a cancelled route pays only in part."""
+
+    def paid_by(self, moment: Array) -> Array:
+        paid: Array = self.running * np.minimum(moment, self.end) / self.end
+        return paid
+
+
+class Simulation:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._plays: dict[Node, _Play] = {}
+        self._leaks = _quantile(world.leak) if world.leak < 1 else math.inf
+        self._weights = _weights_after_rejections(world, self._leaks) if any(world.rejected) else _WEIGHTS
+
+    def score(self, node: Node) -> Score:
+        world, play, mean = self._world, self._play(node), self._weights.dot
+        seconds, running, late = float(mean(play.end)), float(mean(play.running)), 0.0
+        if world.due == math.inf:
+            right = float(mean(play.right))
+        else:
+            overdue = play.end > world.due
+            right, late = float(mean(play.right > overdue)), min(float(mean(overdue)), 1.0)
+        if late and world.deadline < math.inf:
+            unhurried, seconds = seconds, float(mean(np.minimum(play.end, world.deadline)))
+            running *= seconds / unhurried
+        upfront = play.upfront if isinstance(play.upfront, float) else float(mean(play.upfront))
+        return Score(seconds, upfront + running, max(0.0, 1 - right - late), late)
+
+    def slip(self, node: Node) -> float:
+        """The chance that an accepted answer is wrong."""
+        play = self._play(node)
+        accepted = float(self._weights.dot(play.won < _NEVER))
+        return max(0.0, 1 - float(self._weights.dot(play.right)) / accepted) if accepted else 0.5
+
+    def _play(self, node: Node) -> _Play:
+        if (play := self._plays.get(node)) is None:
+            match node:
+                case Call():
+                    play = self._call(node, self._world.laws[node.slot])
+                case Either():
+                    play = _either(self._play(node.first), self._play(node.second))
+                case Then():
+                    play = _then(self._play(node.first), self._play(node.second))
+                case Agree():
+                    play = _agree([self._play(part) for part in node.parts], node)
+                case Merge():
+                    play = self._merge(node)
+            self._plays[node] = play
+        return play
+
+    def _call(self, call: Call, law: Law) -> _Play:
+        world, seat = self._world, (call.model, call.number)
+        time, length = _spreads(*seat, law.common, law.own, world.wordy_when_hard)
+        right, delay = _verdicts(*seat, world.within, world.across, law.wrong, self._leaks)
+        end = time * (law.median * call.stretch)
+        if call.after:
+            end += self._play(call.after).end
+        return _Play(end, end + delay, right, law.prompt_usd, length * (law.reply_usd * call.share))
+
+    def _merge(self, node: Merge) -> _Play:
+        drafts, writer = [self._play(part) for part in node.parts], self._play(node.writer)
+        gathered = np.minimum(np.sort([draft.end for draft in drafts], axis=0)[node.quorum - 1], node.patience)
+        hinted = np.any([draft.right & (draft.end <= gathered) for draft in drafts], axis=0)
+        right = writer.right | (hinted & _happens("spots", _SPOTS_RIGHT_DRAFT))
+        won = np.where(right | (writer.won < _NEVER), writer.end * node.calls, _NEVER)
+        merged = _Play(writer.end * node.calls, won, right, writer.upfront * node.calls, writer.running * node.calls)
+
+        early = self._play(node.shortcut) if node.shortcut else None
+        won = np.where(early.won <= gathered, early.won, _NEVER) if early else np.full_like(gathered, _NEVER)
+        right = (won < _NEVER) & (early.right if early else False)
+        drafted = _together(drafts, np.minimum(won, gathered), won, right)
+        return _then(drafted, merged)
+
+
+def _together(plays: Sequence[_Play], end: Array, won: Array, right: Array) -> _Play:
+    """Plays that start at once, and are all stopped at `end`."""
+    upfront, running = plays[0].upfront, plays[0].paid_by(end)
+    for play in plays[1:]:
+        upfront, running = upfront + play.upfront, running + play.paid_by(end)
+    return _Play(end, won, right, upfront, running)
+
+
+def _either(a: _Play, b: _Play) -> _Play:
+    first, won = a.won <= b.won, np.minimum(a.won, b.won)
+    return _together((a, b), np.minimum(won, np.maximum(a.end, b.end)), won, (first & a.right) | (~first & b.right))
+
+
+def _then(a: _Play, b: _Play) -> _Play:
+    failed = a.won == _NEVER
+    goes_on = failed.astype(np.float32)
+    return _Play(
+        a.end + goes_on * b.end,
+        np.minimum(a.won, a.end + b.won),
+        a.right | (failed & b.right),
+        a.upfront + goes_on * b.upfront,
+        a.running + goes_on * b.running,
+    )
+
+
+def _agree(plays: Sequence[_Play], node: Agree) -> _Play:
+    won, right = np.array([play.won for play in plays]), np.array([play.right for play in plays])
+    rightly = np.sort(np.where(right, won, _NEVER), axis=0)[node.votes - 1]
+    wrongly = np.sort(np.where(~right & _happens("same mistake", _SAME_MISTAKE), won, _NEVER), axis=0)[node.votes - 1]
+    agreed = np.minimum(rightly, wrongly)
+    if not node.comparable:
+        agreed = np.where(_happens("same words", _SAME_WORDS), agreed, _NEVER)
+    end = np.minimum(agreed, np.max([play.end for play in plays], axis=0))
+    return _together(plays, end, agreed, (agreed < _NEVER) & (rightly <= wrongly))

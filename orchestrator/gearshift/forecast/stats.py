@@ -1,0 +1,226 @@
+"""What an orchestrator has learned about its models. Any thread or event loop may use it."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
+
+from gearshift._util import threads
+from gearshift.errors import ConfigError
+from gearshift.forecast.lanes import Caches, latest_ask, on_lane
+from gearshift.forecast.learning.error_model import FeedbackSeen
+from gearshift.forecast.learning.features import Features
+from gearshift.forecast.learning.latency import CallSeen, Speed
+from gearshift.forecast.learning.state import Knowledge, Observation, StepRecord, Store
+from gearshift.models.endpoints import Endpoint, Roster
+from gearshift.telemetry.spans import Span
+from gearshift.types.backend import Purpose, Request
+from gearshift.types.messages import Message, message_tokens
+from gearshift.types.model import Lane, Prior
+from gearshift.types.policy import Outcome
+
+_PRIORS = {"standard": (0.8, 80.0, 0.10), "fast": (0.3, 400.0, 0.25), "planner": (2.0, 50.0, 0.07)}
+"""First-token seconds, tokens a second and error rate. A model in several tiers takes the first of them here."""
+_READING_SPEEDUP = 100
+_READING_SPEEDUP_ON_HOST = 10
+"""How many times faster than it writes a model reads: at a provider, and on a processor of our own."""
+_LANES = get_args(Lane)
+_FLEX_SPREAD = 1.0
+"""The believed variance of log first-token time on the flex lane, whose queue is anyone's guess."""
+_REMEMBERED_RUNS = 2_000
+
+
+def ask_tokens(messages: Sequence[Message]) -> int:
+    return message_tokens([latest_ask(messages)])
+
+
+class Experience:
+    def __init__(self, store: Store | None = None) -> None:
+        self.knowledge = Knowledge()
+        self._store = store
+        self._unloaded = store is not None
+        self._simulating = False
+        self._lock = threading.RLock()
+        self._priors: dict[Endpoint, tuple[float, float, float]] = {}
+        self._last_asks: dict[Endpoint, Message] = {}
+        self._caches = Caches()
+        self._running: dict[str, dict[str, StepRecord]] = {}
+        self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
+
+    async def prepare(self, roster: Roster, *, simulate: bool) -> None:
+        """Do in a thread whatever would otherwise hold up a first decision."""
+        if not self._priors:
+            self._priors = {endpoint: _prior(endpoint, roster) for endpoint in roster.endpoints}
+        if self._unloaded:
+            await threads.in_thread(self._load)
+        if simulate and not self._simulating:
+            await threads.in_thread(lambda: importlib.import_module("gearshift.forecast.simulation"))
+            self._simulating = True
+
+    async def flush(self) -> None:
+        if self._store:
+            await threads.in_thread(self._store.flush)
+
+    def speed(self, endpoint: Endpoint, lane: Lane | None = None) -> Speed:
+        """A lane that has not been seen is judged by the model's usual one. Replies are as long on every lane."""
+        lane, speeds = lane or endpoint.lane, self.knowledge.speeds
+        speed = speeds.get(_key(endpoint, lane))
+        if speed is None:
+            speed = Speed.believed(*self._belief(endpoint, lane))
+            if lane == "flex":
+                speed.first_token.variance = _FLEX_SPREAD
+            elif lane == "priority" and (usual := speeds.get(_key(endpoint, None))):
+                speed.first_token = usual.first_token
+        best = speed
+        for each in _LANES:
+            if (other := speeds.get(f"{endpoint.name} {each}")) and other.growth.count > best.growth.count:
+                best = other
+        return speed if best is speed else replace(speed, lengths=best.lengths, growth=best.growth)
+
+    def warm_tokens(self, endpoint: Endpoint, lane: Lane, messages: Sequence[Message]) -> int:
+        return self._caches.warm(endpoint.model.id, messages, lane, endpoint.lane)
+
+    def prefill(self, endpoint: Endpoint, cold_tokens: int) -> float:
+        """How many times later than usual the first token comes after so many uncached tokens of prompt."""
+        first_token, rate, _ = self._priors[endpoint]
+        speedup = _READING_SPEEDUP_ON_HOST if endpoint.profile.host else _READING_SPEEDUP
+        return 1 + cold_tokens / (speedup * rate) / max(first_token, 0.05)
+
+    def call_seconds(self, endpoint: Endpoint, prompt_tokens: int, purpose: Purpose = "step") -> float:
+        """How long a call takes on average."""
+        speed = self.speed(endpoint)
+        starting = speed.first_token.mean * self.prefill(endpoint, prompt_tokens)
+        return starting + speed.writing(_sort_of(purpose)).mean
+
+    def first_token_quantile(
+        self, endpoint: Endpoint, share: float, *, prompt_tokens: int = 0, lane: Lane | None = None
+    ) -> float:
+        """The seconds within which that share of calls have begun to answer."""
+        return self.speed(endpoint, lane).start_quantile(share) * self.prefill(endpoint, prompt_tokens)
+
+    def prior_error_rate(self, endpoint: Endpoint) -> float:
+        return self._priors[endpoint][2]
+
+    def error_rate(self, endpoint: Endpoint, features: Features | None = None) -> float:
+        regression, prior = self.knowledge.mistakes.regression, self.prior_error_rate(endpoint)
+        return regression.chance(endpoint.name, prior, features) if features else regression.usual(endpoint.name, prior)
+
+    def observe(self, seen: Observation) -> None:
+        with self._lock:
+            self.knowledge.observe(seen)
+            if self._store:
+                self._store.add(seen)
+
+    def observe_call(self, endpoint: Endpoint, request: Request, span: Span) -> None:
+        """Learn from one model call, however it ended."""
+        fault, usage = span.attributes.get("fault"), span.usage
+        if usage is None or (span.status == "error" and fault is None):
+            return
+        warm = 0 if usage.estimated else self.warm_tokens(endpoint, request.lane, request.messages)
+        if span.status == "ok":
+            self._caches.sent(endpoint.model.id, request.messages, request.lane, endpoint.lane)
+        cut = span.status == "cancelled" or fault == "timeout"
+        capped = request.max_tokens is not None and usage.output >= request.max_tokens
+        before, ask = self._last_asks.get(endpoint), latest_ask(request.messages)
+        self._last_asks[endpoint] = ask
+        self.observe(
+            CallSeen(
+                key=_key(endpoint, request.lane),
+                prior=self._belief(endpoint, request.lane),
+                purpose=_sort_of(request.purpose),
+                ending="cut" if cut else "failed" if fault else "capped" if capped else "whole",
+                seconds=max(span.seconds, 0.0),
+                first_token=span.first_token,
+                prefill=self.prefill(endpoint, max(0, usage.input - usage.cached)),
+                ask_tokens=message_tokens([ask]),
+                tokens=usage.output,
+                twin=ask is before,
+                cache_share=min(1.0, usage.cached / warm) if warm else None,
+            )
+        )
+
+    def finish_step(self, run_id: str, step_id: str, record: StepRecord) -> None:
+        self._running.setdefault(run_id, {})[step_id] = record
+
+    def finish_run(self, run_id: str) -> None:
+        """From now on the run can be given feedback."""
+        steps = tuple(self._running.pop(run_id, {}).values())
+        with self._lock:
+            self._finished[run_id] = steps
+            self._finished.move_to_end(run_id)
+            if len(self._finished) > _REMEMBERED_RUNS:
+                self._finished.popitem(last=False)
+            if self._store:
+                self._store.remember(run_id, steps)
+
+    def feedback(self, run_id: str, correct: bool) -> list[Outcome]:
+        """Learn whether a run's answer was right, once. Returns the outcomes that led to it, for the policy to hear.
+
+        A right answer vouches for every step. A wrong one is blamed on each in proportion to its risk.
+        """
+        if type(correct).__name__ != "bool":  # by name, so that numpy's passes too
+            raise ConfigError(f"correct is {correct!r}. Give True or False.")
+        steps = self._claim(run_id)
+        answers = [step.answer for step in steps if step.answer]
+        risk = 1 - math.prod(1 - answer.risk for answer in answers)
+        for answer in answers:
+            blame = min(1.0, answer.risk / risk) if risk else 1 / len(answers)
+            self.observe(FeedbackSeen(answer=answer, wrong=0.0 if correct else blame))
+        return [replace(step.outcome, correct=bool(correct)) for step in steps]
+
+    def _belief(self, endpoint: Endpoint, lane: Lane) -> tuple[float, float]:
+        """A lane's first-token seconds and tokens a second, before any call on it."""
+        first_token, rate, _ = self._priors[endpoint]
+        if usual := self.knowledge.speeds.get(_key(endpoint, None)):
+            first_token, rate = math.exp(usual.first_token.center), math.exp(-usual.pace.center)
+        return on_lane(first_token, rate, endpoint.lane, lane)
+
+    def _claim(self, run_id: str) -> Sequence[StepRecord]:
+        with self._lock:
+            if (steps := self._finished.get(run_id)) is not None:
+                self._finished[run_id] = ()
+                if self._store:
+                    self._store.forget(run_id)
+                return steps
+        self._load()
+        if self._store and (steps := self._store.claim(run_id)) is not None:
+            return steps
+        raise ConfigError(
+            f"Run {run_id!r} is unknown, unfinished or too old. Give a result's run_id; with state=, runs are "
+            f"remembered beyond this process and its last {_REMEMBERED_RUNS:,}."
+        )
+
+    def _load(self) -> None:
+        with self._lock:
+            if self._store and self._unloaded:
+                self.knowledge, self._unloaded = self._store.load(), False
+
+
+def _key(endpoint: Endpoint, lane: Lane | None) -> str:
+    return f"{endpoint.name} {lane or endpoint.lane}"
+
+
+def _sort_of(purpose: Purpose) -> str:
+    """Drafts and refined answers are as long as any other answer."""
+    return purpose if purpose in ("plan", "distill") else "step"
+
+
+def _prior(endpoint: Endpoint, roster: Roster) -> tuple[float, float, float]:
+    """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast.
+
+    The user speaks of the model's usual lane, and the others of the standard one.
+    """
+    tier = next((tier for tier in _PRIORS if endpoint in roster.own(tier)), "fast")
+    first_token, rate, error_rate = _overridden(_PRIORS[tier], endpoint.profile.prior)
+    return _overridden((*on_lane(first_token, rate, "standard", endpoint.lane), error_rate), endpoint.model.prior)
+
+
+def _overridden(belief: tuple[float, float, float], prior: Prior | None) -> tuple[float, float, float]:
+    stated = (prior.first_token, prior.tokens_per_second, prior.error_rate) if prior else belief
+    first_token, rate, error_rate = (old if new is None else new for old, new in zip(belief, stated, strict=True))
+    return first_token, rate, error_rate

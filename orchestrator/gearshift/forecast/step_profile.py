@@ -1,0 +1,38 @@
+"""The facts about a step that its forecasts rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gearshift.forecast.learning.features import Features
+from gearshift.models.endpoints import Endpoint
+from gearshift.types.messages import Message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Situation:
+    features: Features
+    """Of the step's own words, without instructions or other steps' outputs."""
+    prompt_tokens: int
+    ask_tokens: int
+    messages: Sequence[Message]
+    check: str | None
+    """The name of the step's check."""
+    has_tools: bool
+    typed: bool
+    live: bool
+    """A lone model's text would reach the user as it is written."""
+    seconds_left: float
+    first_token_left: float
+    endpoints: Mapping[str, Endpoint]
+    """The endpoint that would serve each tier and specialist."""
+    backlog: Mapping[Endpoint, float]
+    """How many calls' time a new call would wait in the queue."""
+    rejected: Sequence[Endpoint]
+    """The endpoint of each answer that has been refused on this step."""
+
+    @property
+    def only_form_is_judged(self) -> bool:
+        """No check will see the answer, but it can be refused for its type, or for being a tool call in words."""
+        return self.check is None and (self.typed or self.has_tools)

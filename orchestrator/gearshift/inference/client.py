@@ -1,0 +1,113 @@
+"""Gets a call answered: tries a model again where that can help, and fails over where that is better."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import anyio
+import tenacity
+
+from gearshift.errors import Fault, ModelError
+from gearshift.inference.failover import Itinerary
+from gearshift.inference.hedged_request import Flight
+from gearshift.inference.in_flight import Exchange
+from gearshift.models.call import Call, Completion
+from gearshift.models.endpoints import Needs
+from gearshift.models.health import Target
+from gearshift.prompts import prompt
+from gearshift.types.messages import Message
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
+
+
+async def complete(run: Run, call: Call, needs: Needs) -> Completion:
+    """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
+    endpoints = [each for each in run.endpoints(call.tier, call.prefer) if each not in call.avoid]
+    fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
+    if not fitting:
+        reasons = "; ".join(endpoint.misfit(needs) or "" for endpoint in endpoints)
+        fault: Fault = (
+            "bad_request" if all(endpoint.misfit(replace(needs, tokens=0)) for endpoint in endpoints) else "window"
+        )
+        raise ModelError(f"No model can take this call: {reasons}.", fault=fault)
+    return await _Tries(Itinerary(run, call, needs, fitting)).answer()
+
+
+class _Tries:
+    """The tries of one call. Text that the user has been given is carried from each to the next."""
+
+    def __init__(self, itinerary: Itinerary) -> None:
+        self._itinerary = itinerary
+        self._run = itinerary.run
+        self._call = itinerary.call
+        self._target: Target
+        self._said = ""
+
+    async def answer(self) -> Completion:
+        self._run.retries += 1
+        if not self._move_on(None):
+            raise self._itinerary.failure()
+        try:
+            return await self._try()
+        except ModelError as error:
+            failures = [error]
+
+        async def again() -> Completion:
+            if failures:  # tenacity is only set up once it is needed, so it has yet to see the first try
+                raise failures.pop()
+            return await self._try()
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and self._move_on(error)),
+            wait=lambda _: self._itinerary.wait(self._target),
+            sleep=self._sleep,
+        )
+        try:
+            return await retrying(again)
+        except ModelError:
+            failure = self._itinerary.failure()
+        raise failure
+
+    async def _try(self) -> Completion:
+        run, itinerary = self._run, self._itinerary
+        while not await (exchange := Exchange(run, self._target, itinerary.call, itinerary.needs)).admit():
+            if not self._move_on(None):
+                raise ModelError("Every model is cooling down.", fault="rate_limit")
+        itinerary.sending(exchange)
+        try:
+            completion = await Flight(itinerary, exchange).fly()
+        except ModelError:
+            self._go_on_from(self._call.listener.failed())
+            raise
+        if self._said:
+            completion.text = self._said + completion.text.removeprefix(self._said)
+        return completion
+
+    def _go_on_from(self, said: str) -> None:
+        if said:
+            so_far = Message("assistant", said), Message("notice", prompt("continue"))
+            call = self._itinerary.call = replace(self._call, messages=[*self._call.messages, *so_far])
+            self._itinerary.needs, self._said = call.needs(), said
+
+    def _move_on(self, error: ModelError | None) -> bool:
+        """Choose the next target, and tell the user of anything off the straight path. False if there is none."""
+        if (target := self._itinerary.choose(after_failure=error is not None)) is None:
+            return False
+        self._target = target
+        model, wait = target.endpoint.model.id, self._itinerary.wait(target)
+        if error and error.model == model and self._itinerary.has_failed(target):
+            self._run.notice("retry", f"{error} Trying again in {wait:,.1f} s.")
+        elif error:
+            self._run.notice("failover", f"{error} Trying {model}{f' in {wait:,.1f} s' if wait else ''}.")
+        elif wait:
+            self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
+        elif (passed := self._itinerary.preferred) is not target.endpoint:
+            self._run.notice("failover", f"{passed.model.id} is failing or over its limits. Trying {model}.")
+        return True
+
+    async def _sleep(self, seconds: float) -> None:
+        if seconds:
+            with self._run.span("wait", "backoff", model=self._target.endpoint.model.id):
+                await anyio.sleep(seconds)

@@ -1,0 +1,150 @@
+"""Where one call may still go, and where it should go next."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gearshift.errors import ModelError
+from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, Exchange
+from gearshift.models.call import Call
+from gearshift.models.endpoints import Endpoint, Needs
+from gearshift.models.health import Target
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
+
+_SHORT_WAIT = 1.0
+"""A wait up to this is better than leaving the preferred model."""
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 8.0
+_FULL = (503, 529)
+"""What a provider may say of a full lane, besides 429."""
+
+
+@dataclass(slots=True)
+class _Stop:
+    """One endpoint, and how it has treated this call."""
+
+    target: Target
+    requests: int = 0
+    error: ModelError | None = None
+    not_before: float = -math.inf
+    full: bool = False
+
+
+class Itinerary:
+    """Each endpoint gets at most `Limits.attempts` requests, hedges included."""
+
+    def __init__(self, run: Run, call: Call, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
+        self.run = run
+        self.call = call
+        self.needs = needs
+        self.preferred = endpoints[0]
+        self.own = run.roster.own(call.tier)
+        self._stops = {
+            each: _Stop(Target(each, call.lane if call.lane and each in self.own else run.lane(each)))
+            for each in endpoints
+        }
+
+    def choose(self, *, after_failure: bool) -> Target | None:
+        """Going back to an endpoint that has failed this call takes one of the run's retries."""
+        target = self._best(may_retry=not after_failure or self.run.retries > 0)
+        if after_failure and target and self.has_failed(target):
+            self.run.retries -= 1
+        return target
+
+    def ready(self) -> list[Target]:
+        """The targets that could take a second request at once, in order of preference."""
+        now, health = self.run.now(), self.run.health
+        targets = (stop.target for stop in self._stops.values() if self._has_tries(stop))
+        return [each for each in targets if not self.wait(each) and not health[each].breaker.resting(now)]
+
+    def has_failed(self, target: Target) -> bool:
+        return self._stops[target.endpoint].error is not None
+
+    def wait(self, target: Target) -> float:
+        ready = max(self._stops[target.endpoint].not_before, self.run.health[target].cool_down.until)
+        return max(0.0, ready - self.run.now())
+
+    def sending(self, exchange: Exchange, *, hedge: bool = False) -> None:
+        stop = self._stops[exchange.target.endpoint]
+        stop.requests += 1
+        if hedge:
+            exchange.marks["hedge"] = True
+            return
+        exchange.health.earn_hedge(self.run.limits.hedges)
+        if any(each.error for each in self._stops.values()):
+            exchange.marks["retry"] = True
+
+    def failed(self, target: Target, error: ModelError) -> None:
+        """Back off from the endpoint. If it asked for a pause, every run keeps to it."""
+        stop, now, asked = self._stops[target.endpoint], self.run.now(), error.retry_after
+        if asked is not None and not 0 <= asked < math.inf:
+            asked = None
+        usual = random.uniform(0.5, 1) * min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(stop.requests - 1, 10))
+        pause = min(usual, self.run.seconds_left() / 4) if asked is None else asked
+        stop.error, stop.not_before = error, now + pause
+        stop.full = error.fault == "rate_limit" or (target.lane != "standard" and error.status in _FULL)
+        if stop.full or (error.retryable and asked is not None):
+            self.run.health[target].cool_down.begin(now, pause)
+
+    def failure(self) -> ModelError:
+        """Why the call has nowhere left to go."""
+        first, *others = [stop.error or self._cooling(stop.target) for stop in self._stops.values()]
+        text = f"No model could answer. {' '.join(map(str, [first, *others]))}" if others else str(first)
+        if first.retryable and self._has_tries(next(iter(self._stops.values()))):
+            text += " The run has used up its retries." if self.run.retries <= 0 else f" {self._too_long()}"
+        first.args = (text,)
+        return first
+
+    def _best(self, *, may_retry: bool) -> Target | None:
+        """The most preferred target that is ready soon, or else the one that is ready first."""
+        run = self.run
+        short = min(_SHORT_WAIT, run.seconds_left() / 4, run.first_text_left() / 4)
+        longest = run.limits.backoff if run.deadline == math.inf else run.seconds_left()
+        best, best_rank = None, None
+        for stop in self._stops.values():
+            if not self._has_tries(stop) or (stop.error and not may_retry):
+                continue
+            self._leave_full_lane(stop)
+            wait = self.wait(stop.target)
+            rank = (wait if wait > short else 0.0, self._is_doubtful(stop))
+            if rank == (0.0, False):
+                return stop.target
+            if (not wait or wait < longest) and (best_rank is None or rank < best_rank):
+                best, best_rank = stop.target, rank
+        return best
+
+    def _is_doubtful(self, stop: _Stop) -> bool:
+        """It keeps failing, has timed out on this call, or has used up its rates until after the deadline."""
+        run, endpoint = self.run, stop.target.endpoint
+        return (
+            run.health[stop.target].breaker.resting(run.now())
+            or bool(stop.error and stop.error.fault == "timeout")
+            or run.gates.of(endpoint).is_shut(endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline)
+        )
+
+    def _has_tries(self, stop: _Stop) -> bool:
+        return stop.requests < self.run.limits.attempts and (stop.error is None or stop.error.retryable)
+
+    def _leave_full_lane(self, stop: _Stop) -> None:
+        run, (endpoint, lane) = self.run, stop.target
+        if lane == "standard" or not (stop.full or run.health[stop.target].cool_down.until > run.now()):
+            return
+        reply_tokens = self.call.max_tokens or USUAL_REPLY_TOKENS
+        if lane == "priority" or run.wallet.affords(endpoint.price("standard"), self.needs.tokens, reply_tokens):
+            run.notice("lane", f"The {lane} lane of {endpoint.model.id} is full, so this call takes the standard one.")
+            stop.target, stop.not_before = Target(endpoint, "standard"), -math.inf
+
+    def _cooling(self, target: Target) -> ModelError:
+        model, wait = target.endpoint.model.id, self.wait(target)
+        text = f"{model} has asked for no requests in the next {wait:,.1f} s."
+        return ModelError(text, fault="rate_limit", model=model, retry_after=wait)
+
+    def _too_long(self) -> str:
+        if self.run.deadline < math.inf:
+            return "Waiting would pass the deadline."
+        return "The wait is over Limits.backoff. To sit it out, raise that or give Budget(seconds=...)."

@@ -1,0 +1,230 @@
+"""One request to one model: admitted, streamed, judged whole, costed and learned from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import anyio
+
+from gearshift.errors import Fault, GearshiftError, ModelError
+from gearshift.models.call import Call, Completion
+from gearshift.models.endpoints import Endpoint, Needs
+from gearshift.models.health import Target
+from gearshift.models.rate_limits import Ticket
+from gearshift.models.spending import OverBudget, Reservation
+from gearshift.telemetry.spans import Span, Usage, current_step
+from gearshift.types.backend import Request
+from gearshift.types.reply import Reply
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
+
+USUAL_REPLY_TOKENS = 500
+_CHARACTERS_PER_TOKEN = 4
+_MODEST_TOKEN_LIMIT = 2_048
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+class Exchange:
+    """Once admitted it holds money and a place at the gate, which `stream` gives back."""
+
+    def __init__(self, run: Run, target: Target, call: Call, needs: Needs) -> None:
+        self.target = target
+        self.health = run.health[target]
+        self.marks: dict[str, object] = {}
+        """Attributes for its span."""
+        self.started = run.now()
+        self.reply: Reply | None = None
+        self.outrun = False
+        """It was still silent when a later request began to answer."""
+        self._run = run
+        self._call = call
+        self._needs = needs
+        self._gate = run.gates.of(target.endpoint)
+        self._most_tokens = _most_tokens(target.endpoint, call)
+        self._ticket = Ticket(target.endpoint, needs.tokens + int(min(self._most_tokens, USUAL_REPLY_TOKENS)))
+        self._reservation: Reservation
+        self._scope: anyio.CancelScope | None = None
+        self._closed = False
+        self._timeout: str | None = None
+
+    def try_admit(self) -> bool:
+        """Admit it only if that takes no waiting."""
+        try:
+            return self._reserve() and (self._gate.try_enter(self._ticket) or self._refund())
+        except OverBudget:
+            return False
+
+    async def admit(self) -> bool:
+        """Wait for the endpoint's cool-down, for money and for a place. False means that it is cooling down again."""
+        run, cool_down, model = self._run, self.health.cool_down, self.target.endpoint.model.id
+        turn = cool_down.take_turn(run.deadline)
+        if turn > run.now():
+            with run.span("wait", "backoff", model=model):
+                await anyio.sleep_until(turn)
+        if not self._reserve():
+            with run.span("wait", "money", model=model):
+                while not self._reserve():
+                    await run.wallet.settlement()
+        if not self._gate.try_enter(self._ticket):
+            try:
+                with run.span("wait", "queue", model=model):
+                    await self._gate.wait(self._ticket, run.priority, run.deadline)
+            except BaseException:
+                self._refund()
+                raise
+        if cool_down.until > max(run.now(), turn):
+            self._gate.leave(self._ticket, None)
+            return self._refund()
+        return True
+
+    def close(self, timeout: str | None = None) -> None:
+        """Hang up. With `timeout`, which says what took too long, the request has failed."""
+        if not self._closed:
+            self._closed, self._timeout = True, timeout
+            if self._scope:
+                self._scope.cancel()
+
+    async def stream(self, on_start: Callable[[], bool]) -> Completion | None:
+        """None means that it was closed. `on_start` is asked, at the first content, if it may be heard."""
+        run, endpoint, span = self._run, self.target.endpoint, None
+        request = self._request()
+        paid_for = math.inf if self._reservation.tokens is None else self._reservation.tokens * _CHARACTERS_PER_TOKEN
+        listener, limit = self._call.listener, int(min(run.limits.reply, paid_for))
+        reply = self.reply = Reply(
+            limit=limit, on_start=on_start, on_text=listener.text, on_calling=listener.calling, on_call=listener.call
+        )
+        try:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if self._closed:
+                return None
+            self.started = run.now()
+            with run.span("model", endpoint.model.id, tier=self._call.tier, purpose=self._call.purpose) as span:
+                usage = await self._observe(request, reply, span, paid_for)
+            if span.status == "cancelled":
+                return None
+            budget_set_limit = request.max_tokens != self._call.max_tokens
+            if reply.finished == "length" and (budget_set_limit or reply.size > paid_for):
+                raise OverBudget("The reply was cut off at its share of the usd budget.")
+            return Completion(endpoint, reply, reply.text, usage.output)
+        finally:
+            self._gate.leave(self._ticket, span.usage.input + span.usage.output if span and span.usage else None)
+            run.wallet.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
+            if span:
+                run.experience.observe_call(endpoint, request, span)
+
+    async def _observe(self, request: Request, reply: Reply, span: Span, paid_for: float) -> Usage:
+        """Receive the reply. However that ends, tell the span and the breaker."""
+        breaker = self.health.breaker
+        number, failed = breaker.begin(self.started), False
+        try:
+            with anyio.CancelScope() as self._scope:
+                await self._receive(request, reply, paid_for)
+            if not self._scope.cancelled_caught:
+                breaker.succeed()
+            elif self._timeout:
+                raise ModelError(self._timeout, fault="timeout")
+            else:
+                span.status = "cancelled"
+        except ModelError as error:
+            span.attributes["fault"] = error.fault
+            failed = error.retryable or error.fault in ("auth", "billing")
+            raise _named(error, self.target.endpoint) from error.__cause__
+        finally:
+            if failed or self.outrun:
+                breaker.fail(number, self._run.now())
+            usage = self._account(span, reply)
+        return usage
+
+    async def _receive(self, request: Request, reply: Reply, paid_for: float) -> None:
+        try:
+            await self.target.endpoint.backend.stream(request, reply)
+        except ModelError as error:
+            if self._refused_our_limit(request, error):
+                self.health.safe_tokens = _MODEST_TOKEN_LIMIT
+                raise ModelError(str(error), status=error.status) from None  # the next try is without it
+            if error.fault != "too_long" or reply.size <= paid_for:
+                raise
+            reply.finish("length")  # the server did not keep to the token limit
+        except (GearshiftError, AssertionError):  # an assertion is a test double's complaint
+            raise
+        except Exception as error:
+            fault: Fault = "connection" if isinstance(error, OSError) else "bad_request"
+            raise ModelError(f"its backend raised {type(error).__name__}: {error}", fault=fault) from error
+        finally:
+            if reply.listener_error:
+                raise reply.listener_error from reply.listener_error.__cause__
+        if reply.finished is None:
+            raise ModelError("the stream ended before the reply did", fault="incomplete")
+        if reply.finished == "refused":
+            raise ModelError("it declined to answer", fault="refused")
+        if reply.finished == "stop" and not reply.calls and not reply.text:
+            raise ModelError("the reply was empty", fault="incomplete")
+
+    def _refused_our_limit(self, request: Request, error: ModelError) -> bool:
+        """Whether the provider may have objected to a token limit that only the `usd` budget called for."""
+        guessed = self._most_tokens == math.inf and (request.max_tokens or 0) > _MODEST_TOKEN_LIMIT
+        return guessed and error.fault in ("bad_request", "window") and "token" in str(error)
+
+    def _request(self) -> Request:
+        call, (endpoint, lane) = self._call, self.target
+        max_tokens, paid_for = call.max_tokens, self._reservation.tokens
+        if paid_for is not None:
+            room = (endpoint.profile.window or math.inf) - 1.25 * self._needs.tokens
+            if self._most_tokens < math.inf or paid_for <= min(room, self.health.safe_tokens):
+                max_tokens = paid_for
+        return Request(
+            model=endpoint.model,
+            messages=tuple(call.messages),
+            system=call.system,
+            tools=call.tools,
+            schema=call.schema,
+            max_tokens=max_tokens,
+            lane=lane,
+            purpose=call.purpose,
+            step_id=current_step(),
+        )
+
+    def _reserve(self) -> bool:
+        price = self.target.endpoint.price(self.target.lane)
+        if reservation := self._run.wallet.reserve(price, self._needs.tokens, self._most_tokens):
+            self._reservation = reservation
+        return reservation is not None
+
+    def _refund(self) -> bool:
+        self._run.wallet.settle(self._reservation, 0.0)
+        return False
+
+    def _account(self, span: Span, reply: Reply) -> Usage:
+        """Put the request's tokens and cost on its span. One that was turned away before any content is free."""
+        free = span.attributes.get("fault", "timeout") != "timeout" and not reply.size
+        written = math.ceil(reply.size / _CHARACTERS_PER_TOKEN)
+        usage = reply.usage or (Usage() if free else Usage(input=self._needs.tokens, output=written, estimated=True))
+        lane = reply.lane or self.target.lane
+        price = self.target.endpoint.price(lane)
+        finish = "tool_call" if reply.finished == "stop" and reply.calls else reply.finished
+        span.attributes.update(self.marks, lane=lane, finish=finish)
+        span.first_token = None if reply.first_at is None else reply.first_at - self.started
+        span.usage = usage
+        span.usd = usage.usd if usage.usd is not None else price.of(usage) if price else 0.0 if free else None
+        return usage
+
+
+def _most_tokens(endpoint: Endpoint, call: Call) -> float:
+    """The longest reply that the request could get if money were no object."""
+    stated = (call.max_tokens, endpoint.profile.max_output, *map(endpoint.model.params.get, _TOKEN_LIMITS))
+    return min((tokens for tokens in stated if isinstance(tokens, int) and tokens > 0), default=math.inf)
+
+
+def _named(error: ModelError, endpoint: Endpoint) -> ModelError:
+    """The error as one sentence that names the model."""
+    text = str(error) if endpoint.model.id in str(error) else f"{endpoint.model.id} failed: {error}"
+    return ModelError(
+        text if text.endswith((".", "?", "!")) else f"{text}.",
+        fault=error.fault,
+        model=endpoint.model.id,
+        status=error.status,
+        retry_after=error.retry_after,
+    )

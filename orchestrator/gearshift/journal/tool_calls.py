@@ -1,0 +1,128 @@
+"""Journals tool calls, by their ids: that an effect is about to start, and how each call ended."""
+
+from __future__ import annotations
+
+import json
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import TypeAdapter
+
+from gearshift._util.text import to_jsonable
+from gearshift.journal.log import Logbook
+from gearshift.prompts import clip
+from gearshift.types.result import Effect
+
+if TYPE_CHECKING:
+    from gearshift.runtime.locks import Claim, Key
+    from gearshift.tools.runner import Invocation
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    output: str
+    is_error: bool
+    status: Literal["done", "unknown", "not_started"]
+    seconds: float = 0.0
+    value: Any = None
+
+    def typed_value(self, function: Callable[..., Any]) -> Any:
+        """The value as the type that the tool says it returns, or failing that as JSON data."""
+        if self.value is not None:
+            with suppress(Exception):  # no annotation, or one that pydantic cannot build
+                return TypeAdapter(typing.get_type_hints(function)["return"]).validate_json(json.dumps(self.value))
+        return self.value
+
+
+_IN_FLIGHT = Ending("Interrupted while running. It may have taken effect; its outcome is unknown.", True, "unknown")
+_RESTATED = Ending("Not run: the same call was interrupted before, and may have taken effect.", True, "not_started")
+
+
+class Ledger:
+    def __init__(self, book: Logbook) -> None:
+        self._book = book
+        self._unreached = {
+            key.removeprefix("effect "): self._effect(key.removeprefix("effect "), started)
+            for key, started in book.facts.items()
+            if key.startswith("effect ") and started
+        }
+        self._earlier = dict(self._unreached)
+        self._changed: set[Key] = set()
+        """What now reads otherwise in the workspace than it did when the model saw it."""
+        self.stale: set[str] = set()
+        """The edits that were meant for the files as they were before the run was resumed."""
+
+    @property
+    def unreached(self) -> list[Effect]:
+        """The effects of earlier goes that this one has not come to."""
+        return list(self._unreached.values())
+
+    @property
+    def workspace_changed(self) -> bool:
+        """Whether the run's fork has been applied to the real files, or may have been."""
+        return "commit" in self._book.facts
+
+    def last_call_number(self) -> int:
+        facts = self._book.facts
+        ids = [key for key in facts if key.startswith("ending ")] + [facts[key] for key in facts if "/call#" in key]
+        return max((int(each.rpartition("_")[2]) for each in ids if isinstance(each, str)), default=0)
+
+    def recall(self, call: Invocation) -> Ending | None:
+        """How the call ended before. A fork dies with its process, so the calls in it are made again."""
+        ending = self._ending(call.id)
+        if ending and ending.status != "not_started" and call.in_fork:
+            return ending if self.workspace_changed else None
+        self._unreached.pop(call.id, None)
+        if ending is None and call.is_step and self._in_doubt(call):
+            return _RESTATED  # a planner retries what failed, and unlike a model with tools it cannot look first
+        return ending
+
+    async def starting(self, effect: Effect) -> None:
+        key = f"effect {effect.call_id}"
+        self._book.note(key, [effect.tool, to_jsonable(effect.arguments), effect.step_id])
+        try:
+            await self._book.flush()
+        except BaseException:
+            self._book.note(key, None)
+            raise
+
+    def ended(self, call: Invocation, status: str, claim: Claim | None) -> None:
+        before = self._ending(call.id) if call.in_fork else None
+        first = before if before and before.status == "done" else None
+        if call.in_fork and claim:
+            self._compare(call, claim, first)
+        if not first and call.id not in self._earlier:
+            value = to_jsonable(call.value) if call.is_step else None
+            self._book.note(f"ending {call.id}", [call.output, call.is_error, status, call.seconds, value])
+
+    def complete(self, effects: list[Effect]) -> None:
+        """Add the unreached effects to a run's own."""
+        effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
+
+    def _compare(self, call: Invocation, claim: Claim, first: Ending | None) -> None:
+        """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of."""
+        if call.has_effects:
+            if self._changed.intersection(claim.writes) or (first and call.is_error and not first.is_error):
+                self.stale.add(call.id)
+        elif first is None:
+            self._changed.difference_update(claim.reads)
+        elif first.output != call.output:
+            self._changed.update(claim.reads)
+
+    def _in_doubt(self, call: Invocation) -> bool:
+        doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]
+        return bool(doubtful) and (call.name, to_jsonable(call.arguments)) in doubtful
+
+    def _ending(self, call_id: str) -> Ending | None:
+        if kept := self._book.facts.get(f"ending {call_id}"):
+            with self._book.reading():
+                return Ending(*kept)
+        return _IN_FLIGHT if self._book.facts.get(f"effect {call_id}") else None
+
+    def _effect(self, call_id: str, started: list[Any]) -> Effect:
+        tool, arguments, step_id = started
+        ending = self._ending(call_id) or _IN_FLIGHT
+        return Effect(tool, arguments, ending.status, step_id, call_id, clip(ending.output, 1_000), ending.is_error)

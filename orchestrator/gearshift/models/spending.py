@@ -1,0 +1,106 @@
+"""A run's money. A request reserves the most that it can cost, so that parallel ones cannot overshoot together."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from gearshift.types.backend import Price
+
+_PROMPT_MARGIN = 1.25
+"""Our count of a prompt's tokens is an estimate."""
+_AMPLE_TOKENS = 8_192
+"""A request waits for others to settle sooner than take less than this."""
+_FEWEST_TOKENS = 16
+"""Providers refuse a lower limit. As many again are held back for the chunk that crosses a limit."""
+_SHARE = 0.25
+"""Beyond what is ample, the part of the free money that one request may take."""
+
+
+class OverBudget(Exception):
+    """What is left of the `usd` budget cannot pay for a call."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reservation:
+    usd: float = 0.0
+    tokens: int | None = None
+    """The output that it pays for, when that is less than the request could write."""
+
+
+_NO_LIMIT = Reservation()
+
+
+class Wallet:
+    """What a run has spent and reserved against its cap. A run started inside a tool spends from its parent's too."""
+
+    def __init__(self, cap: float | None, parent: Wallet | None = None) -> None:
+        self._cap = math.inf if cap is None else cap
+        self._spent = 0.0
+        self._held: set[Reservation] = set()
+        self._waiting: list[asyncio.Future[None]] = parent._waiting if parent else []
+        self._capped: list[Wallet] = [*(parent._capped if parent else ()), *([self] if self._cap < math.inf else ())]
+
+    @property
+    def left(self) -> float:
+        """The money not yet spent, reserved or not."""
+        return max(0.0, min((each._cap - each._spent for each in self._capped), default=math.inf))
+
+    @property
+    def waiting(self) -> int:
+        """The requests that are waiting for money."""
+        return len(self._waiting)
+
+    def affords(self, price: Price | None, prompt_tokens: int, output_tokens: float) -> bool:
+        return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
+
+    def reserve(self, price: Price | None, prompt_tokens: int, most_tokens: float) -> Reservation | None:
+        """None means that other requests hold the money for now. Raises `OverBudget` when it is gone."""
+        if not self._capped or price is None or not (price.input or price.output):
+            return _NO_LIMIT
+        price = _for_prompt(price, prompt_tokens)
+        if not self.affords(price, prompt_tokens, min(most_tokens, _FEWEST_TOKENS)):
+            raise OverBudget(f"The usd budget has ${self.left:.4f} left, too little for another call.")
+        free = min(each._cap - each._spent - sum(held.usd for held in each._held) for each in self._capped)
+        spare = free - _usd(price, prompt_tokens, 0)
+        affordable = spare * 1e6 / price.output if price.output else math.copysign(math.inf, spare)
+        if free < self.left and affordable < min(most_tokens, _AMPLE_TOKENS):
+            return None
+        tokens = min(most_tokens, affordable, max(_AMPLE_TOKENS, _SHARE * affordable))
+        reservation = Reservation(_usd(price, prompt_tokens, tokens), int(tokens) if tokens < most_tokens else None)
+        for each in self._capped:
+            each._held.add(reservation)
+        return reservation
+
+    async def settlement(self) -> None:
+        """Wait until some request has settled."""
+        self._waiting.append(settled := asyncio.get_running_loop().create_future())
+        await settled
+
+    def carry(self, usd: float) -> None:
+        """Count what an earlier go at this run spent. That came out of another parent, so this one's is untouched."""
+        self._spent += usd
+
+    def settle(self, reservation: Reservation, usd: float) -> None:
+        for each in self._capped:
+            each._held.discard(reservation)
+            each._spent += usd
+        while self._waiting:  # a run started by a synchronous tool waits on another loop
+            waiter = self._waiting.pop(0)
+            if not waiter.done():
+                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def _for_prompt(price: Price, tokens: int) -> Price:
+    return price.above[1] if price.above and _PROMPT_MARGIN * tokens > price.above[0] else price
+
+
+def _usd(price: Price, prompt_tokens: int, output_tokens: float) -> float:
+    prompt = _PROMPT_MARGIN * prompt_tokens * max(price.input, price.cache_written or 0.0)
+    return (prompt + (price.output and price.output * (output_tokens + _FEWEST_TOKENS))) / 1e6

@@ -1,0 +1,114 @@
+"""Looks at a step that is about to be routed, and works out its share of the run's time, money and risk."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gearshift.forecast.forecaster import Forecaster
+from gearshift.forecast.learning.features import features_of
+from gearshift.forecast.stats import ask_tokens
+from gearshift.forecast.step_profile import Situation
+from gearshift.models.call import measure
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.health import Target
+from gearshift.runtime.run import Run
+from gearshift.strategies.context import Job
+from gearshift.types.budget import Limits
+from gearshift.types.model import TIERS, Lane
+from gearshift.types.policy import RouteContext
+from gearshift.types.routes import Route
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Where a step stands in what is left of its plan."""
+
+    steps: int = 1
+    """The model steps of the whole plan."""
+    unfinished: int = 1
+    """Those still to finish, this one included, which share what is left of its money and risk."""
+    after: int = 0
+    """The model steps in the longest chain that must follow this one."""
+    soundness: float = 1.0
+    """The chance that every step that has finished was right."""
+
+
+def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteContext, Forecaster]:
+    run, step, budget = job.run, job.state.step, job.run.ask.budget
+    tools = list(job.toolset().values())
+    needs = measure(job.system(), job.messages, [tool.spec for tool in tools])
+    usable = {each for each in run.roster.endpoints if run.allows(each) and not each.misfit(needs)}
+    serving = {}
+    for name in (*TIERS, *run.setup.specialists):
+        in_order = run.endpoints(name)
+        serving[name] = next((each for each in in_order if each in usable), in_order[0])
+    tiers = {name: models for name in TIERS if (models := [e.model for e in run.roster.own(name) if e in usable])}
+
+    left = run.seconds_left()
+    if position.after:
+        later = position.after * run.experience.call_seconds(serving["standard"], needs.tokens)
+        left = max(left - later, left / (1 + position.after))
+    first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
+    situation = Situation(
+        features=features_of(
+            step.task or "", run.ask.history, difficulty=step.difficulty, kind=step.kind, has_tools=bool(tools)
+        ),
+        prompt_tokens=needs.tokens,
+        ask_tokens=ask_tokens(job.messages),
+        messages=job.messages,
+        check=job.check.name if job.check else None,
+        has_tools=bool(tools),
+        typed=job.output.schema is not None,
+        live=job.live,
+        seconds_left=left,
+        first_token_left=first_token_left if first_token_left > 0 else math.inf,
+        endpoints=serving,
+        backlog={each: run.gates.of(each).backlog for each in usable},
+        rejected=[each.endpoint for each in job.state.attempts if each.endpoint and each.status == "check_failed"],
+    )
+    forecaster = Forecaster(run.experience, situation, run.setup.route)
+    context = RouteContext(
+        task=run.ask.task.text,
+        step=step,
+        history=run.ask.history,
+        deps=run.ask.deps,
+        tools=tools,
+        has_check=job.check is not None,
+        tried=tuple(tried),
+        seconds_left=left,
+        usd_left=run.wallet.left / position.unfinished,
+        risk=_risk_share(run, position),
+        tiers=tiers or {"standard": [serving["standard"].model]},
+        lanes={name: _other_lanes(run, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
+        budget=budget,
+        limits=_limits(run, serving["standard"]),
+        forecast=forecaster.forecast,
+        evidence=forecaster.evidence,
+    )
+    return context, forecaster
+
+
+def _limits(run: Run, endpoint: Endpoint) -> Limits:
+    """Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong."""
+    places = endpoint.profile.host and endpoint.profile.concurrency
+    limits = run.limits
+    if places == 1 and "cascade" in limits.routes:
+        return replace(limits, routes=tuple(kind for kind in limits.routes if kind != "race"))
+    return replace(limits, drafts=places) if places and places < limits.drafts else limits
+
+
+def _other_lanes(run: Run, endpoint: Endpoint) -> tuple[Lane, ...]:
+    """Those that have a price and are not known to be full."""
+    lanes: tuple[Lane, ...] = ("priority", "flex")
+    priced = (lane for lane in lanes if lane in endpoint.profile.prices)
+    return tuple(lane for lane in priced if run.health[Target(endpoint, lane)].cool_down.until <= run.now())
+
+
+def _risk_share(run: Run, position: Position) -> float | None:
+    """The steps' chances of success multiply to the run's, so the unfinished ones share what the others have left."""
+    risk = run.ask.budget.risk
+    if risk is None or position.steps == 1:
+        return risk
+    return max(0.0, 1 - math.pow((1 - risk) / max(position.soundness, 1e-9), 1 / position.unfinished))

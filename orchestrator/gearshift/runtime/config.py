@@ -1,0 +1,55 @@
+"""What an orchestrator was given, checked once and shared by all its runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gearshift._util.validation import require_choice
+from gearshift.errors import ConfigError
+from gearshift.forecast.stats import Experience
+from gearshift.runtime.policy import LoadedPolicy
+from gearshift.types.budget import Limits
+from gearshift.types.checks import Check
+from gearshift.types.journal import Journal
+from gearshift.types.model import TIERS
+from gearshift.types.routes import Route, as_route
+from gearshift.types.specialist import Specialist
+from gearshift.types.tool import Toolset, toolset
+from gearshift.types.workspace import Workspace
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    tools: Toolset
+    """The workspace's tools too."""
+    instructions: str
+    specialists: Mapping[str, Specialist]
+    specialist_tools: Mapping[str, Toolset]
+    checks: Mapping[str, Check]
+    workspace: Workspace | None
+    policy: LoadedPolicy
+    limits: Limits
+    approve: Callable[..., Any] | None
+    experience: Experience
+    journal: Journal | None = None
+    """Keeps the runs that are given a `run_id`."""
+
+    def route(self, route: Route | str) -> Route:
+        """The route in full, once every name in it is known to exist."""
+        route = as_route(route)
+        for name in route.tiers():
+            if name not in TIERS and name not in self.specialists:
+                require_choice("tier", name, [*TIERS, *self.specialists])
+        return route
+
+
+def specialist_toolsets(specialists: Mapping[str, Specialist]) -> dict[str, Toolset]:
+    """The tools of those specialists that have their own."""
+    for name, specialist in specialists.items():
+        if not isinstance(specialist, Specialist):
+            raise ConfigError(f"specialists[{name!r}] must be a Specialist, such as Specialist('Reviews SQL').")
+        if name in (*TIERS, "ensemble"):
+            raise ConfigError(f"A specialist cannot be named {name!r}, which names a route. Rename it.")
+    return {name: toolset(each.tools) for name, each in specialists.items() if each.tools is not None}

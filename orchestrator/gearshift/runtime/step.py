@@ -1,0 +1,108 @@
+"""The record of a step and its attempts, and what a later attempt is told of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gearshift._util.text import to_jsonable
+from gearshift.errors import ModelError
+from gearshift.models.endpoints import Endpoint
+from gearshift.prompts import clip, paragraphs, prompt
+from gearshift.runtime.fork import Fork
+from gearshift.types.backend import Purpose
+from gearshift.types.messages import Message
+from gearshift.types.result import Effect, StepResult, StepStatus
+
+if TYPE_CHECKING:
+    from gearshift.types.plan import Step
+
+_QUOTE_CHARACTERS = 4_000
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Attempt:
+    """One model's try at a step. It stays "cancelled" unless it reaches an end."""
+
+    number: int
+    tier: str
+    purpose: Purpose = "step"
+    messages: list[Message] = field(default_factory=list)
+    status: StepStatus = "cancelled"
+    reason: str = ""
+    text: str = ""
+    valid: bool = False
+    """It wrote a whole answer of the right type, now in `value`."""
+    value: Any = None
+    verdict: bool | None = None
+    """What the check said, if one ran."""
+    endpoint: Endpoint | None = None
+    error: ModelError | None = None
+    final: bool = False
+    """No other route may follow it: the user has heard it, or the money is gone."""
+    spoken: bool = False
+    """Its answer reached the user as it was written."""
+    fork: Fork | None = None
+    """The copy of the workspace that it worked in."""
+    turns: int = 0
+    output_tokens: int = 0
+    seconds: float = 0.0
+    tool_seconds: float = 0.0
+    check_seconds: float = 0.0
+
+    @property
+    def accepted(self) -> bool:
+        return self.status == "ok"
+
+    def end(self, status: StepStatus, reason: str = "") -> Attempt:
+        self.status, self.reason = status, reason
+        return self
+
+
+@dataclass(slots=True, eq=False)
+class StepState:
+    """A step of this run, and all that has been done for it."""
+
+    step: Step
+    result: StepResult
+    attempts: list[Attempt] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    planned: float = 0.0
+    """When it was added to the plan, on the trace's clock."""
+    needs: Sequence[str] = ()
+    """The steps whose outputs it took."""
+    lead: Attempt | None = None
+    """The latest attempt that could cause effects, so the one whose messages tell what happened."""
+    answer: Attempt | None = None
+    """The attempt that the step ended with."""
+    spoke: bool = False
+    """Some of its text has gone to the user."""
+    risk: float = 0.0
+    rejection: str | None = None
+    """Why the run's final check refused this step's output."""
+
+    @classmethod
+    def of(cls, step: Step) -> StepState:
+        return cls(step, StepResult(step.id, "cancelled"))
+
+
+def briefing(answer: str, reason: str, effects: Sequence[Effect]) -> str:
+    quoted = f"Its answer:\n{clip(answer, _QUOTE_CHARACTERS)}\n" if answer.strip() else ""
+    return paragraphs(
+        prompt("escalate", answer=quoted, reason=clip(reason, _QUOTE_CHARACTERS)),
+        prompt("undone") if any(effect.discarded for effect in effects) else None,
+        recount(effects),
+    )
+
+
+def recount(effects: Iterable[Effect]) -> str | None:
+    """The effects that stand, as a model should hear of them."""
+    lines = [
+        f"- {effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)})"
+        f"{' failed' if effect.is_error and effect.status == 'done' else ''}: {effect.output}"
+        for effect in effects
+        if effect.status != "not_started" and not effect.discarded
+    ]
+    return prompt("effects", effects="\n".join(lines)) if lines else None

@@ -1,0 +1,64 @@
+"""Turns a model's streamed text into events: text for the user where that is safe, and draft text otherwise."""
+
+from __future__ import annotations
+
+from gearshift.events import DraftDelta, TextDelta
+from gearshift.runtime.step import Attempt
+from gearshift.strategies.context import Job
+
+
+class Voice:
+    """The text of one turn. What has gone out as a `TextDelta` is never repeated."""
+
+    def __init__(self, job: Job, attempt: Attempt, *, has_tools: bool) -> None:
+        self._job = job
+        self._attempt = attempt
+        self._emit = job.run.listener
+        self._live = job.live
+        self._has_tools = has_tools
+        self._said: list[str] = []
+        self._drafted = False
+        self._held: str | None = ""
+        """The opening of a live stream, kept back until it is known to be neither a tool call nor a repeat."""
+        self._before = ""
+
+    def hear(self, delta: str) -> None:
+        if self._emit is None:
+            if self._live and not delta.isspace():
+                self._live = False
+                self._job.run.time_first_text()
+            return
+        if self._live and self._held is not None:
+            self._held += delta
+            opening = self._held.lstrip()
+            if self._before.startswith(self._held) or (not self._before and opening in ("", "`", "``")):
+                return
+            if self._has_tools and not self._before and opening.startswith(("{", "<", "```")):
+                self._live = False
+            delta, self._held = self._held.removeprefix(self._before), None
+        if self._live:
+            self._say(delta)
+        else:
+            self._drafted = True
+            self._emit(DraftDelta(self._job.step_id, self._attempt.number, delta))
+
+    def finish(self, *, answered: bool) -> None:
+        if self._live and self._held and self._before:
+            self._say(self._held.removeprefix(self._before))
+        self._attempt.spoken = self._attempt.final = answered and bool(self._said)
+
+    def fail(self) -> str:
+        """The stream broke. Returns what the user has had, which the next try must go on from."""
+        if self._drafted:
+            self._job.drop(self._attempt, "Its stream failed.")
+        self._before, self._held, self._live, self._drafted = "".join(self._said), "", self._job.live, False
+        return self._before
+
+    def _say(self, text: str) -> None:
+        if text and self._emit:
+            if self._job.state.spoke and not self._said:
+                self._emit(TextDelta("\n\n"))  # an earlier turn said something before its tool calls
+            self._job.state.spoke = True
+            self._said.append(text)
+            self._attempt.final = True
+            self._emit(TextDelta(text))

@@ -1,0 +1,106 @@
+"""The seam between gearshift and whatever serves a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from gearshift.telemetry.spans import Usage
+from gearshift.types.messages import Message
+from gearshift.types.model import Lane, Model, Prior
+
+if TYPE_CHECKING:
+    from gearshift.types.reply import Reply
+
+Purpose = Literal["plan", "step", "draft", "distill", "refine", "select"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """One model call."""
+
+    model: Model
+    messages: Sequence[Message]
+    system: str = ""
+    tools: Sequence[ToolSpec] = ()
+    schema: Mapping[str, Any] | None = None
+    """The JSON schema of the final answer. The prompt states it too, so a backend enforces it only where it can."""
+    max_tokens: int | None = None
+    lane: Lane = "standard"
+    purpose: Purpose = "step"
+    step_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. Cache reads and writes cost as much as other input unless stated."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_written: float | None = None
+    above: tuple[int, Price] | None = None
+    """A number of input tokens, and the price of the whole call when it has more."""
+
+    def of(self, usage: Usage) -> float:
+        if self.above and usage.input > self.above[0]:
+            return self.above[1].of(usage)
+        fresh = max(0, usage.input - usage.cached - usage.cache_written)
+        read = self.input if self.cached is None else self.cached
+        write = self.input if self.cache_written is None else self.cache_written
+        return (
+            fresh * self.input + usage.cached * read + usage.cache_written * write + usage.output * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Profile:
+    """What a backend knows of a model. Whatever the user set on the `Model` wins over it."""
+
+    prices: Mapping[Lane, Price] = field(default_factory=dict)
+    window: int | None = None
+    max_output: int | None = None
+    """The most tokens that one reply can have."""
+    tools: bool = True
+    images: bool = True
+    prior: Prior | None = None
+    concurrency: int | None = None
+    host: str | None = None
+    """Models with the same host share one processor, so their calls share one queue of `concurrency` places."""
+    hedged: bool = True
+    """Whether a request that is late may be joined or replaced by another before it has failed."""
+
+
+class Backend(Protocol):
+    """Serves models. Only `stream` is required; inherit from this class to get the others."""
+
+    async def stream(self, request: Request, reply: Reply) -> None:
+        """Send one request, once, and feed `reply` as the answer arrives, ending with `reply.finish`.
+
+        Raise `ModelError` on failure, and close the connection when cancelled. Retries are the caller's job.
+        """
+
+    def describe(self, model: Model) -> Profile:
+        """Facts about `model`, found without the network and without a key."""
+        return Profile()
+
+    async def warm(self, model: Model) -> None:
+        """Get ready to serve `model` on the running event loop, or raise `ConfigError`. Nothing is paid for.
+
+        It is called again to keep connections open, so a repeat should be cheap.
+        """
+        return
+
+    async def aclose(self) -> None:
+        """Release connections and processes. A later `warm` opens them again."""
+        return

@@ -1,0 +1,99 @@
+"""Plans: graphs of model steps and tool steps."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gearshift._util.validation import require_number, unknown
+from gearshift.errors import ConfigError, PlanError
+from gearshift.types.references import mentions
+from gearshift.types.routes import Route
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """A model step has a `task`; a tool step has a `tool` and `args`, and calls no model.
+
+    `${id}` and `${id.field}` in `task`, `args` or `check_args` stand for another step's output, and imply `needs`.
+    """
+
+    id: str
+    task: str | None = None
+    tool: str | Callable[..., Any] | None = None
+    """A tool's name, or the tool."""
+    args: Mapping[str, Any] = field(default_factory=dict)
+    needs: Sequence[str] = ()
+    output: Any = None
+    """The type of a model step's output; text by default."""
+    check: str | Callable[..., Any] | None = None
+    """A check, or the name of one of the orchestrator's `checks`."""
+    check_args: Mapping[str, Any] = field(default_factory=dict)
+    route: Route | str | None = None
+    tools: Sequence[str | Callable[..., Any]] | None = None
+    """The only tools that this step may use, or their names."""
+    specialist: str | None = None
+    difficulty: float | None = None
+    """From 0 to 1."""
+    kind: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not self.id.strip() or not set(self.id).isdisjoint(".{}[]"):
+            raise PlanError(f"{self.id!r} cannot be a step's id. Give a short name without dots or brackets.")
+        if (self.task is None) == (self.tool is None):
+            raise PlanError(f"Step {self.id!r} must have either a task or a tool, and not both.")
+        if self.task is not None and not (isinstance(self.task, str) and self.task.strip()):
+            raise PlanError(f"The task of step {self.id!r} is empty or is not text. Say what it should do.")
+        if not isinstance(self.args, Mapping) or not isinstance(self.check_args, Mapping):
+            raise PlanError(f"The args and check_args of step {self.id!r} must map names to values.")
+        needs = [self.needs] if isinstance(self.needs, str) else self.needs
+        if not isinstance(needs, Collection) or not all(isinstance(need, str) for need in needs):
+            raise PlanError(f"The needs of step {self.id!r} must be a list of step ids.")
+        object.__setattr__(self, "needs", tuple(needs))
+        if self.difficulty is not None:
+            try:
+                require_number(f"The difficulty of step {self.id!r}", self.difficulty, high=1)
+            except ConfigError as error:
+                raise PlanError(str(error)) from None
+
+
+def names_in(step: Step) -> list[str]:
+    """What a step needs or mentions. A mention that is no step's id, such as ${HOME}, is only text."""
+    return list(dict.fromkeys([*step.needs, *mentions([step.task, step.args, step.check_args])]))
+
+
+def dependencies(steps: Sequence[Step], finished: Collection[str] = ()) -> dict[str, list[str]]:
+    """The steps that each step needs, with every step after those. Raises `PlanError` if they cannot run."""
+    ids = dict.fromkeys(finished)
+    seen = set()
+    for step in steps:
+        if step.id in seen:
+            raise PlanError(f"Two steps have the id {step.id!r}. Give each its own.")
+        seen.add(step.id)
+        ids[step.id] = None
+    for step in steps:
+        for need in step.needs:
+            if need not in ids:
+                raise PlanError(f"Step {step.id!r} needs a step that does not exist. {unknown('step', need, ids)}")
+    graph = {step.id: [name for name in names_in(step) if name in ids] for step in steps}
+    try:
+        return {name: graph[name] for name in graphlib.TopologicalSorter(graph).static_order() if name in graph}
+    except graphlib.CycleError as error:
+        cycle = " needs ".join(reversed(error.args[1]))
+        raise PlanError(f"The plan has a cycle: {cycle}. Remove one of those needs.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """If exactly one step is needed by no other, its output is the answer. Otherwise one more step writes it."""
+
+    steps: Sequence[Step]
+
+    def __post_init__(self) -> None:
+        steps = tuple(self.steps) if isinstance(self.steps, Iterable) else ()
+        if not steps or not all(isinstance(step, Step) for step in steps):
+            raise PlanError("A plan needs a list of one or more Steps.")
+        object.__setattr__(self, "steps", steps)
+        dependencies(steps)

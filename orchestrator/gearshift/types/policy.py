@@ -1,0 +1,112 @@
+"""The seam for routing policies: what one is told, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from gearshift.types.budget import Budget, Limits
+from gearshift.types.messages import Message
+from gearshift.types.routes import Route, as_route
+
+if TYPE_CHECKING:
+    from gearshift.types.model import Lane, Model
+    from gearshift.types.plan import Step
+    from gearshift.types.tool import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What a route is expected to do on one step."""
+
+    seconds: float
+    usd: float | None
+    """None when a price is unknown."""
+    p_wrong: float
+    """The chance that it ends in time with a wrong answer, or with none."""
+    p_late: float
+    """The chance that it has no answer when its time is up."""
+
+    @property
+    def risk(self) -> float:
+        """The chance that it is wrong or late."""
+        return min(1.0, self.p_wrong + self.p_late)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Decision:
+    """A route and why it was chosen. `alternatives` are the other candidates, best first."""
+
+    route: Route
+    reason: str = ""
+    forecast: Forecast | None = None
+    alternatives: tuple[Decision, ...] = ()
+
+    def __init__(
+        self,
+        route: Route | str,
+        reason: str = "",
+        forecast: Forecast | None = None,
+        alternatives: tuple[Decision, ...] = (),
+    ) -> None:
+        object.__setattr__(self, "route", as_route(route))
+        object.__setattr__(self, "reason", reason)
+        object.__setattr__(self, "forecast", forecast)
+        object.__setattr__(self, "alternatives", alternatives)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a decision turned out. A policy hears it again, with `correct` set, when feedback arrives."""
+
+    decision: Decision
+    accepted: bool
+    correct: bool | None
+    seconds: float
+    usd: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RouteContext:
+    """What a policy knows when it routes one step."""
+
+    task: str
+    """The run's task. `step.task` is the part to be routed."""
+    step: Step
+    history: Sequence[Message]
+    deps: Any
+    tools: Sequence[Tool[..., Any]]
+    has_check: bool
+    tried: Sequence[Route]
+    """The routes that have failed on this step. Choosing one of them again gives the step up."""
+    seconds_left: float
+    """The step's share of the time; infinite with no deadline."""
+    usd_left: float
+    """The step's share of the money; infinite with no cap."""
+    risk: float | None
+    """The step's share of the accepted risk."""
+    tiers: Mapping[str, Sequence[Model]]
+    """The tiers that can take this step, each with its allowed models that fit it."""
+    lanes: Mapping[str, Sequence[Lane]] = field(default_factory=dict)
+    """For each tier whose model has `lane="auto"`, the lanes that it can take besides the standard one."""
+    budget: Budget
+    limits: Limits
+    forecast: Callable[[Route | str], Forecast] = field(repr=False)
+    evidence: Callable[[Route | str], int] = field(default=lambda route: 0, repr=False)
+    """How many answers, judged by a check or by feedback, stand behind a route's forecast of error."""
+
+    @property
+    def attempt(self) -> int:
+        """How many routes have failed on this step: 0 at first."""
+        return len(self.tried)
+
+
+Choice = Route | str | Decision
+PolicyFunction = Callable[[RouteContext], Choice | Awaitable[Choice]]
+
+
+class Policy(Protocol):
+    """Chooses a route for each step. It may also have `observe(outcome)`, to learn how its choices turned out."""
+
+    def route(self, context: RouteContext) -> Choice | Awaitable[Choice]: ...

@@ -1,0 +1,114 @@
+"""What a run returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
+
+from gearshift._util.text import to_jsonable
+from gearshift.errors import ConfigError, RunError
+from gearshift.telemetry.cost import Cost
+from gearshift.telemetry.timing import Timing
+from gearshift.telemetry.trace import Trace
+from gearshift.types.messages import Message
+from gearshift.types.policy import Decision
+
+T = TypeVar("T")
+Status = Literal["ok", "check_failed", "deadline", "limit", "partial"]
+StepStatus = Literal["ok", "check_failed", "limit", "failed", "skipped", "cancelled"]
+_AsJson = PlainSerializer(to_jsonable, when_used="json")
+
+
+@dataclass(slots=True)
+class StepResult:
+    """How one step ended. `reason` says why, when that is not ok."""
+
+    id: str
+    status: StepStatus
+    output: Annotated[Any, _AsJson] = None
+    decision: Decision | None = None
+    """The last routing decision; None for a tool step."""
+    model: str | None = None
+    """The model that wrote `output`."""
+    reason: str | None = None
+
+
+@dataclass(slots=True)
+class Effect:
+    """A tool call that may change the world. It is `unknown` when it was cut short while running."""
+
+    tool: str
+    arguments: Annotated[dict[str, Any], _AsJson]
+    status: Literal["done", "unknown", "not_started"]
+    step_id: str
+    call_id: str
+    output: str | None = None
+    """The start and end of what the tool returned or raised."""
+    is_error: bool = False
+    discarded: bool = False
+    """It ran in a fork of the workspace that was thrown away."""
+
+
+class Result(BaseModel, Generic[T]):
+    """A pydantic model: `model_dump_json()` saves it and `Result[T].model_validate_json()` loads it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    version: Literal[1] = Field(default=1, repr=False)
+    output: Annotated[T | None, _AsJson]
+    """Short of "ok", the best complete answer so far, or None."""
+    status: Status
+    reason: str | None = None
+    """Why the status is not "ok"."""
+    error: str | None = Field(default=None, repr=False)
+    """In a map, which raises nothing for a task: the name of the error that ended this one."""
+    run_id: str
+    task_id: str | None = Field(default=None, repr=False)
+    """In a map: the `Task`'s id, or else the input's position from "0"."""
+    final: bool = Field(default=False, repr=False)
+    """A journal holds this as the run's end, so the same call returns it again and does not resume."""
+    steps: list[StepResult] = Field(repr=False)
+    messages: list[Message] = Field(repr=False)
+    """The whole history, ready to be the next run's `history`."""
+    effects: list[Effect] = Field(repr=False)
+    patch: str | None = Field(default=None, repr=False)
+    """The run's changes to its workspace, whether or not they were applied."""
+    risk: float | None
+    """The router's estimate of the chance that `output` is wrong."""
+    trace: Trace = Field(repr=False)
+    _feedback: Callable[..., None] | None = PrivateAttr(default=None)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def timing(self) -> Timing:
+        return self.trace.timing
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cost(self) -> Cost:
+        """A resumed run's includes its earlier goes. `trace.cost` is the latest go's alone."""
+        earlier = self.trace.spans[0].attributes.get("earlier")
+        return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
+
+    def raise_for_status(self) -> Self:
+        """Raise `RunError` unless the status is "ok"."""
+        if self.status != "ok":
+            error = RunError(f"The run ended as {self.status}: {self.reason}")
+            error.result = self
+            raise error
+        return self
+
+    def feedback(self, *, correct: bool) -> None:
+        """Teach the router whether this answer was right."""
+        if self._feedback is None:
+            raise ConfigError("This result has no orchestrator. Call agent.feedback(result.run_id, correct=...).")
+        self._feedback(self.run_id, correct=correct)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Result) and self.__dict__ == other.__dict__
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return super().__getstate__() | {"__pydantic_private__": {"_feedback": None}}

@@ -1,0 +1,225 @@
+"""Reads a function's signature and docstring as a JSON schema, and checks arguments against it."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from gearshift._util.validation import summarize, unknown
+from gearshift.errors import ConfigError, ToolError
+from gearshift.types.context import Context
+
+_NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
+_WANTS_CONTAINER = frozenset({"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"})
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    """The parameters that a model fills in. With `takes_candidate` the first is left out, for a check's subject."""
+
+    def __init__(self, function: Callable[..., Any], label: str, *, takes_candidate: bool = False) -> None:
+        self._label = label
+        self._context: str | None = None
+        self._candidate: str | None = None
+        self._positional: list[str] = []
+        self.names: list[str] = []
+        self.description, notes = _read_docstring(function)
+        fields: dict[str, Any] = {}
+        for parameter in _parameters(function):
+            name = parameter.name
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(name)
+            if _is_context(function, parameter):
+                self._context = name
+            elif takes_candidate and self._candidate is None:
+                self._candidate = name
+                if parameter.kind is parameter.VAR_POSITIONAL:
+                    self._positional.append(name)
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                if not takes_candidate:
+                    raise ConfigError(f"{label} takes {parameter}, which has no schema. Name each parameter.")
+            else:
+                # Fields go by number, so that a parameter may have any name, even one that pydantic reserves.
+                described: Any = {"description": notes[name]} if name in notes else {}
+                hint = Annotated[self._hint(function, parameter), Field(alias=name, **described)]  # type: ignore[valid-type]
+                fields[f"p{len(self.names)}"] = hint, ... if parameter.default is parameter.empty else parameter.default
+                self.names.append(name)
+        self._model: type[BaseModel] | None = None
+        self.schema = _NO_ARGUMENTS
+        if fields:
+            self._compile(fields)
+
+    @property
+    def wants_context(self) -> bool:
+        return self._context is not None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the function's own types, defaults included. Raises `ToolError` saying what is wrong."""
+        if self._model is None:
+            if arguments:
+                raise ToolError("Bad arguments: it takes none.")
+            return {}
+        try:
+            try:
+                values = self._model.model_validate(arguments)
+            except ValidationError as error:
+                values = self._model.model_validate(_decode_containers(arguments, error))
+        except ValidationError as error:
+            raise ToolError(f"Bad arguments: {summarize(error)}") from None
+        return dict(zip(self.names, values.__dict__.values(), strict=True))
+
+    def bind(
+        self,
+        function: Callable[..., Any],
+        values: Mapping[str, Any],
+        context: Context[Any] | None,
+        candidate: Any = None,
+    ) -> partial[Any]:
+        named = dict(values)
+        if self._context:
+            named[self._context] = context
+        if self._candidate:
+            named[self._candidate] = candidate
+        positional = [named.pop(name) for name in self._positional]
+        return partial(function, *positional, **named)
+
+    def _hint(self, function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+        try:
+            return _resolve(function, parameter)
+        except (NameError, AttributeError, TypeError, SyntaxError) as error:
+            raise ConfigError(
+                f"{self._label}: the type of parameter {parameter.name!r} cannot be found ({error}). "
+                "Import or define it at the top level of the module."
+            ) from error
+
+    def _compile(self, fields: dict[str, Any]) -> None:
+        try:
+            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+        except (PydanticUserError, TypeError) as error:
+            hints = zip(self.names, fields.values(), strict=True)
+            culprits = [repr(name) for name, (hint, _) in hints if not _has_schema(typing.get_args(hint)[0])]
+            raise ConfigError(
+                f"{self._label}: a model cannot write parameter {', '.join(culprits or self.names)} as JSON. "
+                "Give it a type that pydantic validates, or pass the object through `deps` and a Context parameter."
+            ) from error
+        del self.schema["title"]
+
+
+class GivenSchema(Signature):
+    """A schema that was written elsewhere. Arguments pass through as keywords, and the function judges their values."""
+
+    def __init__(self, function: Callable[..., Any], label: str, schema: Mapping[str, Any]) -> None:
+        # Providers refuse a schema that has no type or no properties.
+        self.schema = {"type": "object", "properties": {}, **schema} if isinstance(schema, Mapping) else {}
+        if not (
+            self.schema.get("type") == "object"
+            and isinstance(self.schema["properties"], Mapping)
+            and isinstance(self.schema.get("required", ()), list | tuple)
+        ):
+            raise ConfigError(
+                f"{label}: the schema must describe an object, as in "
+                '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
+            )
+        self.description, _ = _read_docstring(function)
+        self.names = list(self.schema["properties"])
+        self._context = next((each.name for each in _parameters(function) if _is_context(function, each)), None)
+        self._candidate, self._positional = None, []
+        try:
+            inspect.signature(function).bind_partial(**dict.fromkeys(self.names))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{label} does not fit its schema ({error}). Let it take **arguments.") from None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [name for name in self.schema.get("required", ()) if name not in arguments]:
+            raise ToolError(f"Bad arguments: {'; '.join(f'{name}: Field required' for name in missing)}")
+        closed = self.schema.get("additionalProperties") is False and "patternProperties" not in self.schema
+        values = dict(arguments)
+        for name, value in arguments.items():
+            if closed and name not in self.names:
+                raise ToolError(f"Bad arguments: {unknown('argument', name, self.names)}")
+            if isinstance(value, str) and self._wants_container(self.schema["properties"].get(name)):
+                with suppress(ValueError, RecursionError):
+                    values[name] = json.loads(value)
+        return values
+
+    def _wants_container(self, node: Any, depth: int = 8) -> bool:
+        """Whether every type that `node` allows is a list, an object or null."""
+        if not isinstance(node, Mapping) or not depth:
+            return False
+        if kinds := node.get("type"):
+            return all(kind in ("array", "object", "null") for kind in (kinds if isinstance(kinds, list) else [kinds]))
+        options = node.get("anyOf") or node.get("oneOf")
+        options = options or [self.schema.get("$defs", {}).get(str(node.get("$ref")).removeprefix("#/$defs/"))]
+        return all(self._wants_container(option, depth - 1) for option in options)
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # some built-ins, such as `bool`, have no signature
+        return [inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)]
+    fixed = function.keywords if isinstance(function, partial) else {}
+    return [parameter for name, parameter in parameters.items() if name not in fixed]
+
+
+def _resolve(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One parameter's type. Taken singly, so that a name we do not need, such as the return type's, cannot fail."""
+    if not isinstance(parameter.annotation, str):
+        return Any if parameter.annotation is parameter.empty else parameter.annotation
+    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    scope = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or typing)
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
+
+
+def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    try:
+        hint = _resolve(function, parameter)
+    except (NameError, AttributeError, TypeError, SyntaxError):  # such as Context[Deps] with a local Deps
+        return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
+    return (typing.get_origin(hint) or hint) is Context
+
+
+def _has_schema(hint: Any) -> bool:
+    try:
+        TypeAdapter(hint).json_schema()
+    except (PydanticUserError, TypeError):
+        return False
+    return True
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description, and the notes on each parameter."""
+    text = inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    return (parsed.description or "").strip(), {p.arg_name: p.description for p in parsed.params if p.description}
+
+
+def _decode_containers(arguments: Mapping[str, Any], error: ValidationError) -> dict[str, Any]:
+    """Some models send a list or object as a string of JSON. Decode it only where the schema wants a container."""
+    decoded = dict(arguments)
+    for finding in error.errors():
+        name = str(finding["loc"][0]) if finding["loc"] else ""
+        if finding["type"] in _WANTS_CONTAINER and isinstance(arguments.get(name), str):
+            try:
+                decoded[name] = json.loads(arguments[name])
+            except (ValueError, RecursionError):
+                continue
+    return decoded

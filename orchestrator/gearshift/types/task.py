@@ -1,0 +1,18 @@
+"""One input of `Orchestrator.map`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gearshift.types.messages import Image
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Its result has `id` as its `task_id`. `deps`, if given, replace those of the whole map."""
+
+    id: str
+    input: str | Sequence[str | Image]
+    deps: Any = None

@@ -1,0 +1,23 @@
+"""The protocol of a workspace: files that fork, then commit or discard."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+
+class Workspace(Protocol):
+    """Methods may be sync or async. A fork may also have `diff()`, which gives its changes as text."""
+
+    @property
+    def tools(self) -> Sequence[Callable[..., Any]]:
+        """Tools that work on this copy."""
+
+    def fork(self) -> Workspace | Awaitable[Workspace]:
+        """A private copy."""
+
+    def commit(self) -> Any:
+        """Apply this fork's changes to what it was forked from and end it, or raise `WorkspaceError` and apply none."""
+
+    def discard(self) -> Any:
+        """End this fork without applying it."""

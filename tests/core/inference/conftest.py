@@ -1,0 +1,3 @@
+from tests.adapters.models.conftest import link
+
+__all__ = ["link"]

@@ -1,3 +1,0 @@
-from tests.backends.conftest import link
-
-__all__ = ["link"]

@@ -1,7 +1,0 @@
-"""The shop, for `gearshift worker`."""
-
-import os
-
-from tests.temporal.shop import shop
-
-worker = shop(os.environ["SHOP_URL"], os.environ["SHOP_LEDGER"])
