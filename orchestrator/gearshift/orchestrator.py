@@ -12,21 +12,21 @@ from gearshift._util.text import as_text
 from gearshift.bulk.results import Results
 from gearshift.bulk.runner import LocalRunner
 from gearshift.engine.blocking import block_on
-from gearshift.engine.engine import Pipeline
+from gearshift.engine.engine import Engine
 from gearshift.engine.stream import RunStream
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import Event, Notice, TextDelta
-from gearshift.forecast.stats import Experience
-from gearshift.journal.checkpoints import Replay
-from gearshift.journal.log import Logbook
+from gearshift.forecast.stats import ModelStats
+from gearshift.journal.checkpoints import JournalCheckpoints
+from gearshift.journal.log import JournalLog
 from gearshift.journal.resume import finish, holding, stored_result
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.planning.steps import whole_task
 from gearshift.routing.context import Position
 from gearshift.routing.router import decide
-from gearshift.runtime.config import Setup, specialist_toolsets
+from gearshift.runtime.config import AgentConfig, specialist_toolsets
 from gearshift.runtime.policy import LoadedPolicy
-from gearshift.runtime.request import Ask, RunOptions, TaskInput
+from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
 from gearshift.runtime.run import Run, Traffic
 from gearshift.telemetry.export import Exporter, Exporters
 from gearshift.types.budget import Budget, Limits
@@ -38,7 +38,7 @@ from gearshift.types.result import Result
 from gearshift.types.specialist import Specialist
 from gearshift.types.task import Task
 from gearshift.types.tool import toolset
-from gearshift.types.workspace import Workspace
+from gearshift.types.workspace import Forkable
 
 if TYPE_CHECKING:
     from gearshift.conversation.chat import Conversation
@@ -79,7 +79,7 @@ class Orchestrator:
         instructions: str = "",
         specialists: Mapping[str, Specialist] | None = None,
         checks: Mapping[str, CheckFunction] | None = None,
-        workspace: Workspace | None = None,
+        workspace: Forkable | None = None,
         policy: Policy | PolicyFunction | str = "adaptive",
         limits: Limits | None = None,
         approve: Callable[[ApprovalRequest], Any] | None = None,
@@ -99,7 +99,7 @@ class Orchestrator:
         if state is not None and not (isinstance(state, str | PathLike) and state):
             raise ConfigError(f"state is {state!r}. Give the path of a folder, or leave it out.")
         specialists = dict(specialists or {})
-        self._setup = Setup(
+        self._config = AgentConfig(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
             instructions=instructions or "",
             specialists=specialists,
@@ -109,25 +109,25 @@ class Orchestrator:
             policy=LoadedPolicy(policy),
             limits=limits or Limits(),
             approve=approve,
-            experience=Experience(None if state is None else registry.find("adapter", "learning")(state)),
+            stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
             journal=None if state is None else registry.find("adapter", "journal")(state),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
-        self._fleet = Fleet(tiers, preset, {name: each.model for name, each in specialists.items()})
+        self._pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
         self._exporters = Exporters(exporters)
         self._traffic = LoopLocal(Traffic)
 
     async def __aenter__(self) -> Self:
         try:
-            await self._setup.experience.prepare(await self._fleet.warm(), simulate=True)
+            await self._config.stats.prepare(await self._pool.warm(), simulate=True)
         except BaseException:
-            await self._fleet.aclose()
+            await self._pool.aclose()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._fleet.aclose()
-        await self._setup.experience.flush()
+        await self._pool.aclose()
+        await self._config.stats.flush()
         await self._exporters.flush()
 
     @overload
@@ -155,7 +155,7 @@ class Orchestrator:
         Raises:
             GearshiftError: An argument is wrong, or no model could serve the run; then `.result` holds what was done.
         """
-        return await self._run(Ask.of(self._setup, task, output, options))
+        return await self._run(RunRequest.of(self._config, task, output, options))
 
     @overload
     def run_sync(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
@@ -165,8 +165,8 @@ class Orchestrator:
     def run_sync(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> Result[Any]: ...
     def run_sync(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Result[Any]:
         """`run` for synchronous code. It works in notebooks too."""
-        ask = Ask.of(self._setup, task, output, options)
-        return block_on(lambda: self._run(ask))
+        request = RunRequest.of(self._config, task, output, options)
+        return block_on(lambda: self._run(request))
 
     @overload
     def stream(self, task: TaskInput, **options: Unpack[RunOptions]) -> RunStream[str]: ...
@@ -176,8 +176,8 @@ class Orchestrator:
     def stream(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> RunStream[Any]: ...
     def stream(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> RunStream[Any]:
         """`run` with its events: `async with agent.stream(task) as run: async for event in run: ...`."""
-        ask = Ask.of(self._setup, task, output, options)
-        return RunStream(lambda listener, keep: self._run(ask, listener, keep))
+        request = RunRequest.of(self._config, task, output, options)
+        return RunStream(lambda listener, keep: self._run(request, listener, keep))
 
     def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
         """A live dialogue: `async with agent.conversation() as chat`, then `chat.say(text)` for each turn.
@@ -194,12 +194,12 @@ class Orchestrator:
         """
         from gearshift.conversation.chat import Conversation
 
-        return Conversation(self._setup, self._fleet, self._run, options)
+        return Conversation(self._config, self._pool, self._run, options)
 
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
-        ask = Ask.of(self._setup, task, output, options)
-        decision, _ = await decide(whole_task(await self._preview(ask)).job, Position())
+        request = RunRequest.of(self._config, task, output, options)
+        decision, _ = await decide(whole_task(await self._preview(request)).ctx, Position())
         return decision
 
     def map(
@@ -226,43 +226,43 @@ class Orchestrator:
             flex: Whether to use a model's slower, cheaper lane when the deadline allows.
         """
 
-        def ask(task: TaskInput, options: RunOptions) -> Ask:
-            return Ask.of(self._setup, task, output, options)
+        def request(task: TaskInput, options: RunOptions) -> RunRequest:
+            return RunRequest.of(self._config, task, output, options)
 
-        async def prepare(sample: Ask) -> Run:
-            await self._fleet.warm()
+        async def prepare(sample: RunRequest) -> Run:
+            await self._pool.warm()
             return await self._preview(sample)
 
-        runner = LocalRunner(ask, prepare, self._run, options, usd=usd, concurrency=concurrency, flex=flex)
+        runner = LocalRunner(request, prepare, self._run, options, usd=usd, concurrency=concurrency, flex=flex)
         return Results(tasks, runner, options.get("run_id"))
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
-        for outcome in self._setup.experience.feedback(run_id, correct):
-            self._setup.policy.observe(outcome)
+        for outcome in self._config.stats.feedback(run_id, correct):
+            self._config.policy.observe(outcome)
 
-    async def _preview(self, ask: Ask) -> Run:
+    async def _preview(self, request: RunRequest) -> Run:
         """A run that is never started, for asking what one would do."""
-        roster = await self._fleet.roster()
-        await self._setup.experience.prepare(roster, simulate=True)
-        return Run(ask, self._setup, roster, await self._traffic.get())
+        roster = await self._pool.roster()
+        await self._config.stats.prepare(roster, simulate=True)
+        return Run(request, self._config, roster, await self._traffic.get())
 
     async def _run(
         self,
-        ask: Ask,
+        request: RunRequest,
         listener: Callable[[Event], None] | None = None,
         keep: Callable[[Result[Any]], None] | None = None,
     ) -> Result[Any]:
         """The one path of every run. `keep` is given the result even when the run fails or is cancelled."""
-        if ask.journal is None:
-            return await self._work(ask, listener, keep)
-        async with holding(ask.journal, ask) as book:
-            if book.result is None:
-                return await self._work(ask, listener, keep, book)
-            result = stored_result(book, ask)
+        if request.journal is None:
+            return await self._work(request, listener, keep)
+        async with holding(request.journal, request) as log:
+            if log.result is None:
+                return await self._work(request, listener, keep, log)
+            result = stored_result(log, request)
         result._feedback = self.feedback
         if listener:
-            listener(Notice("finished", f"Run {ask.run_id} has finished before. This is its stored result."))
+            listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
             if result.status == "ok":
                 listener(TextDelta(as_text(result.output)))
         if keep:
@@ -271,33 +271,33 @@ class Orchestrator:
 
     async def _work(
         self,
-        ask: Ask,
+        request: RunRequest,
         listener: Callable[[Event], None] | None,
         keep: Callable[[Result[Any]], None] | None,
-        book: Logbook | None = None,
+        log: JournalLog | None = None,
     ) -> Result[Any]:
-        roster = await self._fleet.warm()
-        simulate = bool(ask.check or self._setup.checks) or ask.budget != Budget()
-        await self._setup.experience.prepare(roster, simulate=simulate)
-        run = Run(ask, self._setup, roster, await self._traffic.get(), listener)
-        run.replay = Replay(run, book) if book else None
-        pipeline = Pipeline(run)
+        roster = await self._pool.warm()
+        simulate = bool(request.check or self._config.checks) or request.budget != Budget()
+        await self._config.stats.prepare(roster, simulate=simulate)
+        run = Run(request, self._config, roster, await self._traffic.get(), listener)
+        run.replay = JournalCheckpoints(run, log) if log else None
+        engine = Engine(run)
         failure = None
         try:
-            await pipeline.go()
+            await engine.go()
         except GearshiftError as error:
             failure = error
             raise
         finally:
-            self._setup.experience.finish_run(ask.run_id)
-            result = pipeline.result()
+            self._config.stats.finish_run(request.run_id)
+            result = engine.result()
             result._feedback = self.feedback
             self._exporters.send(result.trace)
             if failure:
                 failure.result = result
             if keep:
                 keep(result)
-        if book:
+        if log:
             await finish(run, result)
         run.release()
         return result

@@ -16,7 +16,7 @@ from gearshift._util.threads import in_thread
 from gearshift_adapters.coding.entries import read_entry, write_entry
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.patch import Changes
-from gearshift_adapters.coding.shell import Command, Outcome
+from gearshift_adapters.coding.shell import Command, CommandResult
 
 Rewrite = Callable[[bytes | None], bytes]
 """Gives a file's new content from its old, which is None if there is no such file."""
@@ -24,7 +24,7 @@ Rewrite = Callable[[bytes | None], bytes]
 _GRACE_SECONDS = 0.015
 
 
-class Place(Protocol):
+class Folder(Protocol):
     """Its methods block, but for `peek`."""
 
     layout: Layout
@@ -37,7 +37,7 @@ class Place(Protocol):
 
     def rewrite(self, path: str, rewrite: Rewrite) -> None: ...
 
-    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> Outcome:
+    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         """Without `keep`, a copy undoes what the command wrote."""
 
     def adopt(self, start: Changes, end: Changes) -> None:
@@ -56,8 +56,8 @@ def rewrite_file(layout: Layout, folder: Path, path: str, rewrite: Rewrite) -> s
     return inner
 
 
-async def run_command(place: Place, command: Command, *, keep: bool) -> Outcome:
-    """`Place.run` off the event loop. Cancelling it kills the command."""
+async def run_command(place: Folder, command: Command, *, keep: bool) -> CommandResult:
+    """`Folder.run` off the event loop. Cancelling it kills the command."""
     stop = threading.Event()
     work = in_thread(partial(place.run, command, stop.is_set, keep=keep))
     try:

@@ -25,7 +25,7 @@ _BY_PRODUCTS = ("*.pyc", "*.egg-info/", ".coverage", ".coverage.*", "htmlcov/", 
 
 
 @dataclass(slots=True)
-class Survey:
+class FileListing:
     """What a folder holds, by path relative to it."""
 
     files: dict[str, os.stat_result] = field(default_factory=dict)
@@ -80,9 +80,9 @@ class Layout:
                     yield path, entry
             waiting += reversed(below)
 
-    def survey(self, folder: Path, go_on: Callable[[], None] = lambda: None) -> Survey:
+    def listing(self, folder: Path, go_on: Callable[[], None] = lambda: None) -> FileListing:
         """`go_on` is called often, and raises to stop. A project past the limits is refused."""
-        found, size, own = Survey(), 0, folder == self.root
+        found, size, own = FileListing(), 0, folder == self.root
         for path, entry in self.walk(folder):
             go_on()
             if entry is None:

@@ -15,7 +15,7 @@ from gearshift_adapters.coding.entries import read_entry, write_entry
 from gearshift_adapters.coding.folder import Rewrite, rewrite_file
 from gearshift_adapters.coding.layout import Layout, lineage
 from gearshift_adapters.coding.patch import Change, Changes
-from gearshift_adapters.coding.shell import Command, Outcome, execute
+from gearshift_adapters.coding.shell import Command, CommandResult, execute
 
 _writing = threading.Lock()  # one for the process, since two workspaces may share files
 
@@ -36,7 +36,7 @@ class RealFolder:
         with _writing:
             rewrite_file(self.layout, self._root, path, rewrite)
 
-    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> Outcome:
+    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         return execute(command, self._root, stopped)
 
     def adopt(self, start: Changes, end: Changes) -> None:

@@ -42,7 +42,7 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CommandResult:
     output: str
     """Stdout and stderr together, in the order written."""
     failure: str | None
@@ -57,7 +57,7 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
     return {**env, **_UNATTENDED, **extra}
 
 
-def execute(command: Command, folder: Path, stopped: Callable[[], bool]) -> Outcome:
+def execute(command: Command, folder: Path, stopped: Callable[[], bool]) -> CommandResult:
     """Blocks until the command ends, times out or is `stopped`. By then all that it started is dead."""
     deadline, output = time.monotonic() + command.timeout, _Output()
     with (
@@ -88,8 +88,10 @@ def execute(command: Command, folder: Path, stopped: Callable[[], bool]) -> Outc
         limit = time.monotonic() + _DRAIN_SECONDS
         read_until(lambda: time.monotonic() > limit)
     if not ended:
-        return Outcome(output.text(folder), "Stopped." if stopped() else f"Timed out after {command.timeout:g} s.")
-    return Outcome(output.text(folder), f"Exit status {process.returncode}." if process.returncode else None)
+        return CommandResult(
+            output.text(folder), "Stopped." if stopped() else f"Timed out after {command.timeout:g} s."
+        )
+    return CommandResult(output.text(folder), f"Exit status {process.returncode}." if process.returncode else None)
 
 
 class _Output:

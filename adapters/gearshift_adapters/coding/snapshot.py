@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gearshift import WorkspaceError
 from gearshift_adapters.coding.entries import Entry, read_entry
-from gearshift_adapters.coding.layout import Layout, Survey
+from gearshift_adapters.coding.layout import FileListing, Layout
 
 _PREFIX = "gearshift-fork-"
 _POLL_SECONDS = 0.02
@@ -32,13 +32,13 @@ class Snapshot:
         except OSError as error:
             raise WorkspaceError(f"No scratch folder could be made ({error}). Point TMPDIR at one.") from None
         self.folder = self.scratch / "snapshot"
-        self.taken: Future[Survey] = Future()
+        self.taken: Future[FileListing] = Future()
         self._holders = 0
         self._unwanted = False
         self._lock = threading.Lock()
         threading.Thread(target=self._take, name="gearshift-snapshot", daemon=True).start()
 
-    def survey(self, go_on: Callable[[], None]) -> Survey:
+    def listing(self, go_on: Callable[[], None]) -> FileListing:
         """What it holds, once it has been taken. `go_on` raises to give up waiting."""
         while not wait([self.taken], _POLL_SECONDS).done:
             go_on()
@@ -65,7 +65,7 @@ class Snapshot:
     def _take(self) -> None:
         root = self.layout.root
         try:
-            found = self.layout.survey(root, self._go_on)
+            found = self.layout.listing(root, self._go_on)
             for path in (".", *found.folders):
                 (self.folder / path).mkdir()
             for path in list(found.files):

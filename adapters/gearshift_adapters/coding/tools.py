@@ -17,7 +17,7 @@ from pydantic import Field
 
 from gearshift import Tool, ToolError, WorkspaceError, tool
 from gearshift_adapters.coding.editing import replace_once
-from gearshift_adapters.coding.folder import Place, run_command
+from gearshift_adapters.coding.folder import Folder, run_command
 from gearshift_adapters.coding.layout import ignore_rules
 from gearshift_adapters.coding.shell import Command, environment
 
@@ -32,7 +32,7 @@ _Count = Annotated[int, Field(ge=1)]
 
 
 class Toolbox:
-    def __init__(self, place: Place, env: Mapping[str, str]) -> None:
+    def __init__(self, place: Folder, env: Mapping[str, str]) -> None:
         self._place = place
         self._env = env
 

@@ -18,13 +18,13 @@ from gearshift_adapters.coding.entries import LINK, Entry, read_entry, write_ent
 from gearshift_adapters.coding.folder import Rewrite, rewrite_file
 from gearshift_adapters.coding.layout import ignore_rules, lineage
 from gearshift_adapters.coding.patch import Change, Changes, merge
-from gearshift_adapters.coding.shell import Command, Outcome, execute
+from gearshift_adapters.coding.shell import Command, CommandResult, execute
 from gearshift_adapters.coding.snapshot import Snapshot, copy_failure, remove_tree
 
 _Entries = Mapping[str, Entry | None]
 
 
-class Copy:
+class WorkingCopy:
     """A `Place`. `changes` is the truth, and is replaced whole, so reading it never waits for the disk."""
 
     def __init__(self, snapshot: Snapshot, changes: Changes) -> None:
@@ -63,13 +63,13 @@ class Copy:
             inner = rewrite_file(self.layout, self.open(), path, rewrite)
             self._record({inner: read_entry(self._folder / inner)})
 
-    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> Outcome:
+    def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         with self._running:
             self._keep_strays()
             folder = self.open()
             if stopped():
-                return Outcome("", "Stopped.")
-            env = redirect(command.env, self.layout.root, folder, self.snapshot.survey(self.go_on).left_out)
+                return CommandResult("", "Stopped.")
+            env = redirect(command.env, self.layout.root, folder, self.snapshot.listing(self.go_on).left_out)
             self._unscanned = keep
             outcome = execute(replace(command, env=env), folder, lambda: self.ended or stopped())
             if keep:
@@ -123,7 +123,7 @@ class Copy:
         return changes[path].after if path in changes else self.snapshot.entry(path)
 
     def _build(self) -> None:
-        found, source = self.snapshot.survey(self.go_on), self.snapshot.folder
+        found, source = self.snapshot.listing(self.go_on), self.snapshot.folder
         remove_tree(self._folder.parent)  # an earlier try may have run out of space
         for path in (".", *found.folders):
             (self._folder / path).mkdir(parents=True)
@@ -164,7 +164,7 @@ class Copy:
 
     def _strays(self) -> _Entries:
         """What has changed on disk behind our back, leaving out what the project ignores."""
-        found, ignored = self.layout.survey(self._folder, self.go_on), ignore_rules(self._folder)
+        found, ignored = self.layout.listing(self._folder, self.go_on), ignore_rules(self._folder)
         left_out = set(found.left_out)
         gone = [path for path in self._stamps.keys() - found.files.keys() if left_out.isdisjoint(lineage(path))]
         touched = [path for path, status in found.files.items() if self._stamps.get(path) != _stamp_of(status)]

@@ -18,13 +18,13 @@ import anyio
 from gearshift import ConfigError, Context, Tool, ToolError, Verdict, WorkspaceError
 from gearshift._util.threads import in_thread
 from gearshift._util.validation import require_choice, require_number
-from gearshift_adapters.coding.folder import Place, briefly, run_command
+from gearshift_adapters.coding.folder import Folder, briefly, run_command
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.real import RealFolder
 from gearshift_adapters.coding.shell import Command, environment
 from gearshift_adapters.coding.snapshot import Snapshot
 from gearshift_adapters.coding.tools import NAMES, Toolbox
-from gearshift_adapters.coding.working_copy import Copy
+from gearshift_adapters.coding.working_copy import WorkingCopy
 
 _FEEDBACK_CHARACTERS = 3_000
 _SNAPSHOT_SECONDS = 0.03
@@ -33,7 +33,7 @@ _NO_RUN = Context(deps=None)
 
 
 class _Files:
-    def __init__(self, place: Place, env: Mapping[str, str], offered: Sequence[str]) -> None:
+    def __init__(self, place: Folder, env: Mapping[str, str], offered: Sequence[str]) -> None:
         self._place = place
         self._env = env
         self._offered = offered
@@ -122,7 +122,7 @@ class Workspace(_Files):
     async def fork(self) -> Fork:
         """A private copy. A large folder goes on being copied in the background, while the model starts."""
         snapshot = Snapshot(self._place.layout)
-        fork = Fork(Copy(snapshot, {}), self)
+        fork = Fork(WorkingCopy(snapshot, {}), self)
         try:
             await briefly(in_thread(snapshot.taken.exception), _SNAPSHOT_SECONDS)
             if snapshot.taken.done():
@@ -142,7 +142,7 @@ class Workspace(_Files):
 class Fork(_Files):
     """A private copy of a workspace, made by `fork()` and ended by `commit()` or `discard()`."""
 
-    def __init__(self, copy: Copy, parent: _Files) -> None:
+    def __init__(self, copy: WorkingCopy, parent: _Files) -> None:
         super().__init__(copy, parent._env, parent._offered)
         self._copy = copy
         self._parent = parent._place
@@ -160,7 +160,7 @@ class Fork(_Files):
         self._copy.go_on()
         if self._copy.behind:
             await in_thread(self._copy.catch_up)
-        copy = Copy(self._copy.snapshot, self._copy.changes)
+        copy = WorkingCopy(self._copy.snapshot, self._copy.changes)
         threading.Thread(target=_prepare, args=[copy], name="gearshift-copy", daemon=True).start()
         return Fork(copy, self)
 
@@ -195,6 +195,6 @@ class Fork(_Files):
         self._parent.adopt(self._start, copy.changes)
 
 
-def _prepare(copy: Copy) -> None:
+def _prepare(copy: WorkingCopy) -> None:
     with suppress(WorkspaceError):  # whoever needs the folder will try again, and hear why it fails
         copy.open()

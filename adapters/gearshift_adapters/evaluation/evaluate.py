@@ -15,14 +15,14 @@ from gearshift import Budget, ConfigError, Limits, Model
 from gearshift._util.validation import require_count
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.models.endpoints import Endpoint, Roster
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.types.model import TIERS
 from gearshift_adapters.evaluation.clock import VirtualClock
 from gearshift_adapters.evaluation.learned_state import copy_of
 from gearshift_adapters.evaluation.report import Report, Score
 from gearshift_adapters.evaluation.scoring import Judge
-from gearshift_adapters.evaluation.trials import Bench, fresh_policy
+from gearshift_adapters.evaluation.trials import TrialSetup, fresh_policy
 from gearshift_adapters.models.recording import Recording
 from gearshift_adapters.models.replay import Recorder, ReplayBackend, describe_tiers
 from gearshift_adapters.task_files import Row
@@ -79,9 +79,9 @@ async def evaluate(
         if replay:
             recording = Recording.read(Path(replay))
             if models:
-                recording.require_models(describe_tiers(await _fleet(models).roster()))
+                recording.require_models(describe_tiers(await _pool(models).roster()))
         else:
-            roster = await (await stack.enter_async_context(aclosing(_fleet(models or {})))).warm()
+            roster = await (await stack.enter_async_context(aclosing(_pool(models or {})))).warm()
             if record:
                 recording = stack.enter_context(Recording.writing(Path(record), describe_tiers(roster)))
                 recorder = Recorder(recording, roster)
@@ -94,7 +94,7 @@ async def evaluate(
         total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * (seed + bool(recorder)))
         done = itertools.count(1)
         progress(0, total)
-        bench = Bench(
+        bench = TrialSetup(
             rows=rows,
             tiers=tiers,
             scorer=scoring,
@@ -131,8 +131,8 @@ def _vetted(tasks: Iterable[Row], *, scored: bool) -> list[Row]:
     return rows
 
 
-def _fleet(models: Mapping[str, Any]) -> Fleet:
-    return Fleet({tier: models.get(tier) for tier in TIERS}, models.get("preset"), {})
+def _pool(models: Mapping[str, Any]) -> ModelPool:
+    return ModelPool({tier: models.get(tier) for tier in TIERS}, models.get("preset"), {})
 
 
 class _Borrowed(Backend):

@@ -25,7 +25,7 @@ ROUTES = (*TIERS, "ensemble")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Bench:
+class TrialSetup:
     """What every contender has in common."""
 
     rows: Sequence[Row]

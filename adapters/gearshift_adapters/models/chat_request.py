@@ -12,7 +12,7 @@ from gearshift.backend import Reply, Request
 from gearshift.types.model import Lane
 from gearshift_adapters.models.history import Json, chat_messages
 from gearshift_adapters.models.schemas import strict_schema
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 STARTS_THINKING = "starts_thinking"
 """The one entry of `Model.params` that is ours: the model's template opens `<think>`, so it only writes the end tag."""
@@ -20,7 +20,7 @@ STARTS_THINKING = "starts_thinking"
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
-def chat_request(request: Request, target: Target, reply: Reply) -> Json:
+def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
     """Everything but the model's name and the lane. The user's `params` win over our defaults."""
     body: Json = {"stream_options": {"include_usage": True}}
     if request.schema is not None and (response_format := _response_format(request, request.schema, target)):
@@ -60,7 +60,7 @@ def encode(body: Json) -> bytes:
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
-def _response_format(request: Request, schema: Mapping[str, Any], target: Target) -> Json | None:
+def _response_format(request: Request, schema: Mapping[str, Any], target: ProviderTarget) -> Json | None:
     provider = target.provider
     if provider.schemas == "never" or (provider.schemas == "without_tools" and request.tools):
         return None

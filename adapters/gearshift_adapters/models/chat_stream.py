@@ -12,7 +12,7 @@ from gearshift.types.reply import Finish
 from gearshift_adapters.models.chat_request import STARTS_THINKING
 from gearshift_adapters.models.failures import failure, stream_failure
 from gearshift_adapters.models.history import CALL_FIELDS, Json
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 from gearshift_adapters.models.think_tags import ThinkFilter
 
 _FINISHES: Mapping[str, Finish] = {
@@ -29,7 +29,7 @@ _LANES: Mapping[str, Lane] = {"priority": "priority", "fast": "priority", "flex"
 class ChatReader:
     """Takes decoded chunks, then `end`. Raises `ModelError` for an error that the stream reports."""
 
-    def __init__(self, reply: Reply, target: Target) -> None:
+    def __init__(self, reply: Reply, target: ProviderTarget) -> None:
         self._reply = reply
         self._target = target
         self._text = ThinkFilter(reply, starts_thinking=bool(target.model.params.get(STARTS_THINKING)))

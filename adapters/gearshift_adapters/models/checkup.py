@@ -11,11 +11,11 @@ import anyio
 from gearshift.backend import Reply, Request, ToolSpec
 from gearshift.errors import GearshiftError, ModelError
 from gearshift.models.endpoints import Endpoint
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.prompts import prompt
 from gearshift.types.messages import Message
 from gearshift.types.model import TIERS
-from gearshift_adapters.models.target import MissingKeyError, Target
+from gearshift_adapters.models.target import MissingKeyError, ProviderTarget
 
 _TOKENS = 400
 _FEWEST_CHARACTERS_PER_TOKEN = 3
@@ -46,11 +46,11 @@ class Checkup:
     models: list[Finding]
 
 
-async def check_up(fleet: Fleet, seconds: float) -> Checkup:
+async def check_up(pool: ModelPool, seconds: float) -> Checkup:
     """Two short calls to each model, one model at a time, each call within `seconds`. Closes the fleet."""
     findings = []
     try:
-        roster = await fleet.roster()
+        roster = await pool.roster()
         for endpoint in dict.fromkeys(each for tier in TIERS for each in roster.own(tier)):
             finding = Finding(endpoint.model.id, [tier for tier in TIERS if endpoint in roster.own(tier)])
             findings.append(finding)
@@ -63,7 +63,7 @@ async def check_up(fleet: Fleet, seconds: float) -> Checkup:
                 elif isinstance(error, ModelError) and error.fault == "auth":
                     finding.key = "refused"
     finally:
-        await fleet.aclose()
+        await pool.aclose()
     return Checkup(not any(finding.problem for finding in findings), findings)
 
 
@@ -71,7 +71,7 @@ async def _examine(endpoint: Endpoint, finding: Finding, seconds: float) -> None
     await endpoint.backend.warm(endpoint.model)
     started = anyio.current_time()
     reply = await _ask(endpoint, prompt("doctor_speed"), (), seconds)
-    finding.key = "accepted" if Target.of(endpoint.model).key else "none"
+    finding.key = "accepted" if ProviderTarget.of(endpoint.model).key else "none"
     if reply.first_at is None or reply.last_at is None:
         raise ModelError(f"{endpoint.model.id} sent an empty reply.", fault="incomplete")
     finding.first_token = reply.first_at - started

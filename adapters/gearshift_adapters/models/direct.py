@@ -28,7 +28,7 @@ from gearshift_adapters.models.failures import failure, http_failure
 from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.network import proxy_for, trust_for
 from gearshift_adapters.models.sse import EVENT_BYTES, EventSplitter
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 _ERROR_BYTES = 2**16
 _LINGER_SECONDS = 0.05
@@ -36,16 +36,16 @@ _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 
 
 @dataclass(frozen=True, slots=True)
-class _Prepared:
+class _DirectModel:
     """All that is the same for every request to one model."""
 
-    target: Target
+    target: ProviderTarget
     address: Address
     lanes: Mapping[Lane, Mapping[str, str]]
 
     @classmethod
-    def of(cls, model: Model) -> _Prepared:
-        target = Target.of(model)
+    def of(cls, model: Model) -> _DirectModel:
+        target = ProviderTarget.of(model)
         url = _chat_url(target)
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
         if target.key:
@@ -64,7 +64,7 @@ class DirectBackend(Backend):
 
     def __init__(self) -> None:
         self._connections = LoopLocal(Connections, Connections.aclose)
-        self._prepared: dict[Model, _Prepared] = {}
+        self._prepared: dict[Model, _DirectModel] = {}
 
     def describe(self, model: Model) -> Profile:
         return catalog.describe(model)
@@ -100,13 +100,13 @@ class DirectBackend(Backend):
                 raise failure(target, "connection", what, detail or type(error).__name__) from None
         reader.end()
 
-    async def _prepare(self, model: Model) -> _Prepared:
+    async def _prepare(self, model: Model) -> _DirectModel:
         if (prepared := self._prepared.get(model)) is None:
-            prepared = self._prepared.setdefault(model, await in_thread(partial(_Prepared.of, model)))
+            prepared = self._prepared.setdefault(model, await in_thread(partial(_DirectModel.of, model)))
         return prepared
 
 
-def _chat_url(target: Target) -> URL:
+def _chat_url(target: ProviderTarget) -> URL:
     model, provider = target.model, target.provider
     base = model.base_url or os.environ.get(provider.url_variable or "") or provider.chat_url
     if provider.own_url and not model.base_url:  # its variable names a server of another dialect
@@ -129,7 +129,7 @@ def _chat_url(target: Target) -> URL:
     return url.with_path(f"{path}/chat/completions", keep_query=True)
 
 
-def _body(request: Request, prepared: _Prepared, reply: Reply) -> Json:
+def _body(request: Request, prepared: _DirectModel, reply: Reply) -> Json:
     lane = ask_for_lane(request, prepared.lanes, reply)
     body = {**lane, **chat_request(request, prepared.target, reply), "model": prepared.target.name}
     body.pop("extra_headers", None)
@@ -145,7 +145,7 @@ async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return bytes(body[:limit])
 
 
-async def _read_stream(content: aiohttp.StreamReader, reader: ChatReader, target: Target) -> None:
+async def _read_stream(content: aiohttp.StreamReader, reader: ChatReader, target: ProviderTarget) -> None:
     splitter = EventSplitter()
     while block := await content.readany():
         if _read_events(splitter.feed(block), reader, target):
@@ -157,7 +157,7 @@ async def _read_stream(content: aiohttp.StreamReader, reader: ChatReader, target
     _read_events(splitter.end(), reader, target)
 
 
-def _read_events(events: list[bytes], reader: ChatReader, target: Target) -> bool:
+def _read_events(events: list[bytes], reader: ChatReader, target: ProviderTarget) -> bool:
     """Returns whether the server has said that it is done."""
     for event in events:
         try:
@@ -174,7 +174,7 @@ def _read_events(events: list[bytes], reader: ChatReader, target: Target) -> boo
     return False
 
 
-def _read_whole(body: bytes, reader: ChatReader, target: Target) -> None:
+def _read_whole(body: bytes, reader: ChatReader, target: ProviderTarget) -> None:
     """Read a reply labelled as JSON: from a server that does not stream, or one that mislabels its stream."""
     if not body.lstrip().startswith(b"{"):
         _read_events(EventSplitter().feed(body + b"\n\n"), reader, target)
@@ -186,7 +186,7 @@ def _read_whole(body: bytes, reader: ChatReader, target: Target) -> None:
     _read_events([json.dumps(whole).encode()], reader, target)
 
 
-def _decode_leniently(data: bytes, target: Target) -> Any:
+def _decode_leniently(data: bytes, target: ProviderTarget) -> Any:
     """The standard parser takes what the fast one refuses: half a surrogate pair, or a raw control character."""
     text = data.decode(errors="replace")
     try:

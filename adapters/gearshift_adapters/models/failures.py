@@ -11,7 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from gearshift.errors import Fault, ModelError
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 _DETAIL_CHARACTERS = 400
 _BILLING = re.compile(
@@ -37,7 +37,9 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def http_failure(target: Target, status: int, body: str, headers: Mapping[str, str] | None = None) -> ModelError:
+def http_failure(
+    target: ProviderTarget, status: int, body: str, headers: Mapping[str, str] | None = None
+) -> ModelError:
     """The error for a refused request."""
     fault = _fault(status, body)
     headers = {name.lower(): value for name, value in (headers or {}).items()}
@@ -54,7 +56,7 @@ def http_failure(target: Target, status: int, body: str, headers: Mapping[str, s
     return ModelError(text, fault=fault, model=target.model.id, status=status, retry_after=wait)
 
 
-def stream_failure(target: Target, error: Any) -> ModelError:
+def stream_failure(target: ProviderTarget, error: Any) -> ModelError:
     """The error for an `error` member inside a stream that began well."""
     status = 500
     if isinstance(error, dict):
@@ -65,7 +67,7 @@ def stream_failure(target: Target, error: Any) -> ModelError:
     return http_failure(target, status, json.dumps({"error": error}))
 
 
-def failure(target: Target, fault: Fault, what: str, detail: str) -> ModelError:
+def failure(target: ProviderTarget, fault: Fault, what: str, detail: str) -> ModelError:
     """The error for a call that failed with no status."""
     return ModelError(f"{target.model.id} {what}: {_detail(target, detail)}.", fault=fault, model=target.model.id)
 
@@ -100,7 +102,7 @@ def _fault(status: int, body: str) -> Fault:
     return "refused" if _REFUSED.search(body) else "bad_request"
 
 
-def _detail(target: Target, body: str) -> str:
+def _detail(target: ProviderTarget, body: str) -> str:
     """The provider's own words, as one short printable line."""
     body = _WRAPPING.sub("", body)
     if body.startswith("b'") and body.endswith("'"):

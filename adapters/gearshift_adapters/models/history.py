@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from gearshift.backend import Request, ToolSpec
 from gearshift.types.messages import Image, Message, ToolCall
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 Json = dict[str, Any]
 
@@ -23,7 +23,7 @@ CALL_FIELDS = ("extra_content", "provider_specific_fields")
 _PREFIX = "prefix"
 
 
-def chat_messages(request: Request, target: Target, opaque: Json) -> list[Json]:
+def chat_messages(request: Request, target: ProviderTarget, opaque: Json) -> list[Json]:
     """`opaque` is the coming reply's. It is given what a later request needs in order to replay that reply."""
     chat: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     ids = _CallIds()

@@ -26,7 +26,7 @@ from gearshift_adapters.models.connections import WARM_SECONDS
 from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.litellm_errors import is_hangup, translate
 from gearshift_adapters.models.providers import PROVIDERS
-from gearshift_adapters.models.target import MissingKeyError, Target
+from gearshift_adapters.models.target import MissingKeyError, ProviderTarget
 
 _NO_KEY = "no-key"  # given no key, litellm would send one from the environment
 _OWN_ADDRESS = ("azure", "azure_ai", "bedrock", "databricks", "sagemaker", "vertex_ai", "watsonx")
@@ -39,18 +39,18 @@ _FORGIVING_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_be
 
 
 @dataclass(frozen=True, slots=True)
-class _Prepared:
+class _LitellmModel:
     """All that is the same for every request to one model."""
 
     litellm: Any
-    target: Target
+    target: ProviderTarget
     facts: Mapping[str, Any]
     lanes: Mapping[Lane, Mapping[str, str]]
     base_url: str | None = field(repr=False)
 
     @classmethod
-    def of(cls, model: Model) -> _Prepared:
-        target = Target.of(model)  # first, so that a missing key is reported without waiting for the import
+    def of(cls, model: Model) -> _LitellmModel:
+        target = ProviderTarget.of(model)  # first, so that a missing key is reported without waiting for the import
         litellm = litellm_runtime.load()
         if target.prefix not in PROVIDERS:
             target = _other_target(litellm, target)
@@ -69,7 +69,7 @@ class LitellmBackend(Backend):
 
     def __init__(self) -> None:
         self._use = LoopLocal(litellm_runtime.join, litellm_runtime.leave)
-        self._prepared: dict[Model, _Prepared] = {}
+        self._prepared: dict[Model, _LitellmModel] = {}
         self._pooled: set[Model] = set()
         """The models that may have an idle connection in litellm's pool."""
 
@@ -98,9 +98,9 @@ class LitellmBackend(Backend):
             await _send(request, prepared, reply, reused=False)
         self._pooled.add(request.model)
 
-    async def _prepare(self, model: Model) -> _Prepared:
+    async def _prepare(self, model: Model) -> _LitellmModel:
         if (prepared := self._prepared.get(model)) is None:
-            prepared = self._prepared.setdefault(model, await in_thread(partial(_Prepared.of, model)))
+            prepared = self._prepared.setdefault(model, await in_thread(partial(_LitellmModel.of, model)))
         await self._use.get()
         return prepared
 
@@ -109,7 +109,7 @@ class _StaleConnectionError(Exception):
     """The server closed an idle connection just as it was used."""
 
 
-async def _send(request: Request, prepared: _Prepared, reply: Reply, *, reused: bool) -> None:
+async def _send(request: Request, prepared: _LitellmModel, reply: Reply, *, reused: bool) -> None:
     arguments = _arguments(request, prepared, reply)
     reader = ChatReader(reply, prepared.target)
     stream, started = None, False
@@ -131,7 +131,7 @@ async def _send(request: Request, prepared: _Prepared, reply: Reply, *, reused: 
     reader.end()
 
 
-def _other_target(litellm: Any, target: Target) -> Target:
+def _other_target(litellm: Any, target: ProviderTarget) -> ProviderTarget:
     """Ask litellm about a provider that is not in our own table."""
     model = target.model
     prefix = target.prefix
@@ -157,7 +157,7 @@ def _other_target(litellm: Any, target: Target) -> Target:
     return replace(target, key=key, key_source=variable)
 
 
-def _arguments(request: Request, prepared: _Prepared, reply: Reply) -> Json:
+def _arguments(request: Request, prepared: _LitellmModel, reply: Reply) -> Json:
     target, facts, model = prepared.target, prepared.facts, request.model
     if not _enforces_schemas(target, facts):
         request = replace(request, schema=None)
@@ -187,7 +187,7 @@ def _arguments(request: Request, prepared: _Prepared, reply: Reply) -> Json:
     return {**arguments, "model": model.id, "max_retries": 0, "timeout": _NO_TIMEOUT}
 
 
-def _set_address(arguments: Json, base_url: str, target: Target) -> None:
+def _set_address(arguments: Json, base_url: str, target: ProviderTarget) -> None:
     """litellm fails on a password in an address. It goes in a header, unless the key needs that header."""
     url = URL(base_url)
     arguments["api_base"] = str(url.with_user(None)) if url.user or url.password else base_url
@@ -196,7 +196,7 @@ def _set_address(arguments: Json, base_url: str, target: Target) -> None:
         arguments["extra_headers"] = {"Authorization": f"Basic {basic}", **arguments.get("extra_headers", {})}
 
 
-def _enforces_schemas(target: Target, facts: Mapping[str, Any]) -> bool:
+def _enforces_schemas(target: ProviderTarget, facts: Mapping[str, Any]) -> bool:
     """Where a model cannot, litellm forces a made-up tool on it, which hides the text and shuts out real tools."""
     ability = "supports_native_structured_output" if target.is_claude else "supports_response_schema"
     return bool(facts.get(ability, target.provider.self_hosted))

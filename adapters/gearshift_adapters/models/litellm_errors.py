@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gearshift.errors import ModelError
 from gearshift_adapters.models.failures import failure, http_failure
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 _HUNG_UP = ("ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError")
 
@@ -13,7 +13,7 @@ def is_hangup(error: Exception) -> bool:
     return any(type(cause).__name__ in _HUNG_UP for cause in _causes(error))
 
 
-def translate(error: Exception, target: Target, *, started: bool) -> ModelError:
+def translate(error: Exception, target: ProviderTarget, *, started: bool) -> ModelError:
     causes = _causes(error)
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("Traceback (most recent call last)")[0]

@@ -34,7 +34,7 @@ class RecordedModel:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Take:
+class RecordedReply:
     """One whole reply. Times are seconds since its request."""
 
     model: str
@@ -56,7 +56,7 @@ class Take:
 
 
 Tiers = dict[str, list[RecordedModel]]
-_TIERS, _TAKE = TypeAdapter(Tiers), TypeAdapter(Take)
+_TIERS, _TAKE = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
 
 
 def fingerprint(request: Request) -> str:
@@ -76,7 +76,7 @@ class Recording:
     tiers: Tiers
     truncated: bool = False
     """The file stops short of its end mark. Every whole call before that point is here."""
-    _takes: dict[tuple[str, str, int], Take] = field(default_factory=dict, init=False)
+    _takes: dict[tuple[str, str, int], RecordedReply] = field(default_factory=dict, init=False)
     _whole_bytes: int = field(default=0, init=False)
 
     @classmethod
@@ -121,14 +121,14 @@ class Recording:
                 "Name the same models, or another file."
             )
 
-    def find(self, model: str, request: str, sample: int) -> Take | None:
+    def find(self, model: str, request: str, sample: int) -> RecordedReply | None:
         return self._takes.get((model, request, sample))
 
-    def add(self, take: Take) -> None:
+    def add(self, take: RecordedReply) -> None:
         self._append(_TAKE.dump_json(take, exclude_defaults=True))
         self._keep(take)
 
-    def _keep(self, take: Take) -> None:
+    def _keep(self, take: RecordedReply) -> None:
         self._takes[take.model, take.request, take.sample] = take
 
     def _append(self, line: bytes) -> None:

@@ -16,9 +16,9 @@ from gearshift import Model, ModelError, StorageError
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.models.endpoints import Roster
 from gearshift.types.model import TIERS
-from gearshift_adapters.models.recording import RecordedModel, Recording, Take, Tiers, fingerprint
+from gearshift_adapters.models.recording import RecordedModel, RecordedReply, Recording, Tiers, fingerprint
 
-Record = Callable[[Request, int], Awaitable[Take]]
+Record = Callable[[Request, int], Awaitable[RecordedReply]]
 _PIECES = 8
 _LONGEST_PAUSE = 1.0
 
@@ -78,7 +78,7 @@ class Recorder:
         self._recording = recording
         self._endpoints = {endpoint.name: endpoint for endpoint in roster.endpoints}
 
-    async def record(self, request: Request, sample: int) -> Take:
+    async def record(self, request: Request, sample: int) -> RecordedReply:
         endpoint = self._endpoints[request.model.id]
         text_times: list[float] = []
         reply = Reply(on_text=lambda _: text_times.append(anyio.current_time()))
@@ -88,7 +88,7 @@ class Recorder:
         if reply.finished is None:
             raise ModelError("the stream ended before the reply did", fault="incomplete")
         calls = tuple((call.name, "".join(call.fragments)) for call in reply.calls)
-        take = Take(
+        take = RecordedReply(
             model=endpoint.name,
             request=fingerprint(request),
             sample=sample,
@@ -136,7 +136,7 @@ class ReplayBackend(Backend):
             take = replace(take, first_token=0, first_text=0, seconds=0)
         await _play(take, reply, started)
 
-    async def _take(self, request: Request, playback: Playback) -> Take:
+    async def _take(self, request: Request, playback: Playback) -> RecordedReply:
         with playback.claim(request) as sample:
             if take := self._recording.find(request.model.id, fingerprint(request), sample):
                 return take
@@ -155,7 +155,7 @@ def _is_unanswered(request: Request) -> bool:
     return all(message.role in ("user", "notice") for message in request.messages)
 
 
-async def _play(take: Take, reply: Reply, started: float) -> None:
+async def _play(take: RecordedReply, reply: Reply, started: float) -> None:
     """A recording has no time for each token, so the reply is spread evenly and never falls silent."""
     text_from = take.first_text if take.text else take.first_token
     thought = (" " * take.reasoning, reply.add_reasoning)

@@ -26,7 +26,7 @@ class MissingKeyError(ConfigError):
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ProviderTarget:
     """A model joined to its provider and key."""
 
     model: Model
@@ -38,7 +38,7 @@ class Target:
     """What the user must set to change the key."""
 
     @classmethod
-    def of(cls, model: Model) -> Target:
+    def of(cls, model: Model) -> ProviderTarget:
         """Raises `ConfigError` when the model needs a key and has none."""
         for name in _NOT_PARAMS.keys() & model.params.keys():
             raise ConfigError(f"The params of {model.id} hold {name}. Pass it as Model({_NOT_PARAMS[name]}=...).")

@@ -32,7 +32,7 @@ _SKIP_AHEAD = "Start on the model that succeeded, skipping the attempts before i
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Suggestion:
     action: str
     saving: str
 
@@ -52,7 +52,7 @@ def verdict(traces: Sequence[Trace]) -> tuple[str, str]:
     return f"A faster model would {degree}.", grounds
 
 
-def best_changes(traces: Sequence[Trace]) -> list[Change]:
+def best_changes(traces: Sequence[Trace]) -> list[Suggestion]:
     """At most two, the best first. Each saving stands alone: they do not add up."""
     savings: dict[str, float] = defaultdict(float)
     suspects = _suspects(traces)
@@ -62,7 +62,7 @@ def best_changes(traces: Sequence[Trace]) -> list[Change]:
     wall, runs = sum(trace.timing.wall for trace in traces), len(traces)
     best = sorted(savings.items(), key=lambda item: -item[1])[:2]
     return [
-        Change(action, f"saves {seconds(saved / runs)}{' a run' if runs > 1 else ''} ({percent(saved, wall)})")
+        Suggestion(action, f"saves {seconds(saved / runs)}{' a run' if runs > 1 else ''} ({percent(saved, wall)})")
         for action, saved in best
         if saved > _WORTHWHILE * wall
     ]

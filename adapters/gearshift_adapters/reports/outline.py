@@ -16,10 +16,10 @@ _HANDOVER = 0.01
 
 
 @dataclass(slots=True, eq=False)
-class Row:
+class OutlineRow:
     span: Span
     depth: int
-    children: list[Row] = field(default_factory=list)
+    children: list[OutlineRow] = field(default_factory=list)
     critical: float = 0.0
     """The seconds of the critical path that lie in this span or below it."""
 
@@ -41,7 +41,7 @@ class Row:
         first = number(self.span.first_token)
         return self.span.seconds if first is None else min(first, self.span.seconds)
 
-    def walk(self) -> Iterator[Row]:
+    def walk(self) -> Iterator[OutlineRow]:
         """This row and every row below it, in reading order."""
         stack = [self]
         while stack:
@@ -49,15 +49,15 @@ class Row:
             stack += reversed(row.children)
 
 
-def outline(trace: Trace) -> Row:
+def outline(trace: Trace) -> OutlineRow:
     """The run's row. A span that says nothing new, such as a route's only attempt, is merged into its parent."""
     spans = trace.spans
     family = Counter(span.parent for span in spans)
-    rows, holders = [Row(spans[0], 0)], [0]
+    rows, holders = [OutlineRow(spans[0], 0)], [0]
     for span in spans[1:]:
         parent = rows[holder := holders[span.parent or 0]]
         repeats = span.kind == "attempt" and family[span.parent] == 1 and span.name == parent.span.name
-        rows.append(Row(span, parent.depth + 1))
+        rows.append(OutlineRow(span, parent.depth + 1))
         if span.kind == "drafts" or (repeats and not span.content):
             holders.append(holder)
         else:

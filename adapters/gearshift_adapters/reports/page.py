@@ -13,15 +13,15 @@ import jinja2
 from gearshift import Trace
 from gearshift_adapters.reports import figures, plan_graph
 from gearshift_adapters.reports.figures import dollars, label, outcome, seconds
-from gearshift_adapters.reports.outline import Row, outline
-from gearshift_adapters.reports.report import NO_CHANGE, Report
+from gearshift_adapters.reports.outline import OutlineRow, outline
+from gearshift_adapters.reports.report import NO_CHANGE, RunReport
 from gearshift_adapters.terminal.text import printable
 
 _CONTENT = 20_000
 _SHOWN_ATTRIBUTES = ("tier", "purpose", "lane", "fault", "tool", "model", "reason")
 
 
-def render_page(report: Report) -> str:
+def render_page(report: RunReport) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -49,7 +49,7 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _timeline(trace: Trace, run: Row) -> dict[str, Any]:
+def _timeline(trace: Trace, run: OutlineRow) -> dict[str, Any]:
     """What timeline.js draws."""
     return {
         "wall": trace.timing.wall,
@@ -58,7 +58,7 @@ def _timeline(trace: Trace, run: Row) -> dict[str, Any]:
     }
 
 
-def _row(row: Row) -> dict[str, Any]:
+def _row(row: OutlineRow) -> dict[str, Any]:
     span = row.span
     facts = {
         "start": seconds(span.start),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from gearshift_adapters.reports.outline import Row
+from gearshift_adapters.reports.outline import OutlineRow
 
 WIDTH, HEIGHT = 176, 52
 _ACROSS, _DOWN, _MARGIN = 224, 68, 4
@@ -13,9 +13,9 @@ _MOST = 300
 
 
 @dataclass(slots=True, eq=False)
-class Node:
-    row: Row
-    needs: list[Node] = field(default_factory=list)
+class PlanNode:
+    row: OutlineRow
+    needs: list[PlanNode] = field(default_factory=list)
     column: int = 0
     x: float = 0
     y: float = 0
@@ -23,16 +23,16 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class PlanGraph:
-    nodes: list[Node]
+    nodes: list[PlanNode]
     width: float
     height: float
     left_out: int
 
     @classmethod
-    def of(cls, run: Row) -> PlanGraph:
+    def of(cls, run: OutlineRow) -> PlanGraph:
         rows = [row for row in run.children if row.span.kind in ("plan", "step")]
         nodes = _linked(rows[:_MOST])
-        columns: dict[int, list[Node]] = defaultdict(list)
+        columns: dict[int, list[PlanNode]] = defaultdict(list)
         for node in nodes:
             columns[node.column].append(node)
         tallest = max(map(len, columns.values()), default=1)
@@ -45,13 +45,13 @@ class PlanGraph:
         return cls(nodes, width, (tallest - 1) * _DOWN + HEIGHT + 2 * _MARGIN, len(rows) - len(nodes))
 
 
-def _linked(rows: list[Row]) -> list[Node]:
+def _linked(rows: list[OutlineRow]) -> list[PlanNode]:
     """A step follows the call that planned it, unless it needs a step of that plan. A new plan follows loose ends."""
-    nodes: list[Node] = []
-    steps: dict[str, Node] = {}
-    planner: Node | None = None
+    nodes: list[PlanNode] = []
+    steps: dict[str, PlanNode] = {}
+    planner: PlanNode | None = None
     for row in rows:
-        node = Node(row)
+        node = PlanNode(row)
         if row.span.kind == "plan":
             needed = {need for each in nodes for need in each.needs}
             node.needs, planner = [each for each in nodes if each not in needed], node

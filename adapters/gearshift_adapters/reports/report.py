@@ -9,9 +9,9 @@ from datetime import datetime
 
 from gearshift import Trace
 from gearshift_adapters.reports import tables
-from gearshift_adapters.reports.advice import Change, best_changes, verdict
+from gearshift_adapters.reports.advice import Suggestion, best_changes, verdict
 from gearshift_adapters.reports.figures import count, dollars, label, number, outcome, percent, seconds, total_usd
-from gearshift_adapters.reports.routing import Routed, decisions
+from gearshift_adapters.reports.routing import RoutingRow, decisions
 
 NO_CHANGE = "No single change would save 2% of the time."
 _MEANINGS = (
@@ -24,7 +24,7 @@ _MEANINGS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class TimeShare:
     """One of the five parts of the wall time."""
 
     name: str
@@ -34,20 +34,20 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class RunReport:
     title: str
     verdict: str
     grounds: str
     facts: dict[str, str]
-    split: list[Part]
+    split: list[TimeShare]
     tables: list[tables.Table]
-    decisions: list[Routed]
-    changes: list[Change]
+    decisions: list[RoutingRow]
+    changes: list[Suggestion]
     trace: Trace | None
     """The run, when there is only one."""
 
     @classmethod
-    def of(cls, files: Mapping[str, Trace]) -> Report:
+    def of(cls, files: Mapping[str, Trace]) -> RunReport:
         traces = list(files.values())
         only = traces[0] if len(traces) == 1 else None
         by_run = [decisions(trace) for trace in traces]
@@ -79,7 +79,7 @@ def _one_run(trace: Trace) -> Iterator[tuple[str, str]]:
     yield "wall time", seconds(trace.timing.wall) + (f", against a deadline of {seconds(deadline)}" if deadline else "")
 
 
-def _many_runs(traces: Sequence[Trace], routed: Sequence[Sequence[Routed]]) -> Iterator[tuple[str, str]]:
+def _many_runs(traces: Sequence[Trace], routed: Sequence[Sequence[RoutingRow]]) -> Iterator[tuple[str, str]]:
     statuses = Counter(outcome(trace.spans[0]) for trace in traces)
     yield "status", ", ".join(f"{runs:,} {status}" for status, runs in statuses.most_common(8))
 
@@ -104,10 +104,10 @@ def _work(traces: Sequence[Trace]) -> Iterator[tuple[str, str]]:
     yield "cost", f"{dollars(usd)} for {count(calls, 'model call')}"
 
 
-def _split(traces: Sequence[Trace]) -> list[Part]:
+def _split(traces: Sequence[Trace]) -> list[TimeShare]:
     totals = [sum(getattr(trace.timing, name) for trace in traces) for name in tables.PARTS]
     return [
-        Part(name, meaning, total, number(total / (sum(totals) or 1)) or 0.0)
+        TimeShare(name, meaning, total, number(total / (sum(totals) or 1)) or 0.0)
         for name, meaning, total in zip(tables.PARTS, _MEANINGS, totals, strict=True)
     ]
 

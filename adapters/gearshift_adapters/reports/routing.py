@@ -14,7 +14,7 @@ _REASON = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Routed:
+class RoutingRow:
     span: Span
     escalated: bool
     """Whether an answer was not accepted, and the step went on to another rung or route."""
@@ -40,12 +40,12 @@ class Routed:
         return number(forecast.get(figure)) if isinstance(forecast, dict) else None
 
 
-def decisions(trace: Trace) -> list[Routed]:
+def decisions(trace: Trace) -> list[RoutingRow]:
     escalated: set[int | None] = {span.id for span in _given_up(trace)}
     for span in reversed(trace.spans):
         if span.id in escalated and span.kind != "route":
             escalated.add(span.parent)
-    return [Routed(span, span.id in escalated) for span in trace.spans if span.kind == "route"]
+    return [RoutingRow(span, span.id in escalated) for span in trace.spans if span.kind == "route"]
 
 
 def false_starts(trace: Trace) -> set[int]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from gearshift import Trace
 from gearshift_adapters.reports.advice import INSTANT
 from gearshift_adapters.reports.figures import dollars, label, outcome, percent, seconds, total_usd
-from gearshift_adapters.reports.routing import Routed
+from gearshift_adapters.reports.routing import RoutingRow
 
 T = TypeVar("T")
 
@@ -94,7 +94,7 @@ def percentiles(traces: Sequence[Trace]) -> Table:
     return Table("Per run", ("", "p50", "p95", "p99", "most"), rows)
 
 
-def routes(decisions: Sequence[Routed]) -> Table:
+def routes(decisions: Sequence[RoutingRow]) -> Table:
     rows = []
     for route, uses in _grouped(((each.route, each) for each in decisions), lambda _: 1):
         usd = total_usd(each.span.usd for each in uses)

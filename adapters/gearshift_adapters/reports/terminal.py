@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gearshift_adapters.reports.figures import percent, seconds
-from gearshift_adapters.reports.report import NO_CHANGE, Report
+from gearshift_adapters.reports.report import NO_CHANGE, RunReport
 from gearshift_adapters.reports.tables import Table
 from gearshift_adapters.reports.waterfall import Waterfall
 from gearshift_adapters.terminal.console import cell, console, print_table
@@ -17,7 +17,7 @@ _BAR = 24
 _COLOURS = {"inference": "blue", "tools": "yellow", "overlap": "green", "waiting": "magenta", "overhead": "dim"}
 
 
-def print_report(report: Report) -> None:
+def print_report(report: RunReport) -> None:
     out = console(stderr=False)
     out.width = min(out.width, _WIDEST) if out.is_terminal else _PIPED_WIDTH
     out.print(cell(report.title, "bold"))
@@ -45,7 +45,7 @@ def _heading(out: Console, text: str) -> None:
     out.print(cell(text, "bold"))
 
 
-def _print_split(out: Console, report: Report) -> None:
+def _print_split(out: Console, report: RunReport) -> None:
     glyph = "#" if out.options.ascii_only else "█"
     for part in report.split:
         bar = Text((glyph * round(part.share * _BAR)).ljust(_BAR), _COLOURS[part.name])

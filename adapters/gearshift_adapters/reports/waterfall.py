@@ -11,25 +11,25 @@ from rich.text import Text
 
 from gearshift import Trace
 from gearshift_adapters.reports.figures import outcome, seconds
-from gearshift_adapters.reports.outline import Row, outline
+from gearshift_adapters.reports.outline import OutlineRow, outline
 
 _SPANS = 40
 _DEEPEST = 6
 _FIGURE = 9
 
 
-class _Ink(NamedTuple):
+class _BarStyle(NamedTuple):
     glyph: str
     ascii: str
     style: str
 
 
 _INKS = {
-    "first token": _Ink("░", ":", "blue"),
-    "model": _Ink("█", "#", "blue"),
-    "tool": _Ink("═", "=", "yellow"),
-    "wait": _Ink("·", ".", "magenta"),
-    "group": _Ink("─", "-", "dim"),
+    "first token": _BarStyle("░", ":", "blue"),
+    "model": _BarStyle("█", "#", "blue"),
+    "tool": _BarStyle("═", "=", "yellow"),
+    "wait": _BarStyle("·", ".", "magenta"),
+    "group": _BarStyle("─", "-", "dim"),
 }
 
 
@@ -52,7 +52,7 @@ class Waterfall:
         legend = (Text.assemble(self._paint(ink), (f" {meaning}  ", "dim")) for ink, meaning in keys.items())
         yield Text.assemble("* ", ("critical path  ", "dim"), *legend)
 
-    def _below(self, parent: Row) -> Iterator[Text]:
+    def _below(self, parent: OutlineRow) -> Iterator[Text]:
         for row in filter(self._shown.__contains__, parent.children):
             is_open = not self._shown.isdisjoint(row.children)
             bar = self._bar([row] if is_open else row.walk())
@@ -74,7 +74,7 @@ class Waterfall:
         title.truncate(self._names, overflow="crop", pad=True)
         return Text.assemble("* " if critical else "  ", title, " ", bar, figure.rjust(_FIGURE))
 
-    def _bar(self, rows: Iterable[Row]) -> Text:
+    def _bar(self, rows: Iterable[OutlineRow]) -> Text:
         """Each cell shows what took most of its time. Even the shortest span touches a cell."""
         cells: list[dict[str, float]] = [{} for _ in range(self._cells)]
         for row in rows:
@@ -91,11 +91,11 @@ class Waterfall:
         return Text(ink.ascii if self._ascii else ink.glyph, ink.style)
 
 
-def _rank(row: Row) -> tuple[float, int]:
+def _rank(row: OutlineRow) -> tuple[float, int]:
     return -(row.span.seconds + row.critical), row.span.id
 
 
-def _stretches(row: Row) -> Iterator[tuple[str, float, float]]:
+def _stretches(row: OutlineRow) -> Iterator[tuple[str, float, float]]:
     span = row.span
     if row.silent:
         yield "first token", span.start, span.start + row.silent

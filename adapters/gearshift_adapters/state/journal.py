@@ -19,7 +19,7 @@ from gearshift import ConfigError, StorageError
 from gearshift._util.threads import in_thread
 from gearshift.journal.log import HEADER, RESULT
 from gearshift_adapters.state.database import BusyDatabase, Database
-from gearshift_adapters.state.run_locks import Holds
+from gearshift_adapters.state.run_locks import RunLocks
 
 __all__ = ["SqliteJournal", "StoredRun"]
 
@@ -56,11 +56,11 @@ class SqliteJournal:
         self._database = Database(path, _FORMAT, _SCHEMA)
         self._busy = BusyDatabase(path, _FORMAT, _SCHEMA)
         self._open: set[str] = set()
-        self._holds = Holds(path.with_suffix(".lock"))
+        self._locks = RunLocks(path.with_suffix(".lock"))
         self._queues: dict[asyncio.AbstractEventLoop, tuple[_Batch, asyncio.Task[None]]] = {}
 
     async def open(self, run_id: str) -> Mapping[str, str]:
-        if not self._holds.take(run_id):
+        if not self._locks.take(run_id):
             raise ConfigError(
                 f"Run {run_id!r} is in progress, in this process or another. Wait for it, or give another run_id."
             )
@@ -79,7 +79,7 @@ class SqliteJournal:
 
     async def close(self, run_id: str) -> None:
         self._open.discard(run_id)
-        self._holds.release(run_id)
+        self._locks.release(run_id)
         if not self._open:
             await in_thread(self._busy.rest)
 
@@ -114,7 +114,7 @@ class SqliteJournal:
             for run in runs:
                 key = [_key(run.run_id)]
                 (written,) = connection.execute("SELECT max(written) FROM entries WHERE run_id = ?", key).fetchone()
-                if written and _date(written) == run.updated and not self._holds.is_held(run.run_id):
+                if written and _date(written) == run.updated and not self._locks.is_held(run.run_id):
                     connection.execute("DELETE FROM entries WHERE run_id = ?", key)
                     deleted += 1
         return deleted
@@ -126,7 +126,7 @@ class SqliteJournal:
             status = json.loads(zlib.decompress(result))["result"]["status"] if result else None
         except (zlib.error, ValueError, TypeError, LookupError):
             task, status = "", "damaged"
-        status = status or ("running" if self._holds.is_held(run_id) else "unfinished")
+        status = status or ("running" if self._locks.is_held(run_id) else "unfinished")
         return StoredRun(run_id, status, task, _date(written))
 
     def _submit(self, job: _Job) -> asyncio.Future[Any]:

@@ -24,7 +24,7 @@ from weakref import WeakSet
 from pydantic import Field, TypeAdapter
 
 from gearshift import Decision, StorageError
-from gearshift.forecast.learning.state import Knowledge, Observation, StepRecord
+from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
 from gearshift_adapters.state.database import Database
 
 _FORMAT = 1
@@ -40,7 +40,7 @@ _MOST_PENDING = 100_000
 _NO_STEPS = b"[]"
 
 _KINDS: dict[str, Any] = {
-    "knowledge": Knowledge,
+    "knowledge": LearnedState,
     "observation": Annotated[Observation, Field(discriminator="type")],
     "steps": list[StepRecord],
 }
@@ -63,7 +63,7 @@ class LearningStore:
         self._scheduled = False
         _stores.add(self)
 
-    def load(self) -> Knowledge:
+    def load(self) -> LearnedState:
         with self._transaction() as connection:
             return _read(connection)
 
@@ -135,9 +135,9 @@ def _flush_all() -> None:
         store.flush_or_warn()
 
 
-def _read(connection: sqlite3.Connection) -> Knowledge:
+def _read(connection: sqlite3.Connection) -> LearnedState:
     row = connection.execute("SELECT knowledge FROM snapshot").fetchone()
-    knowledge: Knowledge = _codec("knowledge").validate_json(zlib.decompress(row[0])) if row else Knowledge()
+    knowledge: LearnedState = _codec("knowledge").validate_json(zlib.decompress(row[0])) if row else LearnedState()
     for (observation,) in connection.execute("SELECT observation FROM observations ORDER BY id"):
         knowledge.observe(_codec("observation").validate_json(observation))
     return knowledge

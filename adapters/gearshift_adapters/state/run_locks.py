@@ -25,7 +25,7 @@ _files: dict[tuple[int, Path], _LockFile] = {}
 """A process opens each file once, since closing any descriptor of a file drops all its locks on it."""
 
 
-class Holds:
+class RunLocks:
     """Each run has one byte of an empty file to lock, at an offset that comes from its id."""
 
     def __init__(self, path: Path) -> None:

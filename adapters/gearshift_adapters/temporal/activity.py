@@ -15,8 +15,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from gearshift import GearshiftError, Orchestrator, Result, StorageError, Task
 from gearshift_adapters.temporal.journal import WorkflowJournal
 from gearshift_adapters.temporal.outcome import error_named, pack_outcome
-from gearshift_adapters.temporal.payloads import OUTCOME, PART_BYTES, Ending, Submission, require_readable
-from gearshift_adapters.temporal.request import Registered, Request
+from gearshift_adapters.temporal.payloads import OUTCOME, PART_BYTES, ActivityResult, Submission, require_readable
+from gearshift_adapters.temporal.request import NamedObjects, RemoteRequest
 from gearshift_adapters.temporal.workflow import SUPERSEDED
 
 _BEATS = 10
@@ -24,10 +24,10 @@ _BEATS = 10
 _SUMMARY_CHARACTERS = 500
 
 
-class Attempt:
+class ActivityAttempt:
     """However the run ends, the activity succeeds. It fails, and so is retried, only when it is cut off."""
 
-    def __init__(self, agent: Orchestrator, registered: Registered, submission: Submission) -> None:
+    def __init__(self, agent: Orchestrator, registered: NamedObjects, submission: Submission) -> None:
         info, client = activity.info(), activity.client()
         assert info.workflow_id
         handle = client.get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
@@ -36,9 +36,9 @@ class Attempt:
         self._submission = submission
         self._journal = WorkflowJournal(client, handle, info.attempt, submission.earlier, self._lose)
         self._lost: str | None = None
-        self._ending: Ending | None = None
+        self._ending: ActivityResult | None = None
 
-    async def go(self) -> Ending:
+    async def go(self) -> ActivityResult:
         # The run is a child task, so the SDK's one `Task.cancel` reaches it as a cancel scope's, which honours shields.
         with suppress(asyncio.CancelledError):
             async with anyio.create_task_group() as group:
@@ -72,7 +72,7 @@ class Attempt:
             unfinished = (
                 str(error or (result and result.reason))[:_SUMMARY_CHARACTERS].encode(errors="replace").decode()
             )
-        self._ending = Ending(unfinished=unfinished, outcome=None if in_parts else packed)
+        self._ending = ActivityResult(unfinished=unfinished, outcome=None if in_parts else packed)
         self._scope.cancel()
 
     async def _outcome(self) -> tuple[Result[Any] | None, GearshiftError | None]:
@@ -91,7 +91,7 @@ class Attempt:
 
     async def _run(self) -> Result[Any]:
         require_readable(self._submission.version)
-        request, run_id = Request.unpacked(self._submission.request), self._submission.run_id
+        request, run_id = RemoteRequest.unpacked(self._submission.request), self._submission.run_id
         task, output, options = self._registered.arguments(request)
         options["journal"] = self._journal
         if request.flex is None:

@@ -11,9 +11,9 @@ from gearshift._util.validation import require_number
 from gearshift.bulk.results import Results
 from gearshift.engine.blocking import block_on
 from gearshift.runtime.request import TaskInput
-from gearshift_adapters.temporal.request import Request
+from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.runner import RemoteRunner
-from gearshift_adapters.temporal.server import Server
+from gearshift_adapters.temporal.server import TemporalServer
 from gearshift_adapters.temporal.submitter import Submitter
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Client:
         require_number("heartbeat", heartbeat, low=1, high=86_400)
         if worker_wait is not None:
             require_number("worker_wait", worker_wait)
-        self._submitter = Submitter(Server(address, connect), heartbeat, worker_wait)
+        self._submitter = Submitter(TemporalServer(address, connect), heartbeat, worker_wait)
 
     @overload
     async def run(self, task: TaskInput, **options: Unpack[RemoteOptions]) -> Result[str]: ...
@@ -69,7 +69,7 @@ class Client:
         Raises:
             GearshiftError: Whatever the worker's `run` raised, with its `.result`; or Temporal cannot be reached.
         """
-        return await self._submitter.run(Request.of(task, output, options), output, _run_id(options))
+        return await self._submitter.run(RemoteRequest.of(task, output, options), output, _run_id(options))
 
     @overload
     def run_sync(self, task: TaskInput, **options: Unpack[RemoteOptions]) -> Result[str]: ...

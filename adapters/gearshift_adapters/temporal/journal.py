@@ -16,17 +16,26 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from gearshift import StorageError
 from gearshift.journal.log import RESULT
-from gearshift_adapters.temporal.payloads import JOURNAL_BYTES, JOURNAL_PARTS, OUTCOME, Part, join, pack, split, unpack
+from gearshift_adapters.temporal.payloads import (
+    JOURNAL_BYTES,
+    JOURNAL_PARTS,
+    OUTCOME,
+    EntryPart,
+    join,
+    pack,
+    split,
+    unpack,
+)
 from gearshift_adapters.temporal.workflow import FULL, RunWorkflow
 
 
 async def read_entries(client: Client, workflow_id: str, execution: str | None) -> dict[str, str]:
     """One execution's packed entries. They are read from the server, so no worker need be up."""
-    parts: list[Part] = []
+    parts: list[EntryPart] = []
     async for event in client.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events(page_size=200):
         if event.HasField("workflow_execution_update_accepted_event_attributes"):
             arguments = event.workflow_execution_update_accepted_event_attributes.accepted_request.input.args
-            parts += await client.data_converter.decode(arguments.payloads, [Part])
+            parts += await client.data_converter.decode(arguments.payloads, [EntryPart])
     return join(parts)
 
 
@@ -57,7 +66,7 @@ class WorkflowJournal:
     async def open(self, run_id: str) -> Mapping[str, str]:
         executions: list[str | None] = [*self._earlier]
         if self._attempt > 1:
-            await self._record(Part(attempt=self._attempt))
+            await self._record(EntryPart(attempt=self._attempt))
             executions.append(self._handle.run_id)
         entries: dict[str, str] = {}
         for execution in executions:
@@ -91,7 +100,7 @@ class WorkflowJournal:
         for part in split(self._attempt, key, packed):
             await self._record(part)
 
-    async def _record(self, part: Part) -> None:
+    async def _record(self, part: EntryPart) -> None:
         try:
             await self._handle.execute_update(RunWorkflow.record, part)
         except WorkflowUpdateFailedError as error:

@@ -35,7 +35,7 @@ class Submission:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class EntryPart:
     """One update: a piece of an entry. With a `count` of 0 it only announces its attempt."""
 
     version: int = VERSION
@@ -47,7 +47,7 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ending:
+class ActivityResult:
     """What the activity returns."""
 
     version: int = VERSION
@@ -76,13 +76,15 @@ def unpack(packed: str) -> str:
         raise StorageError(f"The workflow's history is damaged, or is not gearshift's: {error}.") from None
 
 
-def split(attempt: int, key: str, packed: str) -> Iterator[Part]:
+def split(attempt: int, key: str, packed: str) -> Iterator[EntryPart]:
     starts = range(0, len(packed), PART_BYTES)
     for index, start in enumerate(starts):
-        yield Part(attempt=attempt, key=key, index=index, count=len(starts), data=packed[start : start + PART_BYTES])
+        yield EntryPart(
+            attempt=attempt, key=key, index=index, count=len(starts), data=packed[start : start + PART_BYTES]
+        )
 
 
-def join(parts: Iterable[Part]) -> dict[str, str]:
+def join(parts: Iterable[EntryPart]) -> dict[str, str]:
     """The packed entries by key, oldest first. One whose writer died part of the way through is left out."""
     entries: dict[str, str] = {}
     pieces: dict[tuple[int, str], dict[int, str]] = {}

@@ -33,7 +33,7 @@ def name_of(thing: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class RemoteRequest:
     task: Message
     output: str
     budget: Budget | None
@@ -47,7 +47,7 @@ class Request:
     """Set for the tasks of a map."""
 
     @classmethod
-    def of(cls, task: TaskInput, output: Any, options: Mapping[str, Any]) -> Request:
+    def of(cls, task: TaskInput, output: Any, options: Mapping[str, Any]) -> RemoteRequest:
         if stray := options.keys() - _OPTIONS:
             raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
         budget, plan, deps = options.get("budget"), options.get("plan", "auto"), options.get("deps")
@@ -73,7 +73,7 @@ class Request:
 
     def packed(self) -> str:
         try:
-            packed = pack(json.dumps(_adapter(Request).dump_python(self, mode="json")))
+            packed = pack(json.dumps(_adapter(RemoteRequest).dump_python(self, mode="json")))
         except ValueError as error:
             raise ConfigError(f"The run's arguments cannot be sent as JSON: {error}") from None
         if len(packed) > REQUEST_BYTES:
@@ -84,9 +84,9 @@ class Request:
         return packed
 
     @classmethod
-    def unpacked(cls, packed: str) -> Request:
+    def unpacked(cls, packed: str) -> RemoteRequest:
         try:
-            request: Request = _adapter(Request).validate_python(json.loads(unpack(packed)))
+            request: RemoteRequest = _adapter(RemoteRequest).validate_python(json.loads(unpack(packed)))
         except ValidationError as error:
             raise ConfigError(f"The worker cannot read the request: {summarize(error)}.") from None
         return request
@@ -100,7 +100,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Registered:
+class NamedObjects:
     """What a worker holds for requests to name."""
 
     outputs: Mapping[str, Any] = field(default_factory=dict)
@@ -108,7 +108,7 @@ class Registered:
     deps: Mapping[str, Any] = field(default_factory=dict)
     allow: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
 
-    def arguments(self, request: Request) -> tuple[list[str | Image], Any, RunOptions]:
+    def arguments(self, request: RemoteRequest) -> tuple[list[str | Image], Any, RunOptions]:
         """The task, output type and options to give the orchestrator."""
         plan = request.plan
         options: RunOptions = {

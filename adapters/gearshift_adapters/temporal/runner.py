@@ -10,7 +10,7 @@ from typing import Any
 from gearshift import ConfigError, GearshiftError, Result, Task
 from gearshift._util.validation import require_count, require_number
 from gearshift.bulk.results import never_ran
-from gearshift_adapters.temporal.request import Request
+from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.submitter import Submitter
 
 
@@ -28,7 +28,7 @@ class RemoteRunner:
         flex: bool,
     ) -> None:
         require_count("concurrency", concurrency)
-        budget = Request.of("any task", output, options).budget
+        budget = RemoteRequest.of("any task", output, options).budget
         self._each = self._left = 0.0
         if usd is not None:
             require_number("usd", usd)
@@ -63,7 +63,7 @@ class RemoteRunner:
         options = self._options if task.deps is None else {**self._options, "deps": task.deps}
         result = None
         try:
-            request = replace(Request.of(task.input, self._output, options), flex=self._flex)
+            request = replace(RemoteRequest.of(task.input, self._output, options), flex=self._flex)
             result = await self._submitter.run(request, self._output, run_id)
         except GearshiftError as error:
             result = error.result or (never_ran(run_id, error) if isinstance(error, ConfigError) else None)

@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 10
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.INVALID_ARGUMENT)
 
 
-class Server:
+class TemporalServer:
     """An address, "host:port" or "host:port/queue", and how to connect to it."""
 
     def __init__(self, address: str, connect: Mapping[str, Any] | None) -> None:

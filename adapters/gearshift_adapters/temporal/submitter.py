@@ -18,12 +18,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from gearshift import ConfigError, GearshiftError, Result
 from gearshift_adapters.temporal.journal import read_entries
 from gearshift_adapters.temporal.outcome import unpack_outcome
-from gearshift_adapters.temporal.payloads import OUTCOME, Ending, Submission, require_readable
-from gearshift_adapters.temporal.request import Request
-from gearshift_adapters.temporal.server import Server
+from gearshift_adapters.temporal.payloads import OUTCOME, ActivityResult, Submission, require_readable
+from gearshift_adapters.temporal.request import RemoteRequest
+from gearshift_adapters.temporal.server import TemporalServer
 from gearshift_adapters.temporal.workflow import ATTEMPTS, FAILED, RunWorkflow
 
-_Handle = WorkflowHandle[Any, Ending]
+_Handle = WorkflowHandle[Any, ActivityResult]
 _STANDING = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED)
 _OUTAGES = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.RESOURCE_EXHAUSTED)
 _LONGEST_ID = 900
@@ -32,7 +32,7 @@ _OUTAGE_RETRIES = 20
 
 
 class Submitter:
-    def __init__(self, server: Server, heartbeat: float, worker_wait: float | None) -> None:
+    def __init__(self, server: TemporalServer, heartbeat: float, worker_wait: float | None) -> None:
         self._server = server
         self._heartbeat = heartbeat
         self._worker_wait = worker_wait
@@ -65,7 +65,7 @@ class Submitter:
                 else:
                     await anyio.sleep(0.2)
 
-    async def run(self, request: Request, output: Any, run_id: str) -> Result[Any]:
+    async def run(self, request: RemoteRequest, output: Any, run_id: str) -> Result[Any]:
         """Cancelling this cancels the workflow."""
         if not run_id.isprintable() or len(run_id.encode()) > _LONGEST_ID:
             raise ConfigError(f"Temporal takes a run_id of up to {_LONGEST_ID} bytes of printable text. Give another.")
@@ -113,7 +113,7 @@ class Submitter:
                 )
                 return client.get_workflow_handle_for(RunWorkflow.run, workflow_id, run_id=started.result_run_id)
 
-    async def _ending(self, handle: _Handle, run_id: str, retries: int = _OUTAGE_RETRIES) -> Ending:
+    async def _ending(self, handle: _Handle, run_id: str, retries: int = _OUTAGE_RETRIES) -> ActivityResult:
         try:
             return await handle.result()
         except RPCError as error:
@@ -126,7 +126,7 @@ class Submitter:
             cause = error.cause
             if isinstance(cause, ApplicationError) and cause.type == FAILED:
                 data = cause.details[0]
-                return Ending(version=data["version"], unfinished=data["unfinished"], outcome=data["outcome"])
+                return ActivityResult(version=data["version"], unfinished=data["unfinished"], outcome=data["outcome"])
             why = f"its worker was lost {ATTEMPTS} times" if isinstance(cause, ActivityError) else str(cause)
             raise GearshiftError(
                 f"Run {run_id!r} was stopped in Temporal: {why}. Submit it again with that run_id to resume it."

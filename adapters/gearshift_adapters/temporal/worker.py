@@ -17,10 +17,10 @@ from temporalio.service import RPCError
 
 from gearshift import ConfigError, GearshiftError, Model, Orchestrator
 from gearshift._util.validation import require_count, require_number
-from gearshift_adapters.temporal.activity import Attempt
-from gearshift_adapters.temporal.payloads import Ending, Submission
-from gearshift_adapters.temporal.request import Registered, by_name
-from gearshift_adapters.temporal.server import Server
+from gearshift_adapters.temporal.activity import ActivityAttempt
+from gearshift_adapters.temporal.payloads import ActivityResult, Submission
+from gearshift_adapters.temporal.request import NamedObjects, by_name
+from gearshift_adapters.temporal.server import TemporalServer
 from gearshift_adapters.temporal.workflow import NAME, RunWorkflow
 
 _CLOSING_SECONDS = 5
@@ -53,7 +53,7 @@ class Worker:
             raise ConfigError("deps must map names to values, such as deps={'shop': database}.")
         self._agent = agent
         self._ended: deque[str] = deque(maxlen=64)
-        self._registered = Registered(
+        self._registered = NamedObjects(
             outputs=_PLAIN_OUTPUTS | by_name("outputs", outputs),
             checks=by_name("checks", checks),
             deps=dict(deps or {}),
@@ -74,7 +74,7 @@ class Worker:
         """
         require_count("concurrency", concurrency)
         require_number("grace", grace, high=1e6)
-        server = Server(address, connect)
+        server = TemporalServer(address, connect)
         client = await server.connect()
         # Two pollers, because the runs that are finishing at shutdown still need their journals' updates answered.
         workflows = temporalio.worker.Worker(
@@ -91,7 +91,7 @@ class Worker:
             max_concurrent_activities=concurrency,
             # Each open poll of a worker that has frozen swallows an attempt, for a whole heartbeat timeout.
             activity_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
-            max_heartbeat_throttle_interval=timedelta(seconds=0.1),  # an `Attempt` sets its own pace
+            max_heartbeat_throttle_interval=timedelta(seconds=0.1),  # an `ActivityAttempt` sets its own pace
             graceful_shutdown_timeout=timedelta(seconds=grace),
         )
         async with self._agent, _polling(workflows, server), self._closing(client), _polling(activities, server):
@@ -110,14 +110,14 @@ class Worker:
                         await anyio.sleep(0.05)
 
     @activity.defn(name=NAME)
-    async def _attempt(self, submission: Submission) -> Ending:
-        ending = await Attempt(self._agent, self._registered, submission).go()
+    async def _attempt(self, submission: Submission) -> ActivityResult:
+        ending = await ActivityAttempt(self._agent, self._registered, submission).go()
         self._ended.append(activity.info().workflow_id or "")
         return ending
 
 
 @asynccontextmanager
-async def _polling(worker: temporalio.worker.Worker, server: Server) -> AsyncIterator[None]:
+async def _polling(worker: temporalio.worker.Worker, server: TemporalServer) -> AsyncIterator[None]:
     """Ends the block with an error if the poller dies, and shuts it down in full even when cancelled."""
     running = asyncio.create_task(worker.run())
     try:

@@ -16,8 +16,8 @@ from gearshift_adapters.temporal.payloads import (
     JOURNAL_PARTS,
     OUTCOME,
     OUTCOME_BYTES,
-    Ending,
-    Part,
+    ActivityResult,
+    EntryPart,
     Submission,
 )
 
@@ -35,11 +35,11 @@ class RunWorkflow:
         self._attempt = self._parts = self._bytes = 0
 
     @workflow.run
-    async def run(self, submission: Submission) -> Ending:
-        ending: Ending = await workflow.execute_activity(
+    async def run(self, submission: Submission) -> ActivityResult:
+        ending: ActivityResult = await workflow.execute_activity(
             NAME,
             submission,
-            result_type=Ending,
+            result_type=ActivityResult,
             start_to_close_timeout=timedelta(days=365),
             heartbeat_timeout=timedelta(seconds=submission.heartbeat_seconds),
             retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, maximum_interval=timedelta(seconds=5)),
@@ -49,13 +49,13 @@ class RunWorkflow:
         return ending
 
     @workflow.update
-    def record(self, part: Part) -> None:
+    def record(self, part: EntryPart) -> None:
         self._attempt = part.attempt
         self._parts += 1
         self._bytes += len(part.data)
 
     @record.validator
-    def _admit(self, part: Part) -> None:
+    def _admit(self, part: EntryPart) -> None:
         if part.attempt < self._attempt:
             raise ApplicationError(f"Attempt {self._attempt} has taken the run over.", type=SUPERSEDED)
         size = self._bytes + len(part.data)

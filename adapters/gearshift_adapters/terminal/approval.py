@@ -17,7 +17,7 @@ from gearshift_adapters.terminal.console import console
 from gearshift_adapters.terminal.progress import Progress
 
 
-class Attendant:
+class ApprovalPrompt:
     """`approve` is for the orchestrator. While it waits for an answer, `watch` holds its lines back."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from gearshift import GearshiftError, ModelError, RunError
 from gearshift._util.threads import in_thread
 from gearshift.conversation.chat import Conversation
-from gearshift.conversation.turn import Turn
+from gearshift.conversation.turn import ConversationTurn
 from gearshift.events import TextDelta, WorkFinished
 from gearshift_adapters.terminal.answer import AnswerWriter
 from gearshift_adapters.terminal.console import cell, console
@@ -69,7 +69,7 @@ class Dialogue:
             if event.status != "cancelled":
                 await self._show(self._chat.report())
 
-    async def _show(self, turn: Turn) -> None:
+    async def _show(self, turn: ConversationTurn) -> None:
         answer, failure = AnswerWriter(), None
         try:
             async with turn:
@@ -110,7 +110,7 @@ class Dialogue:
         return line.decode("utf-8-sig", errors="replace")
 
 
-def _summary(turn: Turn) -> str:
+def _summary(turn: ConversationTurn) -> str:
     parts = ["no text" if turn.first_text is None else f"first text in {turn.first_text * 1e3:,.0f} ms"]
     parts += ["an acknowledgement"] * turn.acknowledged + ["interrupted"] * turn.interrupted
     models = dict.fromkeys(each.model for each in turn.result.steps if each.model)

@@ -22,7 +22,7 @@ Tasks = Iterable[Any] | AsyncIterable[Any]
 _MOST_UNREAD = 64
 
 
-class Runner(Protocol):
+class TaskRunner(Protocol):
     """What does the tasks of one map."""
 
     async def open(self, wake: Callable[[], None]) -> None:
@@ -39,7 +39,7 @@ class Runner(Protocol):
 class Results(Generic[T]):
     """Use with `async with`, and iterate. Leaving the block early cancels the tasks that are running."""
 
-    def __init__(self, tasks: Tasks, runner: Runner, run_id: str | None) -> None:
+    def __init__(self, tasks: Tasks, runner: TaskRunner, run_id: str | None) -> None:
         if isinstance(tasks, str | bytes) or not isinstance(tasks, Iterable | AsyncIterable):
             raise ConfigError("map takes an iterable of tasks, such as a list. For one task, use run.")
         self._tasks = tasks

@@ -10,9 +10,9 @@ from typing import Any
 from gearshift._util.validation import require_count, require_number
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
-from gearshift.models.spending import Wallet
-from gearshift.runtime.request import Ask, Bulk, RunOptions
-from gearshift.runtime.run import Run, enclosing_job
+from gearshift.models.spending import SpendTracker
+from gearshift.runtime.request import BulkTerms, RunOptions, RunRequest
+from gearshift.runtime.run import Run, enclosing_step
 from gearshift.types.model import TIERS
 from gearshift.types.result import Result
 from gearshift.types.task import Task
@@ -27,9 +27,9 @@ _MOST_RUNNING = 2_048
 class LocalRunner:
     def __init__(
         self,
-        ask: Callable[[Any, RunOptions], Ask],
-        prepare: Callable[[Ask], Awaitable[Run]],
-        run: Callable[[Ask], Awaitable[Result[Any]]],
+        request: Callable[[Any, RunOptions], RunRequest],
+        prepare: Callable[[RunRequest], Awaitable[Run]],
+        run: Callable[[RunRequest], Awaitable[Result[Any]]],
         options: RunOptions,
         *,
         usd: float | None,
@@ -40,11 +40,11 @@ class LocalRunner:
             require_number("usd", usd)
         if concurrency is not None:
             require_count("concurrency", concurrency)
-        self._ask, self._prepare, self._run = ask, prepare, run
+        self._request, self._prepare, self._run = request, prepare, run
         self._options = options
         self._concurrency = concurrency
-        self._bulk = Bulk(Wallet(usd, caller.run.wallet if (caller := enclosing_job.get()) else None), flex)
-        self._sample = replace(ask("any task", {"run_id": "any", **options}), bulk=self._bulk)
+        self._bulk = BulkTerms(SpendTracker(usd, caller.run.spend if (caller := enclosing_step.get()) else None), flex)
+        self._sample = replace(request("any task", {"run_id": "any", **options}), bulk=self._bulk)
         self._starting = 0
         """Tasks that have yet to reach a model, and so show in no queue."""
 
@@ -53,16 +53,16 @@ class LocalRunner:
         tiers = ([each for each in run.roster.own(tier) if run.allows(each)] for tier in TIERS)
         self._tiers = [tier for tier in tiers if tier]
         self._wake = wake
-        run.gates.watchers.add(wake)
+        run.limiters.watchers.add(wake)
 
     def close(self) -> None:
-        self._view.gates.watchers.discard(self._wake)
+        self._view.limiters.watchers.discard(self._wake)
 
     def has_room(self, running: int) -> bool:
         """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
         if running >= (self._concurrency or _MOST_RUNNING):
             return False
-        return all(sum(map(self._room, tier)) > self._starting + self._bulk.wallet.waiting for tier in self._tiers)
+        return all(sum(map(self._room, tier)) > self._starting + self._bulk.spend.waiting for tier in self._tiers)
 
     def run(self, task: Task, run_id: str | None) -> Awaitable[Result[Any]]:
         self._starting += 1
@@ -81,7 +81,9 @@ class LocalRunner:
             options: RunOptions = {**self._options, "run_id": run_id}
             if task.deps is not None:
                 options["deps"] = task.deps
-            return await self._run(replace(self._ask(task.input, options), bulk=replace(self._bulk, started=started)))
+            return await self._run(
+                replace(self._request(task.input, options), bulk=replace(self._bulk, started=started))
+            )
         finally:
             started()
 
@@ -89,9 +91,9 @@ class LocalRunner:
         run = self._view
         if run.health[Target(endpoint, run.lane(endpoint))].cool_down.until > run.now():
             return 0
-        gate = run.gates.of(endpoint)
-        places = (self._concurrency or _UNSTATED_PLACES) if gate.places == math.inf else gate.places
+        limiter = run.limiters.of(endpoint)
+        places = (self._concurrency or _UNSTATED_PLACES) if limiter.places == math.inf else limiter.places
         spare = math.ceil(_SPARE * places)
         # A queue beside free places means that a limit on the rate is holding calls back.
-        free = 0 if gate.waiting else places - gate.busy
-        return max(0, free + spare - gate.waiting)
+        free = 0 if limiter.waiting else places - limiter.busy
+        return max(0, free + spare - limiter.waiting)

@@ -14,16 +14,16 @@ import anyio
 
 from gearshift._util.validation import unknown
 from gearshift.conversation.saved import SavedWork
-from gearshift.conversation.state import Stage
+from gearshift.conversation.state import ConversationState
 from gearshift.conversation.task_set import join
 from gearshift.conversation.transcript import retold
 from gearshift.errors import ConfigError, ToolError
 from gearshift.events import WorkFinished
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.host import Host
-from gearshift.runtime.request import Ask, RunOptions
+from gearshift.runtime.request import RunOptions, RunRequest
 from gearshift.runtime.run import Run
-from gearshift.runtime.step import recount
+from gearshift.runtime.step import effects_notice
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Result
 from gearshift.types.tool import Tool, Toolset, tool
@@ -34,12 +34,12 @@ _STOPPING_SECONDS = 0.05
 
 
 @dataclass(eq=False)
-class _Work(Host):
+class _BackgroundTask(Host):
     id: str
     task: str
     earlier: Sequence[Effect] = ()
     """What it did before the conversation was restored."""
-    ledger: Sequence[Effect] = ()
+    tool_calls: Sequence[Effect] = ()
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     worker: asyncio.Task[None] | None = None
     result: Result[str] | None = None
@@ -48,21 +48,21 @@ class _Work(Host):
     note: str = ""
 
     def begin(self, run: Run) -> None:
-        self.ledger = run.effects
+        self.tool_calls = run.effects
 
     def effects(self) -> list[Effect]:
-        return [*self.earlier, *self.ledger]
+        return [*self.earlier, *self.tool_calls]
 
 
-class Thinker:
-    def __init__(self, stage: Stage, options: RunOptions, *, offered: bool) -> None:
-        self.pending: dict[str, _Work] = {}
-        self._stage = stage
+class BackgroundWork:
+    def __init__(self, state: ConversationState, options: RunOptions, *, offered: bool) -> None:
+        self.pending: dict[str, _BackgroundTask] = {}
+        self._state = state
         self._options = options
         self._context = Context()
         names = (START, CANCEL) if offered else ()
         self.tools: Toolset = {name: replace(_template(name), function=getattr(self, name)) for name in names}
-        toolsets = stage.setup.tools, *stage.setup.specialist_tools.values()
+        toolsets = state.config.tools, *state.config.specialist_tools.values()
         if taken := [name for name in names if any(name in each for each in toolsets)]:
             raise ConfigError(f"A conversation has its own tool named {taken[0]!r}. Rename yours: tool(f, name=...).")
         self._only_reads = all(each.read_only for tools in toolsets for each in tools.values())
@@ -71,7 +71,7 @@ class Thinker:
         """Work runs in the caller's context. In a turn's it would inherit that turn's deadline and money."""
         self._context = copy_context()
         for each in saved:
-            work = _Work(each.id, each.task, each.effects)
+            work = _BackgroundTask(each.id, each.task, each.effects)
             if each.resumable:
                 self._start(work)
             else:
@@ -85,7 +85,7 @@ class Thinker:
         """
         if len(self.pending) >= _MOST_AT_ONCE:
             raise ToolError(f"Not started: {_MOST_AT_ONCE} pieces of work are running. Wait, or cancel one.")
-        self._start(work := _Work(urandom(3).hex(), task))
+        self._start(work := _BackgroundTask(urandom(3).hex(), task))
         return prompt("work_started", id=work.id)
 
     async def cancel_background_work(self, id: str = "") -> str:
@@ -121,38 +121,40 @@ class Thinker:
             for work in self.pending.values()
         ]
 
-    def _is_known(self, work: _Work) -> bool:
+    def _is_known(self, work: _BackgroundTask) -> bool:
         return self._only_reads or bool(work.worker and work.worker.done())
 
-    def _start(self, work: _Work) -> None:
-        work.attributes = self._stage.attributes
-        history = retold(self._stage.transcript.messages(), without=(START, CANCEL))
-        if done := recount(work.earlier):
+    def _start(self, work: _BackgroundTask) -> None:
+        work.attributes = self._state.attributes
+        history = retold(self._state.transcript.messages(), without=(START, CANCEL))
+        if done := effects_notice(work.earlier):
             history.append(Message("notice", done))
-        ask = replace(Ask.of(self._stage.setup, work.task, str, {**self._options, "history": history}), host=work)
+        request = replace(
+            RunRequest.of(self._state.config, work.task, str, {**self._options, "history": history}), host=work
+        )
         self.pending[work.id] = work
-        work.worker = self._stage.crew.start(partial(self._do, work, ask), work.scope, self._context.copy())
+        work.worker = self._state.tasks.start(partial(self._do, work, request), work.scope, self._context.copy())
 
-    async def _do(self, work: _Work, ask: Ask) -> None:
+    async def _do(self, work: _BackgroundTask, request: RunRequest) -> None:
         event = WorkFinished(work.id, work.task, "cancelled")
         try:
-            result = await self._stage.run(ask, None, partial(setattr, work, "result"))
+            result = await self._state.run(request, None, partial(setattr, work, "result"))
             event.status, event.output, event.reason = result.status, result.output, result.reason
         except Exception as error:  # nobody is awaiting it, so the event is the only way to be heard
             event.status, event.reason = "failed", str(error) or type(error).__name__
         finally:
-            if work.cancelled or event.status == "ok" or not self._stage.closed:  # or it stays pending, to be saved
+            if work.cancelled or event.status == "ok" or not self._state.closed:  # or it stays pending, to be saved
                 del self.pending[work.id]
                 event.result = work.result
                 self._report(work, event)
 
-    def _report(self, work: _Work, event: WorkFinished) -> None:
-        output = clip(event.output or "", self._stage.setup.limits.tool_output)
-        outcome = paragraphs(event.reason, output, recount(work.effects()))
+    def _report(self, work: _BackgroundTask, event: WorkFinished) -> None:
+        output = clip(event.output or "", self._state.config.limits.tool_output)
+        outcome = paragraphs(event.reason, output, effects_notice(work.effects()))
         work.note = prompt("work_ended", id=work.id, task=clip(work.task, 300), status=event.status, outcome=outcome)
-        self._stage.announce(event, work.note)
+        self._state.announce(event, work.note)
 
 
 @cache
 def _template(name: str) -> Tool[..., Any]:
-    return tool(getattr(object.__new__(Thinker), name))
+    return tool(getattr(object.__new__(BackgroundWork), name))

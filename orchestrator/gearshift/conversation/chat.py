@@ -13,20 +13,20 @@ from weakref import WeakKeyDictionary
 import anyio
 
 from gearshift._util.validation import require_count, unknown
-from gearshift.conversation.background import Thinker
+from gearshift.conversation.background import BackgroundWork
 from gearshift.conversation.prepared import PreparedReplies, normalize
-from gearshift.conversation.response import Talk
-from gearshift.conversation.saved import Saved, SavedNews
-from gearshift.conversation.state import News, Runner, Stage
+from gearshift.conversation.response import Response
+from gearshift.conversation.saved import SavedConversation, SavedNews
+from gearshift.conversation.state import ConversationState, News, Runner
 from gearshift.conversation.transcript import Transcript, last_heard
-from gearshift.conversation.turn import Turn
+from gearshift.conversation.turn import ConversationTurn
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.prompts import prompt
-from gearshift.runtime.config import Setup
+from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.host import Host
-from gearshift.runtime.request import Ask, RunOptions, TaskInput
+from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
 from gearshift.types.budget import Budget
 from gearshift.types.conversation import ConversationOptions, PreparedReply
 from gearshift.types.messages import Message
@@ -36,14 +36,14 @@ _FIRST_TOKEN = 0.5
 _GUESS_SECONDS = 10
 """How long a reply that was started early waits to be wanted, before what it has read counts as stale."""
 _LONGEST_GUESS = 10_000
-_written: WeakKeyDictionary[Fleet, dict[str, str]] = WeakKeyDictionary()
+_written: WeakKeyDictionary[ModelPool, dict[str, str]] = WeakKeyDictionary()
 """Each orchestrator's generated replies, by utterance."""
 
 
 class Conversation:
     """Made by `Orchestrator.conversation`. Its methods must be called on the event loop that entered it."""
 
-    def __init__(self, setup: Setup, fleet: Fleet, run: Runner, options: ConversationOptions) -> None:
+    def __init__(self, config: AgentConfig, pool: ModelPool, run: Runner, options: ConversationOptions) -> None:
         if stray := options.keys() - ConversationOptions.__annotations__.keys():
             raise ConfigError(unknown("option", stray.pop(), ConversationOptions.__annotations__))
         history, thinking = options.get("history"), options.get("thinking", True)
@@ -52,75 +52,79 @@ class Conversation:
             raise ConfigError("acknowledgement must be text, or None to say nothing.")
         if not isinstance(thinking, Budget | bool):
             raise ConfigError(f"thinking is {thinking!r}. Give a Budget for background work, or False for none.")
-        saved = Saved([])
+        saved = SavedConversation([])
         if isinstance(history, str | bytes):
-            saved = Saved.load(history)
+            saved = SavedConversation.load(history)
             history = saved.messages
         shared: RunOptions = {"deps": options.get("deps"), "allow": options.get("allow")}
         self._options: RunOptions = {**shared, "route": options.get("route"), "plan": False}
-        checked = Ask.of(setup, "?", str, {**self._options, "budget": options.get("budget"), "history": history})
+        checked = RunRequest.of(
+            config, "?", str, {**self._options, "budget": options.get("budget"), "history": history}
+        )
         budget = checked.budget
         self._options["budget"] = replace(budget, first_token=_FIRST_TOKEN) if budget.first_token is None else budget
         unhurried = thinking if isinstance(thinking, Budget) else replace(budget, first_token=None, seconds=None)
 
-        self._fleet = fleet
+        self._pool = pool
         self._id = saved.id or urandom(8).hex()
-        self._stage = Stage(setup, run, Transcript(checked.history), {"conversation_id": self._id})
-        self._thinker = Thinker(self._stage, {**shared, "budget": unhurried}, offered=thinking is not False)
+        self._state = ConversationState(config, run, Transcript(checked.history), {"conversation_id": self._id})
+        self._background = BackgroundWork(self._state, {**shared, "budget": unhurried}, offered=thinking is not False)
         self._replies = PreparedReplies(options.get("replies"))
         self._unresumed = saved.work
         for each in saved.unread:
-            self._stage.news.put(WorkFinished(*astuple(each)))
+            self._state.news.put(WorkFinished(*astuple(each)))
         self._used = self._open = False
-        self._last: Talk | None = None
-        self._floor: asyncio.Event | None = None
+        self._last: Response | None = None
+        self._turn_over: asyncio.Event | None = None
         """Set when the turn that has the floor has been read to its end."""
-        self._guess: Talk | None = None
+        self._early: Response | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._partial: str | None = None
 
     @property
     def history(self) -> list[Message]:
         """What the user said and heard, and every tool call."""
-        return self._stage.transcript.messages()
+        return self._state.transcript.messages()
 
     @property
     def work(self) -> dict[str, str]:
         """The tasks of the background work that has not ended, by id."""
-        return {id: work.task for id, work in self._thinker.pending.items()}
+        return {id: work.task for id, work in self._background.pending.items()}
 
     async def __aenter__(self) -> Self:
         if self._used:
             raise GearshiftError("This conversation has been used. Go on with agent.conversation(history=chat.save()).")
         self._used = True
-        await self._stage.setup.experience.prepare(await self._fleet.warm(), simulate=True)
+        await self._state.config.stats.prepare(await self._pool.warm(), simulate=True)
         await self._replies.prepare(self._write_reply)
-        self._thinker.open(self._unresumed)
+        self._background.open(self._unresumed)
         self._unresumed, self._open = [], True
-        self._stage.crew.start(self._fleet.keep_warm, anyio.CancelScope())
+        self._state.tasks.start(self._pool.keep_warm, anyio.CancelScope())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._open, self._stage.closed = False, True
-        self._drop_guess()
+        self._open, self._state.closed = False, True
+        self._drop_early()
         if self._last:
             self._last.stop()
-        await self._stage.crew.aclose()
-        self._stage.news.close()
-        if self._floor:
-            self._floor.set()
+        await self._state.tasks.aclose()
+        self._state.news.close()
+        if self._turn_over:
+            self._turn_over.set()
 
-    def say(self, text: TaskInput) -> Turn:
+    def say(self, text: TaskInput) -> ConversationTurn:
         """The user's turn: `async with chat.say(text) as turn: async for event in turn: ...`.
 
         A reply that is still under way is interrupted.
         """
-        return Turn(partial(self._answer, self._ask(text)), self._end)
+        return ConversationTurn(partial(self._answer, self._request(text)), self._end)
 
-    def report(self) -> Turn:
+    def report(self) -> ConversationTurn:
         """A turn in which the assistant tells how background work ended. It waits for a reply that is under way."""
-        ask = self._ask(prompt("talk_report"))
-        return Turn(partial(self._answer, replace(ask, task=Message("notice", ask.task.text))), self._end)
+        request = self._request(prompt("talk_report"))
+        return ConversationTurn(
+            partial(self._answer, replace(request, task=Message("notice", request.task.text))), self._end
+        )
 
     def partial(self, text: str) -> None:
         """Start on what the user seems to be saying. It is kept if `say` brings the same words, and has no effects."""
@@ -143,34 +147,34 @@ class Conversation:
 
     def cancel(self, id: str | None = None) -> list[str]:
         """Stop one piece of background work, or all. Returns the ids of those that were still running."""
-        return self._thinker.cancel(id) if self._open else []
+        return self._background.cancel(id) if self._open else []
 
     def events(self) -> AsyncIterator[News]:
         """What ends in the background, held back while a turn is under way. It ends when the conversation does."""
-        return self._stage.news
+        return self._state.news
 
     def save(self) -> str:
         """The conversation as JSON, for `agent.conversation(history=...)`. It can be called at any time."""
         unread = [
             SavedNews(each.id, each.task, each.status, each.output, each.reason)
-            for each in self._stage.news.unread
+            for each in self._state.news.unread
             if isinstance(each, WorkFinished)
         ]
-        return Saved(self.history, [*self._unresumed, *self._thinker.saved()], unread, self._id).dump()
+        return SavedConversation(self.history, [*self._unresumed, *self._background.saved()], unread, self._id).dump()
 
     def _require_open(self) -> None:
         if not self._open:
             raise GearshiftError("The conversation is not open. Use it inside `async with agent.conversation():`.")
 
-    def _ask(self, text: TaskInput) -> Ask:
+    def _request(self, text: TaskInput) -> RunRequest:
         self._require_open()
-        return Ask.of(self._stage.setup, text, str, self._options)
+        return RunRequest.of(self._state.config, text, str, self._options)
 
-    async def _answer(self, ask: Ask) -> Talk:
-        is_users, asked = ask.task.role == "user", anyio.current_time()
-        await self._thinker.settle()
-        while not is_users and self._floor and not self._floor.is_set():
-            await self._floor.wait()
+    async def _answer(self, request: RunRequest) -> Response:
+        is_users, asked = request.task.role == "user", anyio.current_time()
+        await self._background.settle()
+        while not is_users and self._turn_over and not self._turn_over.is_set():
+            await self._turn_over.wait()
             asked = anyio.current_time()
         self._partial = None
         while last := self._last:
@@ -179,62 +183,64 @@ class Conversation:
                 break
             await asyncio.wait([last.task])
         self._require_open()
-        self._stage.transcript.settle()
-        ask = replace(ask, history=tuple(self.history))
-        talk = self._guess if self._guess_fits(ask) else None
-        self._drop_guess(keep=talk)
-        talk = self._last = talk or self._talk(ask, self._prepared(ask))
-        talk.confirm(ask.task, asked)
-        self._stage.transcript.open(talk.messages)
-        if self._floor is None or self._floor.is_set():
-            self._floor = asyncio.Event()
-        self._stage.news.pause(True)
-        return talk
+        self._state.transcript.settle()
+        request = replace(request, history=tuple(self.history))
+        response = self._early if self._early_fits(request) else None
+        self._drop_early(keep=response)
+        response = self._last = response or self._response(request, self._prepared(request))
+        response.confirm(request.task, asked)
+        self._state.transcript.open(response.messages)
+        if self._turn_over is None or self._turn_over.is_set():
+            self._turn_over = asyncio.Event()
+        self._state.news.pause(True)
+        return response
 
-    def _end(self, talk: Talk) -> None:
-        if talk is self._last and self._floor:
-            self._floor.set()
-            self._stage.news.pause(False)
+    def _end(self, response: Response) -> None:
+        if response is self._last and self._turn_over:
+            self._turn_over.set()
+            self._state.news.pause(False)
             self._start_early()
 
-    def _talk(self, ask: Ask, prepared: PreparedReply | None = None) -> Talk:
-        return Talk(self._stage, ask, self._thinker.tools, self._acknowledgement, prepared)
+    def _response(self, request: RunRequest, prepared: PreparedReply | None = None) -> Response:
+        return Response(self._state, request, self._background.tools, self._acknowledgement, prepared)
 
-    def _prepared(self, ask: Ask) -> PreparedReply | None:
-        plain = ask.task.role == "user" and not ask.task.images
-        return self._replies.find(ask.task.text, last_heard(ask.history)) if plain else None
+    def _prepared(self, request: RunRequest) -> PreparedReply | None:
+        plain = request.task.role == "user" and not request.task.images
+        return self._replies.find(request.task.text, last_heard(request.history)) if plain else None
 
     def _start_early(self) -> None:
         """A reply can only be guessed once the one before it has stopped, since it builds on that."""
         if not self._open or self._partial is None or (self._last and not self._last.task.done()):
-            self._drop_guess()
+            self._drop_early()
             return
-        ask = replace(self._ask(self._partial), history=tuple(self.history))
-        if not self._guess_fits(ask):
-            self._drop_guess()
-            if not self._prepared(ask):
-                self._guess = self._talk(ask)
-                self._expiry = asyncio.get_running_loop().call_later(_GUESS_SECONDS, self._drop_guess)
+        request = replace(self._request(self._partial), history=tuple(self.history))
+        if not self._early_fits(request):
+            self._drop_early()
+            if not self._prepared(request):
+                self._early = self._response(request)
+                self._expiry = asyncio.get_running_loop().call_later(_GUESS_SECONDS, self._drop_early)
 
-    def _guess_fits(self, ask: Ask) -> bool:
+    def _early_fits(self, request: RunRequest) -> bool:
         """Whether the early reply answers the same words, with nothing having happened since."""
-        guess, task = self._guess, ask.task
-        if not guess or guess.spent or task.role != "user" or task.images or len(task.text) > _LONGEST_GUESS:
+        early, task = self._early, request.task
+        if not early or early.spent or task.role != "user" or task.images or len(task.text) > _LONGEST_GUESS:
             return False
-        return normalize(guess.ask.task.text) == normalize(task.text) and guess.ask.history == ask.history
+        return normalize(early.request.task.text) == normalize(task.text) and early.request.history == request.history
 
-    def _drop_guess(self, keep: Talk | None = None) -> None:
-        if self._guess and self._guess is not keep:
-            self._guess.stop()
+    def _drop_early(self, keep: Response | None = None) -> None:
+        if self._early and self._early is not keep:
+            self._early.stop()
         if self._expiry:
             self._expiry.cancel()
-        self._guess = self._expiry = None
+        self._early = self._expiry = None
 
     async def _write_reply(self, utterance: str) -> str:
-        known = _written.setdefault(self._fleet, {})
+        known = _written.setdefault(self._pool, {})
         if utterance not in known:
-            ask = Ask.of(self._stage.setup, utterance, str, {"allow": self._options["allow"], "plan": False})
-            result = await self._stage.run(replace(ask, host=_Rehearsal()), None, None)
+            request = RunRequest.of(
+                self._state.config, utterance, str, {"allow": self._options["allow"], "plan": False}
+            )
+            result = await self._state.run(replace(request, host=_Rehearsal()), None, None)
             known[utterance] = str(result.raise_for_status().output)
         return known[utterance]
 

@@ -11,22 +11,22 @@ from typing import Any
 import anyio
 
 from gearshift._util.text import as_text, to_jsonable
-from gearshift.conversation.state import Stage
+from gearshift.conversation.state import ConversationState
 from gearshift.conversation.task_set import join
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished
 from gearshift.prompts import clip, prompt
-from gearshift.runtime.locks import Line, calling_tool
+from gearshift.runtime.locks import LockQueue, held_lock
 from gearshift.tools.calling import describe, is_our_cancellation
 from gearshift.types.result import Effect
 
 
-class Errand:
-    def __init__(self, stage: Stage, line: Line, effect: Effect) -> None:
-        self._stage = stage
-        self._line = line
+class DetachedCall:
+    def __init__(self, state: ConversationState, locks: LockQueue, effect: Effect) -> None:
+        self._state = state
+        self._locks = locks
         self._effect = effect
-        self._claim = calling_tool.get()
+        self._lock = held_lock.get()
         self._started = anyio.current_time()
         self._scope = anyio.CancelScope()
         self._value: Any = None
@@ -35,7 +35,7 @@ class Errand:
 
     async def run(self, call: Callable[[], Awaitable[Any]], timeout: float | None, spared: Callable[[], bool]) -> Any:
         """Like `await call()`, except that it goes on if it is cancelled while `spared()` is true."""
-        task = self._stage.crew.start(lambda: self._work(call), self._scope)
+        task = self._state.tasks.start(lambda: self._work(call), self._scope)
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
@@ -59,15 +59,15 @@ class Errand:
             self._error = error if isinstance(error, Exception) else ToolError(describe(error))
 
     def _go_on_alone(self, task: asyncio.Task[None], timeout: float | None) -> None:
-        assert self._claim
-        self._claim.holders += 1
+        assert self._lock
+        self._lock.holders += 1
         self._scope.deadline = math.inf if timeout is None else self._started + timeout
-        self._stage.transcript.note(prompt("effect_running", call=self._describe()))
+        self._state.transcript.note(prompt("effect_running", call=self._describe()))
         task.add_done_callback(self._land)
 
     def _land(self, task: asyncio.Task[None]) -> None:
-        assert self._claim
-        self._line.leave(self._claim)
+        assert self._lock
+        self._locks.leave(self._lock)
         effect, error = self._effect, self._error
         if self._returned:
             ending, output = "has finished", "Done." if self._value is None else as_text(self._value)
@@ -78,8 +78,8 @@ class Errand:
         effect.status = "unknown" if ending == "was cut short" else "done"
         effect.output, effect.is_error = clip(output, 1_000), not self._returned
         seconds = task.get_loop().time() - self._started
-        shown = clip(output, self._stage.setup.limits.tool_output)
-        self._stage.announce(
+        shown = clip(output, self._state.config.limits.tool_output)
+        self._state.announce(
             ToolFinished(effect.step_id, effect.call_id, effect.tool, output, effect.is_error, seconds),
             prompt("effect_ended", call=self._describe(), ending=ending, output=shown),
         )

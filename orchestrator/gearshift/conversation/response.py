@@ -12,16 +12,16 @@ from typing import Any
 import anyio
 
 from gearshift.conversation.background import START
-from gearshift.conversation.detached_call import Errand
+from gearshift.conversation.detached_call import DetachedCall
 from gearshift.conversation.speech import Speech
-from gearshift.conversation.state import Stage
+from gearshift.conversation.state import ConversationState
 from gearshift.conversation.transcript import as_heard
 from gearshift.events import Event, TextDelta, ToolStarted
 from gearshift.prompts import prompt
 from gearshift.runtime.host import Host
-from gearshift.runtime.request import Ask
+from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
-from gearshift.runtime.step import recount
+from gearshift.runtime.step import effects_notice
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
 from gearshift.types.conversation import PreparedReply
@@ -34,16 +34,21 @@ _LAST_MOMENT = 0.8
 """The share of the first-token budget after which a turn that has called a tool waits no longer for the model."""
 
 
-class Talk(Host):
+class Response(Host):
     provisional = True
 
     def __init__(
-        self, stage: Stage, ask: Ask, own: Toolset, acknowledgement: str | None, prepared: PreparedReply | None = None
+        self,
+        state: ConversationState,
+        request: RunRequest,
+        own: Toolset,
+        acknowledgement: str | None,
+        prepared: PreparedReply | None = None,
     ) -> None:
         self.instructions = prompt("talk")
         self.own = self._own_tools = own
-        self.attributes = stage.attributes
-        self.ask = ask
+        self.attributes = state.attributes
+        self.request = request
         self.prepared = prepared
         self.speech = Speech()
         self.acknowledged = ""
@@ -52,9 +57,9 @@ class Talk(Host):
         self.first_text: float | None = None
         self.result: Result[str] | None = None
         self.error: Exception | None = None
-        self._stage = stage
+        self._state = state
         self._acknowledgement = acknowledgement
-        self._utterance = ask.task
+        self._utterance = request.task
         self._written: list[Message] | None = None
         self._run: Run | None = None
         self._effects: Sequence[Effect] = ()
@@ -65,8 +70,8 @@ class Talk(Host):
         self._scope = anyio.CancelScope()
         if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
             self.speech.recite(prepared.text)
-            self._keep(_unaided(ask, prepared.text, self.attributes))
-        self.task = stage.crew.start(self._work, self._scope)
+            self._keep(_unaided(request, prepared.text, self.attributes))
+        self.task = state.tasks.start(self._work, self._scope)
 
     @property
     def interrupted(self) -> bool:
@@ -96,7 +101,7 @@ class Talk(Host):
         """What the turn adds to the history, as things stand."""
         effects, written = self._effects, self._written
         if written is None:
-            written = [Message("notice", done)] if (done := recount(effects)) else []
+            written = [Message("notice", done)] if (done := effects_notice(effects)) else []
         filler = len(self.acknowledged)
         heard = as_heard(written, self.speech.text[filler:], max(0, self.speech.heard - filler))
         notes = {"talk_undone": any(each.discarded for each in effects), "talk_interrupted": self.interrupted}
@@ -104,7 +109,7 @@ class Talk(Host):
 
     def amend_result(self) -> None:
         if self.result:
-            self.result.messages = [*self.ask.history, *self.messages()]
+            self.result.messages = [*self.request.history, *self.messages()]
 
     def begin(self, run: Run) -> None:
         self._run, self._effects = run, run.effects
@@ -123,13 +128,13 @@ class Talk(Host):
 
     async def carry(self, call: Callable[[], Awaitable[Any]], effect: Effect, timeout: float | None) -> Any:
         assert self._run
-        errand = Errand(self._stage, self._run.line, effect)
-        return await errand.run(call, timeout, lambda: self.speech.stopped and not self._stage.closed)
+        detached = DetachedCall(self._state, self._run.locks, effect)
+        return await detached.run(call, timeout, lambda: self.speech.stopped and not self._state.closed)
 
     async def _work(self) -> None:
         try:
             if not self.prepared:
-                await self._stage.run(replace(self.ask, host=self), self._hear, self._keep)
+                await self._state.run(replace(self.request, host=self), self._hear, self._keep)
         except Exception as error:
             self.error = error
         finally:
@@ -140,7 +145,7 @@ class Talk(Host):
             self.speech.events.close()
 
     def _keep(self, result: Result[str]) -> None:
-        self.result, self._written = result, result.messages[len(self.ask.history) + 1 :]
+        self.result, self._written = result, result.messages[len(self.request.history) + 1 :]
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, ToolStarted):
@@ -159,7 +164,7 @@ class Talk(Host):
         if self._acknowledgement and self.speech.began is None and (since := max(self.asked, self._called)) < math.inf:
             if self._timer:
                 self._timer.cancel()
-            due = min(since + self._patience, self.asked + _LAST_MOMENT * (self.ask.budget.first_token or 0))
+            due = min(since + self._patience, self.asked + _LAST_MOMENT * (self.request.budget.first_token or 0))
             self._timer = self._loop.call_at(due, self._acknowledge)
 
     def _acknowledge(self) -> None:
@@ -169,18 +174,18 @@ class Talk(Host):
             self.speech.pause()
 
 
-def _unaided(ask: Ask, text: str, attributes: Mapping[str, str]) -> Result[str]:
+def _unaided(request: RunRequest, text: str, attributes: Mapping[str, str]) -> Result[str]:
     """The result of a turn that called no model, so that feedback on it has nothing to teach."""
     span = Span(0, None, "run", "run", 0.0, 0.0, attributes={"outcome": "ok", "prepared": True, **attributes})
     result: Result[str] = Result.model_construct(
         output=text,
         status="ok",
-        run_id=ask.run_id,
+        run_id=request.run_id,
         steps=[],
-        messages=[*ask.history, ask.task, Message("assistant", text)],
+        messages=[*request.history, request.task, Message("assistant", text)],
         effects=[],
         risk=None,
-        trace=Trace(ask.run_id, [span], time.time()),
+        trace=Trace(request.run_id, [span], time.time()),
     )
     result._feedback = lambda run_id, correct: None
     return result

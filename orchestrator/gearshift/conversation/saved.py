@@ -39,7 +39,7 @@ class SavedNews:
 
 
 @dataclass(slots=True)
-class Saved:
+class SavedConversation:
     messages: list[Message]
     work: list[SavedWork] = field(default_factory=list)
     unread: list[SavedNews] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Saved:
         return json.dumps({"format": _FORMAT, "version": _VERSION, **body}, default=to_jsonable)
 
     @staticmethod
-    def load(data: str | bytes) -> Saved:
+    def load(data: str | bytes) -> SavedConversation:
         document = _parse(data)
         if not isinstance(document, dict) or document.get("format") != _FORMAT:
             raise StorageError("history is not a saved conversation. Give the text that chat.save() returned.")
@@ -71,8 +71,8 @@ class Saved:
 
 
 @cache
-def _adapter() -> TypeAdapter[Saved]:
-    return TypeAdapter(Saved)
+def _adapter() -> TypeAdapter[SavedConversation]:
+    return TypeAdapter(SavedConversation)
 
 
 def _parse(data: str | bytes) -> object:

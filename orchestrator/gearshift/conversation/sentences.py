@@ -37,7 +37,7 @@ _OPENING_WORDS = _words(
 )
 
 
-class Sentences:
+class SentenceSplitter:
     def __init__(self) -> None:
         self._parts: list[str] = []
         self._recent = ""
@@ -109,5 +109,5 @@ class Sentences:
 
 
 def sentences(text: str) -> list[str]:
-    splitter = Sentences()
+    splitter = SentenceSplitter()
     return [each.text for each in (*splitter.feed(text), *splitter.flush())]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from gearshift._util.mailbox import Mailbox
-from gearshift.conversation.sentences import Sentences
+from gearshift.conversation.sentences import SentenceSplitter
 from gearshift.events import Event, Sentence, TextDelta
 
 
@@ -18,7 +18,7 @@ class Speech:
         """When the first text came, on the loop's clock."""
         self.stopped = False
         self._parts: list[str] = []
-        self._sentences = Sentences()
+        self._sentences = SentenceSplitter()
         self._read = self._recited = 0
         self._heard: int | None = None
 

@@ -7,26 +7,28 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gearshift._util.mailbox import Mailbox
-from gearshift.conversation.task_set import Crew
+from gearshift.conversation.task_set import TaskSet
 from gearshift.conversation.transcript import Transcript
 from gearshift.events import Event, ToolFinished, WorkFinished
-from gearshift.runtime.config import Setup
-from gearshift.runtime.request import Ask
+from gearshift.runtime.config import AgentConfig
+from gearshift.runtime.request import RunRequest
 from gearshift.types.result import Result
 
-Runner = Callable[[Ask, Callable[[Event], None] | None, Callable[[Result[Any]], None] | None], Awaitable[Result[Any]]]
+Runner = Callable[
+    [RunRequest, Callable[[Event], None] | None, Callable[[Result[Any]], None] | None], Awaitable[Result[Any]]
+]
 News = WorkFinished | ToolFinished
 _MOST_UNREAD = 100
 
 
 @dataclass(slots=True)
-class Stage:
-    setup: Setup
+class ConversationState:
+    config: AgentConfig
     run: Runner
     transcript: Transcript
     attributes: Mapping[str, str]
     """For the span of each of its runs."""
-    crew: Crew = field(default_factory=Crew)
+    tasks: TaskSet = field(default_factory=TaskSet)
     news: Mailbox[News] = field(default_factory=lambda: Mailbox(_MOST_UNREAD))
     closed: bool = False
 

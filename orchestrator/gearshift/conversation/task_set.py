@@ -9,7 +9,7 @@ from contextvars import Context
 import anyio
 
 
-class Crew:
+class TaskSet:
     """Tasks of their own rather than a task group, which would wrap the block's errors and cancel its body."""
 
     def __init__(self) -> None:

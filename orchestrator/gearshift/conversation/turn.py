@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Self
 
-from gearshift.conversation.response import Talk
+from gearshift.conversation.response import Response
 from gearshift.conversation.task_set import join
 from gearshift.errors import GearshiftError
 from gearshift.events import Event
@@ -13,45 +13,45 @@ from gearshift.types.conversation import PreparedReply
 from gearshift.types.result import Result
 
 
-class Turn:
+class ConversationTurn:
     """Use with `async with`, iterate for events, then read `result`. Leaving the block early interrupts the reply."""
 
-    def __init__(self, begin: Callable[[], Awaitable[Talk]], end: Callable[[Talk], None]) -> None:
+    def __init__(self, begin: Callable[[], Awaitable[Response]], end: Callable[[Response], None]) -> None:
         self._begin = begin
         self._end = end
         self._used = False
-        self._begun: Talk | None = None
+        self._begun: Response | None = None
 
     @property
     def result(self) -> Result[str]:
         """Ready once the events have ended, or the block has been left."""
-        if self._talk.result is None:
+        if self._response.result is None:
             raise GearshiftError("The turn has no result yet. Read its events to the end first.")
-        return self._talk.result
+        return self._response.result
 
     @property
     def text(self) -> str:
         """What the user has heard of it, the acknowledgement included."""
-        return self._talk.speech.text[: self._talk.speech.heard]
+        return self._response.speech.text[: self._response.speech.heard]
 
     @property
     def first_text(self) -> float | None:
         """Seconds from entering the turn to its first text; None until there is any."""
-        return self._talk.first_text
+        return self._response.first_text
 
     @property
     def prepared(self) -> PreparedReply | None:
         """The prepared reply that answers it, with its payload. It is known as soon as the block is entered."""
-        return self._talk.prepared
+        return self._response.prepared
 
     @property
     def acknowledged(self) -> bool:
         """Whether its first text was the acknowledgement."""
-        return bool(self._talk.acknowledged)
+        return bool(self._response.acknowledged)
 
     @property
     def interrupted(self) -> bool:
-        return self._talk.interrupted
+        return self._response.interrupted
 
     async def __aenter__(self) -> Self:
         if self._used:
@@ -61,8 +61,8 @@ class Turn:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._talk.stop()
-        await join(self._talk.task)
+        self._response.stop()
+        await join(self._response.task)
         self._finish(quietly=kind is not None)
 
     def __aiter__(self) -> Self:
@@ -70,22 +70,22 @@ class Turn:
 
     async def __anext__(self) -> Event:
         try:
-            return await self._talk.speech.read()
+            return await self._response.speech.read()
         except StopAsyncIteration:
             pass
         self._finish(quietly=False)
         raise StopAsyncIteration
 
     @property
-    def _talk(self) -> Talk:
+    def _response(self) -> Response:
         if self._begun is None:
             raise GearshiftError("Enter the turn first: `async with chat.say(text) as turn:`.")
         return self._begun
 
     def _finish(self, *, quietly: bool) -> None:
-        talk = self._talk
-        talk.amend_result()
-        self._end(talk)
-        error, talk.error = talk.error, None
+        response = self._response
+        response.amend_result()
+        self._end(response)
+        error, response.error = response.error, None
         if error and not quietly:
             raise error

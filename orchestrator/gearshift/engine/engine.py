@@ -10,15 +10,15 @@ from gearshift.errors import GearshiftError, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.planning.solve import Answer, Solver
 from gearshift.planning.steps import best_answer
-from gearshift.runtime.fork import Fork
-from gearshift.runtime.run import Run, enclosing_job
-from gearshift.runtime.step import Attempt, recount
+from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.run import Run, enclosing_step
+from gearshift.runtime.step import Attempt, effects_notice
 from gearshift.telemetry.trace import Trace
 from gearshift.types.messages import Message
 from gearshift.types.result import Result
 
 
-class Pipeline:
+class Engine:
     """`result` can be called however `go` ended: it returned, raised or was cancelled."""
 
     def __init__(self, run: Run) -> None:
@@ -28,8 +28,10 @@ class Pipeline:
 
     async def go(self) -> None:
         run, solver = self._run, self._solver
-        run.ask.host.begin(run)
-        with run.span("run", "run", budget_seconds=_finite(run.ask.budget.seconds), **run.ask.host.attributes) as span:
+        run.request.host.begin(run)
+        with run.span(
+            "run", "run", budget_seconds=_finite(run.request.budget.seconds), **run.request.host.attributes
+        ) as span:
             try:
                 with run.scope as scope:
                     if run.replay:
@@ -49,7 +51,7 @@ class Pipeline:
             finally:
                 span.attributes["outcome"] = solver.status
                 if run.replay:
-                    run.replay.ledger.complete(run.effects)
+                    run.replay.tool_calls.complete(run.effects)
                 await self._discard()
         if solver.status == "ok":
             run.time_first_text()
@@ -61,26 +63,26 @@ class Pipeline:
     def result(self) -> Result[Any]:
         run, solver = self._run, self._solver
         answer, spans = solver.answer(), run.recorder.spans
-        spans[0].content = {"task": run.ask.task.text, "output": answer.value if answer else None}
+        spans[0].content = {"task": run.request.task.text, "output": answer.value if answer else None}
         return Result.model_construct(
             output=answer.value if answer else None,
             status=solver.status,
             reason=solver.reason,
-            run_id=run.ask.run_id,
+            run_id=run.request.run_id,
             steps=[state.result for state in run.steps.values()],
             messages=self._messages(answer),
             effects=run.effects,
             patch=self._patch,
             risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
-            trace=Trace(run.ask.run_id, spans, run.recorder.started_at),
+            trace=Trace(run.request.run_id, spans, run.recorder.started_at),
         )
 
     async def _fork(self) -> None:
         """A run started inside one of its own orchestrator's tools works on the caller's fork."""
-        run, caller = self._run, enclosing_job.get()
-        if run.setup.workspace is not None:
-            inherited = caller.fork if caller and caller.run.setup is run.setup else None
-            run.fork = await (inherited or Fork(run.setup.workspace, run.line)).branch()
+        run, caller = self._run, enclosing_step.get()
+        if run.config.workspace is not None:
+            inherited = caller.fork if caller and caller.run.config is run.config else None
+            run.fork = await (inherited or TrackedFork(run.config.workspace, run.locks)).branch()
 
     async def _commit(self) -> None:
         run, solver = self._run, self._solver
@@ -102,12 +104,12 @@ class Pipeline:
                 await run.fork.discard()
             self._patch = self._patch or await self._best_patch(run.fork)
 
-    async def _best_patch(self, kept: Fork) -> str | None:
+    async def _best_patch(self, kept: TrackedFork) -> str | None:
         """The changes of the most promising candidate that holds all the work in `kept`, or else just that work."""
         run = self._run
 
         def promise(attempt: Attempt) -> tuple[bool, bool, bool, float]:
-            reliability = -run.experience.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
+            reliability = -run.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
             return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
 
         attempts = [each for state in run.steps.values() if state.result.status != "ok" for each in state.attempts]
@@ -127,8 +129,8 @@ class Pipeline:
             accepted = whole.answer if whole.answer and whole.answer.accepted else None
             if attempt := accepted or whole.lead or best_answer(run, whole):
                 return attempt.messages
-        messages = [*run.ask.history, run.ask.task]
-        if effects := recount(run.effects):
+        messages = [*run.request.history, run.request.task]
+        if effects := effects_notice(run.effects):
             messages.append(Message("notice", effects))
         if answer:
             messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gearshift.forecast.program import Layout, Node, compiled
+from gearshift.forecast.program import ModelLayout, Node, to_program
 from gearshift.types.model import Lane
 from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
 
@@ -18,32 +18,32 @@ def merger(route: Route) -> str | None:
     return route.kind if merges else None
 
 
-class Shape:
+class CompiledRoute:
     def __init__(self, route: Route) -> None:
         self.route = route
         self.tiers = frozenset(route.tiers())
         self.lanes = tuple(sorted(set(_named_lanes(route))))
         self.merger = merger(route)
-        self._programs: dict[Layout, Node] = {}
+        self._programs: dict[ModelLayout, Node] = {}
 
-    def program(self, layout: Layout) -> Node:
+    def program(self, layout: ModelLayout) -> Node:
         if (node := self._programs.get(layout)) is None:
             if len(self._programs) >= _LAYOUTS:
                 self._programs.clear()
-            node = self._programs[layout] = compiled(self.route, layout)
+            node = self._programs[layout] = to_program(self.route, layout)
         return node
 
 
-_shapes: dict[int, Shape] = {}
+_compiled: dict[int, CompiledRoute] = {}
 """By identity, which is quick where comparing nested routes is not. A shape keeps its route, and so its id, alive."""
 
 
-def shape_of(route: Route) -> Shape:
-    if (shape := _shapes.get(id(route))) is None:
-        if len(_shapes) >= _REMEMBERED:
-            _shapes.clear()
-        shape = _shapes[id(route)] = Shape(route)
-    return shape
+def compile_route(route: Route) -> CompiledRoute:
+    if (compiled := _compiled.get(id(route))) is None:
+        if len(_compiled) >= _REMEMBERED:
+            _compiled.clear()
+        compiled = _compiled[id(route)] = CompiledRoute(route)
+    return compiled
 
 
 def _named_lanes(route: Route) -> Iterator[tuple[str, Lane]]:

@@ -25,7 +25,7 @@ def latest_ask(messages: Sequence[Message]) -> Message:
     return next((each for each in reversed(messages) if each.role == "user"), None) or Message("user")
 
 
-class Caches:
+class PromptCaches:
     """Lanes do not share a prompt cache, so this remembers the prompts that left their model's usual lane."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ _HANDOVER = 1.1
 """How much longer a draft holds a shared processor when the next starts on it, wanted or not, during its check."""
 
 
-class Law(NamedTuple):
+class AttemptDistribution(NamedTuple):
     """How one endpoint's attempts at this step are distributed on one lane."""
 
     median: float
@@ -37,34 +37,34 @@ class Law(NamedTuple):
     reply_usd: float
 
 
-class World(NamedTuple):
+class Scenario(NamedTuple):
     """Everything that a simulation depends on."""
 
-    laws: tuple[Law, ...]
+    distributions: tuple[AttemptDistribution, ...]
     """Each model on its usual lane, then any other lanes."""
     rejected: tuple[int, ...]
     """For each model, its attempts that have already failed on this step."""
     within: float
     across: float
-    wordy_when_hard: float
-    leak: float
+    length_correlation: float
+    check_miss_rate: float
     deadline: float
     due: float
     """An answer after this is late. It is before the deadline when a first token is wanted sooner."""
 
 
-class Score(NamedTuple):
+class RouteScore(NamedTuple):
     seconds: float
     usd: float
     p_wrong: float
     p_late: float
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """Where a tier's calls go."""
 
     slot: int
-    """Its place in `World.laws`."""
+    """Its place in `Scenario.laws`."""
     model: int
     """The place of the same model on its usual lane. A lane changes nothing that a model writes."""
     queue: str
@@ -72,17 +72,17 @@ class Seat(NamedTuple):
     shares_processor: bool
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     """Everything that a route's moves depend on."""
 
-    seats: tuple[tuple[tuple[str, Lane | None], Seat], ...]
+    placements: tuple[tuple[tuple[str, Lane | None], Placement], ...]
     checked: bool
     typed: bool
     tools: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class CallNode:
     slot: int
     model: int
     number: int
@@ -90,31 +90,31 @@ class Call:
     """How many times longer than usual it takes."""
     share: float
     """How much of a usual reply it writes."""
-    after: Call | None
+    after: CallNode | None
     """The call whose place in a queue it must wait for."""
 
 
 @dataclass(frozen=True, eq=False)
-class Either:
+class RaceNode:
     first: Node
     second: Node
 
 
 @dataclass(frozen=True, eq=False)
-class Then:
+class SequenceNode:
     first: Node
     second: Node
 
 
 @dataclass(frozen=True, eq=False)
-class Agree:
+class VoteNode:
     parts: tuple[Node, ...]
     votes: int
     comparable: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Merge:
+class MergeNode:
     """Unless `shortcut` is accepted first, `writer` reads a quorum of `parts` and answers."""
 
     parts: tuple[Node, ...]
@@ -126,7 +126,7 @@ class Merge:
     """The most seconds that it waits for the quorum."""
 
 
-Node = Call | Either | Then | Agree | Merge
+Node = CallNode | RaceNode | SequenceNode | VoteNode | MergeNode
 _Queues = defaultdict[str, list[Node]]
 
 _nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
@@ -137,14 +137,14 @@ def _node(kind: type[Node], *fields: object) -> Node:
     return _nodes.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type]
 
 
-def compiled(route: Route, layout: Layout) -> Node:
+def to_program(route: Route, layout: ModelLayout) -> Node:
     keyed = isinstance(route, Race) and route.key is not None
     return _Compiler(layout, keyed).compile(route, defaultdict(list), Counter())
 
 
 class _Compiler:
-    def __init__(self, layout: Layout, keyed: bool) -> None:
-        self._seats = dict(layout.seats)
+    def __init__(self, layout: ModelLayout, keyed: bool) -> None:
+        self._placements = dict(layout.placements)
         self._checked = layout.checked
         self._tools = layout.tools
         self._comparable = layout.typed or keyed
@@ -154,35 +154,44 @@ class _Compiler:
         """`beside` counts the calls that start together in each queue, and `ahead` lists those already placed."""
         match route:
             case Single():
-                return self._call(self._seats[route.tier, route.lane], ahead, beside, share)
+                return self._call(self._placements[route.tier, route.lane], ahead, beside, share)
             case Cascade():
                 # The widest rung is numbered first, so that it is the same moves as that race on its own.
                 rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))
                 nodes = {at: self.compile(rung, defaultdict(list) if at else ahead, beside) for at, rung in rungs}
-                return _fold(Then, [nodes[at] for at in sorted(nodes)])
+                return _fold(SequenceNode, [nodes[at] for at in sorted(nodes)])
             case Race():
                 parts = self._side_by_side(route.routes, ahead, beside)
                 if route.agree > 1:
-                    return _node(Agree, parts, route.agree, self._comparable)
+                    return _node(VoteNode, parts, route.agree, self._comparable)
                 alike = groupby(zip(route.routes, parts, strict=True), key=lambda pair: pair[0])
-                return _fold(Either, [_fold(Either, [part for _, part in group]) for _, group in alike])
+                return _fold(RaceNode, [_fold(RaceNode, [part for _, part in group]) for _, group in alike])
             case Council():
                 parts = self._side_by_side(route.routes, ahead, beside)
-                return _node(Merge, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf)
+                return _node(
+                    MergeNode, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf
+                )
             case Ensemble():
                 return self._ensemble(route, ahead, beside)
         raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
 
-    def _call(self, seat: Seat, ahead: _Queues, beside: Counter[str], share: float) -> Node:
-        queue, together = ahead[seat.queue], max(beside[seat.queue], 1)
+    def _call(self, placement: Placement, ahead: _Queues, beside: Counter[str], share: float) -> Node:
+        queue, together = ahead[placement.queue], max(beside[placement.queue], 1)
         if self._tools:  # each turn queues anew, so the drafts take turns and all end late
-            after, stretch = None, share * (together if seat.shares_processor else max(1, together / seat.places))
+            after, stretch = (
+                None,
+                share * (together if placement.shares_processor else max(1, together / placement.places)),
+            )
         else:
-            after, stretch = queue[-int(seat.places)] if len(queue) >= seat.places else None, share
-            if seat.shares_processor:
-                stretch *= min(together, seat.places) * (_HANDOVER if together > len(queue) + seat.places else 1)
-        self._numbers[seat.model] += 1
-        queue.append(_node(Call, seat.slot, seat.model, self._numbers[seat.model], stretch, share, after))
+            after, stretch = queue[-int(placement.places)] if len(queue) >= placement.places else None, share
+            if placement.shares_processor:
+                stretch *= min(together, placement.places) * (
+                    _HANDOVER if together > len(queue) + placement.places else 1
+                )
+        self._numbers[placement.model] += 1
+        queue.append(
+            _node(CallNode, placement.slot, placement.model, self._numbers[placement.model], stretch, share, after)
+        )
         return queue[-1]
 
     def _later(self, route: Route, beside: Counter[str]) -> Node:
@@ -193,21 +202,21 @@ class _Compiler:
         parts = self._side_by_side([Single(route.drafter)] * route.drafts, ahead, beside, share)
         shortcut = None
         if share == 1 and self._checked:
-            shortcut = _fold(Either, parts)
+            shortcut = _fold(RaceNode, parts)
         elif share == 1 and route.drafts > 1:
-            shortcut = _node(Agree, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
+            shortcut = _node(VoteNode, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
         writer = self._later(Single(route.refiner), beside)
         # Further rounds are charged as more calls, and earn no credit until feedback shows some.
         calls = route.rounds * (share + _DISTILLING * (route.distill == "summary")) + 1 - share
         patience = math.inf if route.draft_seconds is None else max(route.draft_seconds, 1e-6)
-        return _node(Merge, parts, route.quorum or route.drafts, shortcut, writer, calls, patience)
+        return _node(MergeNode, parts, route.quorum or route.drafts, shortcut, writer, calls, patience)
 
     def _side_by_side(
         self, routes: Sequence[Route], ahead: _Queues, beside: Counter[str], share: float = 1.0
     ) -> tuple[Node, ...]:
-        beside = beside | Counter(self._seats[next(route.tiers()), None].queue for route in routes)
+        beside = beside | Counter(self._placements[next(route.tiers()), None].queue for route in routes)
         return tuple(self.compile(route, ahead, beside, share) for route in routes)
 
 
-def _fold(kind: type[Either | Then], parts: Sequence[Node]) -> Node:
+def _fold(kind: type[RaceNode | SequenceNode], parts: Sequence[Node]) -> Node:
     return reduce(lambda first, second: _node(kind, first, second), parts)

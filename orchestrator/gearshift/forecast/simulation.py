@@ -16,11 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gearshift.forecast.program import Agree, Call, Either, Law, Merge, Node, Score, Then, World
+from gearshift.forecast.program import (
+    AttemptDistribution,
+    CallNode,
+    MergeNode,
+    Node,
+    RaceNode,
+    RouteScore,
+    Scenario,
+    SequenceNode,
+    VoteNode,
+)
 
 Array = NDArray[Any]
 
-_CROWD = 1024
+_SAMPLES = 1024
 _BLIND_SPOT = 0.8
 """The share of a check's leaks that is due to the step, and so common to its drafts."""
 _SAME_MISTAKE = 0.4
@@ -33,13 +43,13 @@ _NEVER = np.float32(np.inf)
 _DELAYS = np.array([_NEVER, 0], dtype=np.float32)
 
 _quantile = NormalDist().inv_cdf
-_NORMALS = np.array([_quantile((rank + 0.5) / _CROWD) for rank in range(_CROWD)], dtype=np.float32)
+_NORMALS = np.array([_quantile((rank + 0.5) / _SAMPLES) for rank in range(_SAMPLES)], dtype=np.float32)
 
 
 @lru_cache(maxsize=512)
 def _noise(*name: object) -> Array:
     """An evenly spread standard normal variable, independent of those with other names."""
-    keys = np.frombuffer(random.Random(repr(name)).randbytes(4 * _CROWD), dtype="<u4")
+    keys = np.frombuffer(random.Random(repr(name)).randbytes(4 * _SAMPLES), dtype="<u4")
     return _NORMALS[np.argsort(keys, kind="stable")]
 
 
@@ -52,7 +62,7 @@ _WEIGHTS /= _WEIGHTS.sum()
 
 
 @lru_cache(maxsize=32)
-def _wordiness(when_hard: float) -> Array:
+def _length_factor(when_hard: float) -> Array:
     return when_hard * _HARDNESS + math.sqrt(1 - when_hard**2) * _noise("wordiness")
 
 
@@ -72,17 +82,19 @@ def _visibility(slot: int, number: int) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _spreads(slot: int, number: int, common: float, own: float, wordy_when_hard: float) -> tuple[Array, Array]:
+def _spreads(slot: int, number: int, common: float, own: float, length_correlation: float) -> tuple[Array, Array]:
     """A draft's time over the median, and its length over the mean."""
-    length = np.exp(common * _wordiness(wordy_when_hard))
+    length = np.exp(common * _length_factor(length_correlation))
     return length * np.exp(own * _noise("time", slot, number)), length / math.exp(common**2 / 2)
 
 
 @lru_cache(maxsize=256)
-def _verdicts(slot: int, number: int, within: float, across: float, wrong: float, leaks: float) -> tuple[Array, Array]:
+def _verdicts(
+    slot: int, number: int, within: float, across: float, wrong: float, miss_threshold: float
+) -> tuple[Array, Array]:
     """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
     right = _badness(slot, number, within, across) < -_quantile(wrong)
-    return right, _DELAYS.take(right | (_visibility(slot, number) < leaks))
+    return right, _DELAYS.take(right | (_visibility(slot, number) < miss_threshold))
 
 
 def _below(z: Array) -> Array:
@@ -91,16 +103,18 @@ def _below(z: Array) -> Array:
     return chance
 
 
-def _weights_after_rejections(world: World, leaks: float) -> Array:
+def _weights_after_rejections(scenario: Scenario, miss_threshold: float) -> Array:
     """Each step of the crowd counts by how likely it was to get the rejections that this one has had."""
     caught: Array | float = 1.0
-    if leaks < math.inf:
-        caught = _below((math.sqrt(_BLIND_SPOT) * _noise("blind") - leaks) / math.sqrt(1 - _BLIND_SPOT))
+    if miss_threshold < math.inf:
+        caught = _below((math.sqrt(_BLIND_SPOT) * _noise("blind") - miss_threshold) / math.sqrt(1 - _BLIND_SPOT))
     weights: Array = _WEIGHTS
-    for model, count in enumerate(world.rejected):
+    for model, count in enumerate(scenario.rejected):
         if count:
-            margin = math.sqrt(world.within) * _hardness_for(model, world.across) + _quantile(world.laws[model].wrong)
-            weights = weights * (1e-12 + (_below(margin / math.sqrt(1 - world.within)) * caught) ** count)
+            margin = math.sqrt(scenario.within) * _hardness_for(model, scenario.across) + _quantile(
+                scenario.distributions[model].wrong
+            )
+            weights = weights * (1e-12 + (_below(margin / math.sqrt(1 - scenario.within)) * caught) ** count)
             weights /= weights.sum()
     return weights
 
@@ -109,7 +123,7 @@ def _happens(name: str, chance: float) -> Array:
     return _noise(name) < _quantile(chance)
 
 
-class _Play(NamedTuple):
+class _Samples(NamedTuple):
     """How a route went on each step of the crowd."""
 
     end: Array
@@ -127,89 +141,93 @@ class _Play(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._plays: dict[Node, _Play] = {}
-        self._leaks = _quantile(world.leak) if world.leak < 1 else math.inf
-        self._weights = _weights_after_rejections(world, self._leaks) if any(world.rejected) else _WEIGHTS
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._sampled: dict[Node, _Samples] = {}
+        self._miss_threshold = _quantile(scenario.check_miss_rate) if scenario.check_miss_rate < 1 else math.inf
+        self._weights = (
+            _weights_after_rejections(scenario, self._miss_threshold) if any(scenario.rejected) else _WEIGHTS
+        )
 
-    def score(self, node: Node) -> Score:
-        world, play, mean = self._world, self._play(node), self._weights.dot
-        seconds, running, late = float(mean(play.end)), float(mean(play.running)), 0.0
-        if world.due == math.inf:
-            right = float(mean(play.right))
+    def score(self, node: Node) -> RouteScore:
+        scenario, samples, mean = self._scenario, self._sample(node), self._weights.dot
+        seconds, running, late = float(mean(samples.end)), float(mean(samples.running)), 0.0
+        if scenario.due == math.inf:
+            right = float(mean(samples.right))
         else:
-            overdue = play.end > world.due
-            right, late = float(mean(play.right > overdue)), min(float(mean(overdue)), 1.0)
-        if late and world.deadline < math.inf:
-            unhurried, seconds = seconds, float(mean(np.minimum(play.end, world.deadline)))
+            overdue = samples.end > scenario.due
+            right, late = float(mean(samples.right > overdue)), min(float(mean(overdue)), 1.0)
+        if late and scenario.deadline < math.inf:
+            unhurried, seconds = seconds, float(mean(np.minimum(samples.end, scenario.deadline)))
             running *= seconds / unhurried
-        upfront = play.upfront if isinstance(play.upfront, float) else float(mean(play.upfront))
-        return Score(seconds, upfront + running, max(0.0, 1 - right - late), late)
+        upfront = samples.upfront if isinstance(samples.upfront, float) else float(mean(samples.upfront))
+        return RouteScore(seconds, upfront + running, max(0.0, 1 - right - late), late)
 
-    def slip(self, node: Node) -> float:
+    def false_accept_rate(self, node: Node) -> float:
         """The chance that an accepted answer is wrong."""
-        play = self._play(node)
-        accepted = float(self._weights.dot(play.won < _NEVER))
-        return max(0.0, 1 - float(self._weights.dot(play.right)) / accepted) if accepted else 0.5
+        samples = self._sample(node)
+        accepted = float(self._weights.dot(samples.won < _NEVER))
+        return max(0.0, 1 - float(self._weights.dot(samples.right)) / accepted) if accepted else 0.5
 
-    def _play(self, node: Node) -> _Play:
-        if (play := self._plays.get(node)) is None:
+    def _sample(self, node: Node) -> _Samples:
+        if (samples := self._sampled.get(node)) is None:
             match node:
-                case Call():
-                    play = self._call(node, self._world.laws[node.slot])
-                case Either():
-                    play = _either(self._play(node.first), self._play(node.second))
-                case Then():
-                    play = _then(self._play(node.first), self._play(node.second))
-                case Agree():
-                    play = _agree([self._play(part) for part in node.parts], node)
-                case Merge():
-                    play = self._merge(node)
-            self._plays[node] = play
-        return play
+                case CallNode():
+                    samples = self._call(node, self._scenario.distributions[node.slot])
+                case RaceNode():
+                    samples = _race(self._sample(node.first), self._sample(node.second))
+                case SequenceNode():
+                    samples = _sequence(self._sample(node.first), self._sample(node.second))
+                case VoteNode():
+                    samples = _vote([self._sample(part) for part in node.parts], node)
+                case MergeNode():
+                    samples = self._merge(node)
+            self._sampled[node] = samples
+        return samples
 
-    def _call(self, call: Call, law: Law) -> _Play:
-        world, seat = self._world, (call.model, call.number)
-        time, length = _spreads(*seat, law.common, law.own, world.wordy_when_hard)
-        right, delay = _verdicts(*seat, world.within, world.across, law.wrong, self._leaks)
-        end = time * (law.median * call.stretch)
+    def _call(self, call: CallNode, distribution: AttemptDistribution) -> _Samples:
+        scenario, placement = self._scenario, (call.model, call.number)
+        time, length = _spreads(*placement, distribution.common, distribution.own, scenario.length_correlation)
+        right, delay = _verdicts(*placement, scenario.within, scenario.across, distribution.wrong, self._miss_threshold)
+        end = time * (distribution.median * call.stretch)
         if call.after:
-            end += self._play(call.after).end
-        return _Play(end, end + delay, right, law.prompt_usd, length * (law.reply_usd * call.share))
+            end += self._sample(call.after).end
+        return _Samples(
+            end, end + delay, right, distribution.prompt_usd, length * (distribution.reply_usd * call.share)
+        )
 
-    def _merge(self, node: Merge) -> _Play:
-        drafts, writer = [self._play(part) for part in node.parts], self._play(node.writer)
+    def _merge(self, node: MergeNode) -> _Samples:
+        drafts, writer = [self._sample(part) for part in node.parts], self._sample(node.writer)
         gathered = np.minimum(np.sort([draft.end for draft in drafts], axis=0)[node.quorum - 1], node.patience)
         hinted = np.any([draft.right & (draft.end <= gathered) for draft in drafts], axis=0)
         right = writer.right | (hinted & _happens("spots", _SPOTS_RIGHT_DRAFT))
         won = np.where(right | (writer.won < _NEVER), writer.end * node.calls, _NEVER)
-        merged = _Play(writer.end * node.calls, won, right, writer.upfront * node.calls, writer.running * node.calls)
+        merged = _Samples(writer.end * node.calls, won, right, writer.upfront * node.calls, writer.running * node.calls)
 
-        early = self._play(node.shortcut) if node.shortcut else None
+        early = self._sample(node.shortcut) if node.shortcut else None
         won = np.where(early.won <= gathered, early.won, _NEVER) if early else np.full_like(gathered, _NEVER)
         right = (won < _NEVER) & (early.right if early else False)
         drafted = _together(drafts, np.minimum(won, gathered), won, right)
-        return _then(drafted, merged)
+        return _sequence(drafted, merged)
 
 
-def _together(plays: Sequence[_Play], end: Array, won: Array, right: Array) -> _Play:
+def _together(parts: Sequence[_Samples], end: Array, won: Array, right: Array) -> _Samples:
     """Plays that start at once, and are all stopped at `end`."""
-    upfront, running = plays[0].upfront, plays[0].paid_by(end)
-    for play in plays[1:]:
-        upfront, running = upfront + play.upfront, running + play.paid_by(end)
-    return _Play(end, won, right, upfront, running)
+    upfront, running = parts[0].upfront, parts[0].paid_by(end)
+    for samples in parts[1:]:
+        upfront, running = upfront + samples.upfront, running + samples.paid_by(end)
+    return _Samples(end, won, right, upfront, running)
 
 
-def _either(a: _Play, b: _Play) -> _Play:
+def _race(a: _Samples, b: _Samples) -> _Samples:
     first, won = a.won <= b.won, np.minimum(a.won, b.won)
     return _together((a, b), np.minimum(won, np.maximum(a.end, b.end)), won, (first & a.right) | (~first & b.right))
 
 
-def _then(a: _Play, b: _Play) -> _Play:
+def _sequence(a: _Samples, b: _Samples) -> _Samples:
     failed = a.won == _NEVER
     goes_on = failed.astype(np.float32)
-    return _Play(
+    return _Samples(
         a.end + goes_on * b.end,
         np.minimum(a.won, a.end + b.won),
         a.right | (failed & b.right),
@@ -218,12 +236,12 @@ def _then(a: _Play, b: _Play) -> _Play:
     )
 
 
-def _agree(plays: Sequence[_Play], node: Agree) -> _Play:
-    won, right = np.array([play.won for play in plays]), np.array([play.right for play in plays])
+def _vote(parts: Sequence[_Samples], node: VoteNode) -> _Samples:
+    won, right = np.array([samples.won for samples in parts]), np.array([samples.right for samples in parts])
     rightly = np.sort(np.where(right, won, _NEVER), axis=0)[node.votes - 1]
     wrongly = np.sort(np.where(~right & _happens("same mistake", _SAME_MISTAKE), won, _NEVER), axis=0)[node.votes - 1]
     agreed = np.minimum(rightly, wrongly)
     if not node.comparable:
         agreed = np.where(_happens("same words", _SAME_WORDS), agreed, _NEVER)
-    end = np.minimum(agreed, np.max([play.end for play in plays], axis=0))
-    return _together(plays, end, agreed, (agreed < _NEVER) & (rightly <= wrongly))
+    end = np.minimum(agreed, np.max([samples.end for samples in parts], axis=0))
+    return _together(parts, end, agreed, (agreed < _NEVER) & (rightly <= wrongly))

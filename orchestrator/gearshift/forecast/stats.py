@@ -12,11 +12,11 @@ from typing import get_args
 
 from gearshift._util import threads
 from gearshift.errors import ConfigError
-from gearshift.forecast.lanes import Caches, latest_ask, on_lane
-from gearshift.forecast.learning.error_model import FeedbackSeen
+from gearshift.forecast.lanes import PromptCaches, latest_ask, on_lane
+from gearshift.forecast.learning.error_model import FeedbackObservation
 from gearshift.forecast.learning.features import Features
-from gearshift.forecast.learning.latency import CallSeen, Speed
-from gearshift.forecast.learning.state import Knowledge, Observation, StepRecord, Store
+from gearshift.forecast.learning.latency import CallObservation, LatencyModel
+from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord, Store
 from gearshift.models.endpoints import Endpoint, Roster
 from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Purpose, Request
@@ -39,16 +39,16 @@ def ask_tokens(messages: Sequence[Message]) -> int:
     return message_tokens([latest_ask(messages)])
 
 
-class Experience:
+class ModelStats:
     def __init__(self, store: Store | None = None) -> None:
-        self.knowledge = Knowledge()
+        self.learned = LearnedState()
         self._store = store
         self._unloaded = store is not None
         self._simulating = False
         self._lock = threading.RLock()
         self._priors: dict[Endpoint, tuple[float, float, float]] = {}
         self._last_asks: dict[Endpoint, Message] = {}
-        self._caches = Caches()
+        self._caches = PromptCaches()
         self._running: dict[str, dict[str, StepRecord]] = {}
         self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
 
@@ -66,21 +66,21 @@ class Experience:
         if self._store:
             await threads.in_thread(self._store.flush)
 
-    def speed(self, endpoint: Endpoint, lane: Lane | None = None) -> Speed:
+    def latency(self, endpoint: Endpoint, lane: Lane | None = None) -> LatencyModel:
         """A lane that has not been seen is judged by the model's usual one. Replies are as long on every lane."""
-        lane, speeds = lane or endpoint.lane, self.knowledge.speeds
-        speed = speeds.get(_key(endpoint, lane))
-        if speed is None:
-            speed = Speed.believed(*self._belief(endpoint, lane))
+        lane, speeds = lane or endpoint.lane, self.learned.speeds
+        latency = speeds.get(_key(endpoint, lane))
+        if latency is None:
+            latency = LatencyModel.believed(*self._belief(endpoint, lane))
             if lane == "flex":
-                speed.first_token.variance = _FLEX_SPREAD
+                latency.first_token.variance = _FLEX_SPREAD
             elif lane == "priority" and (usual := speeds.get(_key(endpoint, None))):
-                speed.first_token = usual.first_token
-        best = speed
+                latency.first_token = usual.first_token
+        best = latency
         for each in _LANES:
             if (other := speeds.get(f"{endpoint.name} {each}")) and other.growth.count > best.growth.count:
                 best = other
-        return speed if best is speed else replace(speed, lengths=best.lengths, growth=best.growth)
+        return latency if best is latency else replace(latency, lengths=best.lengths, growth=best.growth)
 
     def warm_tokens(self, endpoint: Endpoint, lane: Lane, messages: Sequence[Message]) -> int:
         return self._caches.warm(endpoint.model.id, messages, lane, endpoint.lane)
@@ -93,26 +93,26 @@ class Experience:
 
     def call_seconds(self, endpoint: Endpoint, prompt_tokens: int, purpose: Purpose = "step") -> float:
         """How long a call takes on average."""
-        speed = self.speed(endpoint)
-        starting = speed.first_token.mean * self.prefill(endpoint, prompt_tokens)
-        return starting + speed.writing(_sort_of(purpose)).mean
+        latency = self.latency(endpoint)
+        starting = latency.first_token.mean * self.prefill(endpoint, prompt_tokens)
+        return starting + latency.writing(_sort_of(purpose)).mean
 
     def first_token_quantile(
         self, endpoint: Endpoint, share: float, *, prompt_tokens: int = 0, lane: Lane | None = None
     ) -> float:
         """The seconds within which that share of calls have begun to answer."""
-        return self.speed(endpoint, lane).start_quantile(share) * self.prefill(endpoint, prompt_tokens)
+        return self.latency(endpoint, lane).start_quantile(share) * self.prefill(endpoint, prompt_tokens)
 
     def prior_error_rate(self, endpoint: Endpoint) -> float:
         return self._priors[endpoint][2]
 
     def error_rate(self, endpoint: Endpoint, features: Features | None = None) -> float:
-        regression, prior = self.knowledge.mistakes.regression, self.prior_error_rate(endpoint)
+        regression, prior = self.learned.mistakes.regression, self.prior_error_rate(endpoint)
         return regression.chance(endpoint.name, prior, features) if features else regression.usual(endpoint.name, prior)
 
     def observe(self, seen: Observation) -> None:
         with self._lock:
-            self.knowledge.observe(seen)
+            self.learned.observe(seen)
             if self._store:
                 self._store.add(seen)
 
@@ -129,7 +129,7 @@ class Experience:
         before, ask = self._last_asks.get(endpoint), latest_ask(request.messages)
         self._last_asks[endpoint] = ask
         self.observe(
-            CallSeen(
+            CallObservation(
                 key=_key(endpoint, request.lane),
                 prior=self._belief(endpoint, request.lane),
                 purpose=_sort_of(request.purpose),
@@ -170,13 +170,13 @@ class Experience:
         risk = 1 - math.prod(1 - answer.risk for answer in answers)
         for answer in answers:
             blame = min(1.0, answer.risk / risk) if risk else 1 / len(answers)
-            self.observe(FeedbackSeen(answer=answer, wrong=0.0 if correct else blame))
+            self.observe(FeedbackObservation(answer=answer, wrong=0.0 if correct else blame))
         return [replace(step.outcome, correct=bool(correct)) for step in steps]
 
     def _belief(self, endpoint: Endpoint, lane: Lane) -> tuple[float, float]:
         """A lane's first-token seconds and tokens a second, before any call on it."""
         first_token, rate, _ = self._priors[endpoint]
-        if usual := self.knowledge.speeds.get(_key(endpoint, None)):
+        if usual := self.learned.speeds.get(_key(endpoint, None)):
             first_token, rate = math.exp(usual.first_token.center), math.exp(-usual.pace.center)
         return on_lane(first_token, rate, endpoint.lane, lane)
 
@@ -198,7 +198,7 @@ class Experience:
     def _load(self) -> None:
         with self._lock:
             if self._store and self._unloaded:
-                self.knowledge, self._unloaded = self._store.load(), False
+                self.learned, self._unloaded = self._store.load(), False
 
 
 def _key(endpoint: Endpoint, lane: Lane | None) -> str:

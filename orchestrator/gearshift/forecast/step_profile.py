@@ -11,7 +11,7 @@ from gearshift.types.messages import Message
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Situation:
+class StepProfile:
     features: Features
     """Of the step's own words, without instructions or other steps' outputs."""
     prompt_tokens: int

@@ -9,10 +9,10 @@ import anyio
 import tenacity
 
 from gearshift.errors import Fault, ModelError
-from gearshift.inference.failover import Itinerary
-from gearshift.inference.hedged_request import Flight
-from gearshift.inference.in_flight import Exchange
-from gearshift.models.call import Call, Completion
+from gearshift.inference.failover import Failover
+from gearshift.inference.hedged_request import HedgedRequest
+from gearshift.inference.in_flight import InFlightRequest
+from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Needs
 from gearshift.models.health import Target
 from gearshift.prompts import prompt
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gearshift.runtime.run import Run
 
 
-async def complete(run: Run, call: Call, needs: Needs) -> Completion:
+async def complete(run: Run, call: ModelCall, needs: Needs) -> Completion:
     """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
     endpoints = [each for each in run.endpoints(call.tier, call.prefer) if each not in call.avoid]
     fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
@@ -32,23 +32,23 @@ async def complete(run: Run, call: Call, needs: Needs) -> Completion:
             "bad_request" if all(endpoint.misfit(replace(needs, tokens=0)) for endpoint in endpoints) else "window"
         )
         raise ModelError(f"No model can take this call: {reasons}.", fault=fault)
-    return await _Tries(Itinerary(run, call, needs, fitting)).answer()
+    return await _Tries(Failover(run, call, needs, fitting)).answer()
 
 
 class _Tries:
     """The tries of one call. Text that the user has been given is carried from each to the next."""
 
-    def __init__(self, itinerary: Itinerary) -> None:
-        self._itinerary = itinerary
-        self._run = itinerary.run
-        self._call = itinerary.call
+    def __init__(self, failover: Failover) -> None:
+        self._failover = failover
+        self._run = failover.run
+        self._call = failover.call
         self._target: Target
         self._said = ""
 
     async def answer(self) -> Completion:
         self._run.retries += 1
         if not self._move_on(None):
-            raise self._itinerary.failure()
+            raise self._failover.failure()
         try:
             return await self._try()
         except ModelError as error:
@@ -61,23 +61,23 @@ class _Tries:
 
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and self._move_on(error)),
-            wait=lambda _: self._itinerary.wait(self._target),
+            wait=lambda _: self._failover.wait(self._target),
             sleep=self._sleep,
         )
         try:
             return await retrying(again)
         except ModelError:
-            failure = self._itinerary.failure()
+            failure = self._failover.failure()
         raise failure
 
     async def _try(self) -> Completion:
-        run, itinerary = self._run, self._itinerary
-        while not await (exchange := Exchange(run, self._target, itinerary.call, itinerary.needs)).admit():
+        run, failover = self._run, self._failover
+        while not await (request := InFlightRequest(run, self._target, failover.call, failover.needs)).admit():
             if not self._move_on(None):
                 raise ModelError("Every model is cooling down.", fault="rate_limit")
-        itinerary.sending(exchange)
+        failover.sending(request)
         try:
-            completion = await Flight(itinerary, exchange).fly()
+            completion = await HedgedRequest(failover, request).send_all()
         except ModelError:
             self._go_on_from(self._call.listener.failed())
             raise
@@ -88,22 +88,22 @@ class _Tries:
     def _go_on_from(self, said: str) -> None:
         if said:
             so_far = Message("assistant", said), Message("notice", prompt("continue"))
-            call = self._itinerary.call = replace(self._call, messages=[*self._call.messages, *so_far])
-            self._itinerary.needs, self._said = call.needs(), said
+            call = self._failover.call = replace(self._call, messages=[*self._call.messages, *so_far])
+            self._failover.needs, self._said = call.needs(), said
 
     def _move_on(self, error: ModelError | None) -> bool:
         """Choose the next target, and tell the user of anything off the straight path. False if there is none."""
-        if (target := self._itinerary.choose(after_failure=error is not None)) is None:
+        if (target := self._failover.choose(after_failure=error is not None)) is None:
             return False
         self._target = target
-        model, wait = target.endpoint.model.id, self._itinerary.wait(target)
-        if error and error.model == model and self._itinerary.has_failed(target):
+        model, wait = target.endpoint.model.id, self._failover.wait(target)
+        if error and error.model == model and self._failover.has_failed(target):
             self._run.notice("retry", f"{error} Trying again in {wait:,.1f} s.")
         elif error:
             self._run.notice("failover", f"{error} Trying {model}{f' in {wait:,.1f} s' if wait else ''}.")
         elif wait:
             self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
-        elif (passed := self._itinerary.preferred) is not target.endpoint:
+        elif (passed := self._failover.preferred) is not target.endpoint:
             self._run.notice("failover", f"{passed.model.id} is failing or over its limits. Trying {model}.")
         return True
 

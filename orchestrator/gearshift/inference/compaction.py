@@ -27,7 +27,7 @@ class Compacted:
 
 
 @dataclass(slots=True, eq=False)
-class _Turn:
+class _MessageGroup:
     """A user's or a model's message with the results and notices after it. It stays or goes whole."""
 
     number: int
@@ -45,7 +45,7 @@ def compact(messages: Sequence[Message], room: int) -> Compacted:
     digest_room = min(room // 8, _DIGEST_TOKENS)
     room -= digest_room + message_tokens([_marker([], 0)])
     turns = list(_turns(messages))
-    kept: list[_Turn] = []
+    kept: list[_MessageGroup] = []
     total = 0
     for turn in turns:
         kept.append(turn)
@@ -63,22 +63,22 @@ def compact(messages: Sequence[Message], room: int) -> Compacted:
     return Compacted(shown, len(lost), clipped)
 
 
-def _turns(messages: Sequence[Message]) -> Iterator[_Turn]:
+def _turns(messages: Sequence[Message]) -> Iterator[_MessageGroup]:
     starts = [at for at, message in enumerate(messages) if not at or message.role in ("user", "assistant")]
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
         whole = list(messages[start:end])
-        yield _Turn(start, whole, whole, message_tokens(whole))
+        yield _MessageGroup(start, whole, whole, message_tokens(whole))
 
 
-def _make_room(turns: list[_Turn], room: int) -> list[_Turn]:
+def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
     """Drop the oldest turns down to half of `room`. The opening request and the last two turns go only if need be."""
     newest = turns[-1]
     task = next((turn for turn in reversed(turns) if turn.is_users), newest)
     opening = [turn for turn in turns[:1] if not turn.number and turn.is_users and turn.tokens <= room // 4]
     total = sum(turn.tokens for turn in turns)
-    gone: set[_Turn] = set()
+    gone: set[_MessageGroup] = set()
 
-    def drop(candidates: Sequence[_Turn], target: int) -> None:
+    def drop(candidates: Sequence[_MessageGroup], target: int) -> None:
         nonlocal total
         for turn in candidates:
             if total > target and turn is not task and turn not in gone:
@@ -95,7 +95,7 @@ def _make_room(turns: list[_Turn], room: int) -> list[_Turn]:
     return [turn for turn in turns if turn not in gone]
 
 
-def _clip(turn: _Turn, room: int) -> None:
+def _clip(turn: _MessageGroup, room: int) -> None:
     """Take the middle out of a turn's longest texts, but not the user's, until it fits."""
     limit = max(len(message.text) for message in turn.whole)
     while turn.tokens > room and limit > _SHORTEST_CLIP:

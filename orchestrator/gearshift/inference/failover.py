@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gearshift.errors import ModelError
-from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, Exchange
-from gearshift.models.call import Call
+from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, InFlightRequest
+from gearshift.models.call import ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
 
@@ -25,7 +25,7 @@ _FULL = (503, 529)
 
 
 @dataclass(slots=True)
-class _Stop:
+class _Candidate:
     """One endpoint, and how it has treated this call."""
 
     target: Target
@@ -35,17 +35,17 @@ class _Stop:
     full: bool = False
 
 
-class Itinerary:
+class Failover:
     """Each endpoint gets at most `Limits.attempts` requests, hedges included."""
 
-    def __init__(self, run: Run, call: Call, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
+    def __init__(self, run: Run, call: ModelCall, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
         self.run = run
         self.call = call
         self.needs = needs
         self.preferred = endpoints[0]
         self.own = run.roster.own(call.tier)
-        self._stops = {
-            each: _Stop(Target(each, call.lane if call.lane and each in self.own else run.lane(each)))
+        self._candidates = {
+            each: _Candidate(Target(each, call.lane if call.lane and each in self.own else run.lane(each)))
             for each in endpoints
         }
 
@@ -59,43 +59,43 @@ class Itinerary:
     def ready(self) -> list[Target]:
         """The targets that could take a second request at once, in order of preference."""
         now, health = self.run.now(), self.run.health
-        targets = (stop.target for stop in self._stops.values() if self._has_tries(stop))
+        targets = (candidate.target for candidate in self._candidates.values() if self._has_tries(candidate))
         return [each for each in targets if not self.wait(each) and not health[each].breaker.resting(now)]
 
     def has_failed(self, target: Target) -> bool:
-        return self._stops[target.endpoint].error is not None
+        return self._candidates[target.endpoint].error is not None
 
     def wait(self, target: Target) -> float:
-        ready = max(self._stops[target.endpoint].not_before, self.run.health[target].cool_down.until)
+        ready = max(self._candidates[target.endpoint].not_before, self.run.health[target].cool_down.until)
         return max(0.0, ready - self.run.now())
 
-    def sending(self, exchange: Exchange, *, hedge: bool = False) -> None:
-        stop = self._stops[exchange.target.endpoint]
-        stop.requests += 1
+    def sending(self, request: InFlightRequest, *, hedge: bool = False) -> None:
+        candidate = self._candidates[request.target.endpoint]
+        candidate.requests += 1
         if hedge:
-            exchange.marks["hedge"] = True
+            request.marks["hedge"] = True
             return
-        exchange.health.earn_hedge(self.run.limits.hedges)
-        if any(each.error for each in self._stops.values()):
-            exchange.marks["retry"] = True
+        request.health.earn_hedge(self.run.limits.hedges)
+        if any(each.error for each in self._candidates.values()):
+            request.marks["retry"] = True
 
     def failed(self, target: Target, error: ModelError) -> None:
         """Back off from the endpoint. If it asked for a pause, every run keeps to it."""
-        stop, now, asked = self._stops[target.endpoint], self.run.now(), error.retry_after
+        candidate, now, asked = self._candidates[target.endpoint], self.run.now(), error.retry_after
         if asked is not None and not 0 <= asked < math.inf:
             asked = None
-        usual = random.uniform(0.5, 1) * min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(stop.requests - 1, 10))
+        usual = random.uniform(0.5, 1) * min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(candidate.requests - 1, 10))
         pause = min(usual, self.run.seconds_left() / 4) if asked is None else asked
-        stop.error, stop.not_before = error, now + pause
-        stop.full = error.fault == "rate_limit" or (target.lane != "standard" and error.status in _FULL)
-        if stop.full or (error.retryable and asked is not None):
+        candidate.error, candidate.not_before = error, now + pause
+        candidate.full = error.fault == "rate_limit" or (target.lane != "standard" and error.status in _FULL)
+        if candidate.full or (error.retryable and asked is not None):
             self.run.health[target].cool_down.begin(now, pause)
 
     def failure(self) -> ModelError:
         """Why the call has nowhere left to go."""
-        first, *others = [stop.error or self._cooling(stop.target) for stop in self._stops.values()]
+        first, *others = [candidate.error or self._cooling(candidate.target) for candidate in self._candidates.values()]
         text = f"No model could answer. {' '.join(map(str, [first, *others]))}" if others else str(first)
-        if first.retryable and self._has_tries(next(iter(self._stops.values()))):
+        if first.retryable and self._has_tries(next(iter(self._candidates.values()))):
             text += " The run has used up its retries." if self.run.retries <= 0 else f" {self._too_long()}"
         first.args = (text,)
         return first
@@ -106,38 +106,38 @@ class Itinerary:
         short = min(_SHORT_WAIT, run.seconds_left() / 4, run.first_text_left() / 4)
         longest = run.limits.backoff if run.deadline == math.inf else run.seconds_left()
         best, best_rank = None, None
-        for stop in self._stops.values():
-            if not self._has_tries(stop) or (stop.error and not may_retry):
+        for candidate in self._candidates.values():
+            if not self._has_tries(candidate) or (candidate.error and not may_retry):
                 continue
-            self._leave_full_lane(stop)
-            wait = self.wait(stop.target)
-            rank = (wait if wait > short else 0.0, self._is_doubtful(stop))
+            self._leave_full_lane(candidate)
+            wait = self.wait(candidate.target)
+            rank = (wait if wait > short else 0.0, self._is_doubtful(candidate))
             if rank == (0.0, False):
-                return stop.target
+                return candidate.target
             if (not wait or wait < longest) and (best_rank is None or rank < best_rank):
-                best, best_rank = stop.target, rank
+                best, best_rank = candidate.target, rank
         return best
 
-    def _is_doubtful(self, stop: _Stop) -> bool:
+    def _is_doubtful(self, candidate: _Candidate) -> bool:
         """It keeps failing, has timed out on this call, or has used up its rates until after the deadline."""
-        run, endpoint = self.run, stop.target.endpoint
+        run, endpoint = self.run, candidate.target.endpoint
         return (
-            run.health[stop.target].breaker.resting(run.now())
-            or bool(stop.error and stop.error.fault == "timeout")
-            or run.gates.of(endpoint).is_shut(endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline)
+            run.health[candidate.target].breaker.resting(run.now())
+            or bool(candidate.error and candidate.error.fault == "timeout")
+            or run.limiters.of(endpoint).is_shut(endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline)
         )
 
-    def _has_tries(self, stop: _Stop) -> bool:
-        return stop.requests < self.run.limits.attempts and (stop.error is None or stop.error.retryable)
+    def _has_tries(self, candidate: _Candidate) -> bool:
+        return candidate.requests < self.run.limits.attempts and (candidate.error is None or candidate.error.retryable)
 
-    def _leave_full_lane(self, stop: _Stop) -> None:
-        run, (endpoint, lane) = self.run, stop.target
-        if lane == "standard" or not (stop.full or run.health[stop.target].cool_down.until > run.now()):
+    def _leave_full_lane(self, candidate: _Candidate) -> None:
+        run, (endpoint, lane) = self.run, candidate.target
+        if lane == "standard" or not (candidate.full or run.health[candidate.target].cool_down.until > run.now()):
             return
         reply_tokens = self.call.max_tokens or USUAL_REPLY_TOKENS
-        if lane == "priority" or run.wallet.affords(endpoint.price("standard"), self.needs.tokens, reply_tokens):
+        if lane == "priority" or run.spend.affords(endpoint.price("standard"), self.needs.tokens, reply_tokens):
             run.notice("lane", f"The {lane} lane of {endpoint.model.id} is full, so this call takes the standard one.")
-            stop.target, stop.not_before = Target(endpoint, "standard"), -math.inf
+            candidate.target, candidate.not_before = Target(endpoint, "standard"), -math.inf
 
     def _cooling(self, target: Target) -> ModelError:
         model, wait = target.endpoint.model.id, self.wait(target)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from gearshift.inference.failover import Itinerary
+from gearshift.inference.failover import Failover
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.types.model import TIERS
@@ -29,16 +29,16 @@ def may_hedge(target: Target) -> bool:
     return target.lane != "flex" and profile.hedged and not profile.host
 
 
-class Hedging:
+class HedgePlan:
     """The plan for one request. `hedge_after` and `rescue_after` are seconds of silence."""
 
-    def __init__(self, itinerary: Itinerary, target: Target, seconds_left: float, first_text_left: float) -> None:
-        run = self._run = itinerary.run
-        self._itinerary = itinerary
+    def __init__(self, failover: Failover, target: Target, seconds_left: float, first_text_left: float) -> None:
+        run = self._run = failover.run
+        self._failover = failover
         self._target = target
         self._urgent = first_text_left < math.inf
-        self._alone = len(run.endpoints(itinerary.call.tier)) == 1
-        self.learned = len(run.experience.speed(*target).starts) >= _ENOUGH_CALLS
+        self._alone = len(run.endpoints(failover.call.tier)) == 1
+        self.learned = len(run.stats.latency(*target).starts) >= _ENOUGH_CALLS
         # A tail made of stalls is no reason to wait for one, hence the bound by the bulk of the calls.
         tail = _MARGIN * min(self._quantile(target, 0.95), 2 * self._quantile(target, 0.8))
         self.hedge_after = max(EARLIEST, tail if self.learned else 2 * tail)
@@ -59,10 +59,10 @@ class Hedging:
 
     def hedges(self) -> list[Target]:
         """Where a hedge may go, quickest first. An alternative is worth a slower start, unless time is short."""
-        own, first = self._itinerary.own, self._target
+        own, first = self._failover.own, self._target
         targets = [
             each
-            for each in self._itinerary.ready()
+            for each in self._failover.ready()
             if may_hedge(each)
             and (self.learned or self._urgent or self._alone if each == first else each.endpoint in own)
         ]
@@ -71,13 +71,13 @@ class Hedging:
 
     def rescues(self, silent: Collection[Endpoint]) -> list[Target]:
         """Where a rescue may go. Only a budget of time justifies a weaker tier."""
-        run, tier = self._run, self._itinerary.call.tier
-        targets = [each for each in self._itinerary.ready() if may_hedge(each) and each.endpoint not in silent]
+        run, tier = self._run, self._failover.call.tier
+        targets = [each for each in self._failover.ready() if may_hedge(each) and each.endpoint not in silent]
         if self._urgent or run.deadline < math.inf or tier not in TIERS:
             return targets
         as_strong = {endpoint for name in TIERS[TIERS.index(tier) :] for endpoint in run.roster.own(name)}
         return [each for each in targets if each.endpoint in as_strong]
 
     def _quantile(self, target: Target, share: float) -> float:
-        tokens = self._itinerary.needs.tokens
-        return self._run.experience.first_token_quantile(target.endpoint, share, prompt_tokens=tokens, lane=target.lane)
+        tokens = self._failover.needs.tokens
+        return self._run.stats.first_token_quantile(target.endpoint, share, prompt_tokens=tokens, lane=target.lane)

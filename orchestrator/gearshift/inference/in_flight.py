@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import anyio
 
 from gearshift.errors import Fault, GearshiftError, ModelError
-from gearshift.models.call import Call, Completion
+from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
-from gearshift.models.rate_limits import Ticket
+from gearshift.models.rate_limits import Permit
 from gearshift.models.spending import OverBudget, Reservation
 from gearshift.telemetry.spans import Span, Usage, current_step
 from gearshift.types.backend import Request
@@ -27,10 +27,10 @@ _MODEST_TOKEN_LIMIT = 2_048
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
-class Exchange:
+class InFlightRequest:
     """Once admitted it holds money and a place at the gate, which `stream` gives back."""
 
-    def __init__(self, run: Run, target: Target, call: Call, needs: Needs) -> None:
+    def __init__(self, run: Run, target: Target, call: ModelCall, needs: Needs) -> None:
         self.target = target
         self.health = run.health[target]
         self.marks: dict[str, object] = {}
@@ -42,9 +42,9 @@ class Exchange:
         self._run = run
         self._call = call
         self._needs = needs
-        self._gate = run.gates.of(target.endpoint)
+        self._limiter = run.limiters.of(target.endpoint)
         self._most_tokens = _most_tokens(target.endpoint, call)
-        self._ticket = Ticket(target.endpoint, needs.tokens + int(min(self._most_tokens, USUAL_REPLY_TOKENS)))
+        self._permit = Permit(target.endpoint, needs.tokens + int(min(self._most_tokens, USUAL_REPLY_TOKENS)))
         self._reservation: Reservation
         self._scope: anyio.CancelScope | None = None
         self._closed = False
@@ -53,7 +53,7 @@ class Exchange:
     def try_admit(self) -> bool:
         """Admit it only if that takes no waiting."""
         try:
-            return self._reserve() and (self._gate.try_enter(self._ticket) or self._refund())
+            return self._reserve() and (self._limiter.try_enter(self._permit) or self._refund())
         except OverBudget:
             return False
 
@@ -67,16 +67,16 @@ class Exchange:
         if not self._reserve():
             with run.span("wait", "money", model=model):
                 while not self._reserve():
-                    await run.wallet.settlement()
-        if not self._gate.try_enter(self._ticket):
+                    await run.spend.settlement()
+        if not self._limiter.try_enter(self._permit):
             try:
                 with run.span("wait", "queue", model=model):
-                    await self._gate.wait(self._ticket, run.priority, run.deadline)
+                    await self._limiter.wait(self._permit, run.priority, run.deadline)
             except BaseException:
                 self._refund()
                 raise
         if cool_down.until > max(run.now(), turn):
-            self._gate.leave(self._ticket, None)
+            self._limiter.leave(self._permit, None)
             return self._refund()
         return True
 
@@ -110,10 +110,10 @@ class Exchange:
                 raise OverBudget("The reply was cut off at its share of the usd budget.")
             return Completion(endpoint, reply, reply.text, usage.output)
         finally:
-            self._gate.leave(self._ticket, span.usage.input + span.usage.output if span and span.usage else None)
-            run.wallet.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
+            self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
+            run.spend.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
             if span:
-                run.experience.observe_call(endpoint, request, span)
+                run.stats.observe_call(endpoint, request, span)
 
     async def _observe(self, request: Request, reply: Reply, span: Span, paid_for: float) -> Usage:
         """Receive the reply. However that ends, tell the span and the breaker."""
@@ -189,12 +189,12 @@ class Exchange:
 
     def _reserve(self) -> bool:
         price = self.target.endpoint.price(self.target.lane)
-        if reservation := self._run.wallet.reserve(price, self._needs.tokens, self._most_tokens):
+        if reservation := self._run.spend.reserve(price, self._needs.tokens, self._most_tokens):
             self._reservation = reservation
         return reservation is not None
 
     def _refund(self) -> bool:
-        self._run.wallet.settle(self._reservation, 0.0)
+        self._run.spend.settle(self._reservation, 0.0)
         return False
 
     def _account(self, span: Span, reply: Reply) -> Usage:
@@ -212,7 +212,7 @@ class Exchange:
         return usage
 
 
-def _most_tokens(endpoint: Endpoint, call: Call) -> float:
+def _most_tokens(endpoint: Endpoint, call: ModelCall) -> float:
     """The longest reply that the request could get if money were no object."""
     stated = (call.max_tokens, endpoint.profile.max_output, *map(endpoint.model.params.get, _TOKEN_LIMITS))
     return min((tokens for tokens in stated if isinstance(tokens, int) and tokens > 0), default=math.inf)

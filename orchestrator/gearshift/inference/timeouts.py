@@ -15,13 +15,13 @@ _SHORTEST_SILENCE = 5.0
 
 
 @dataclass(frozen=True, slots=True)
-class Clocks:
+class Timeouts:
     first_content: float
     silence: float
     total: float
 
     @classmethod
-    def of(cls, limits: Limits, target: Target, prompt_tokens: int) -> Clocks:
+    def of(cls, limits: Limits, target: Target, prompt_tokens: int) -> Timeouts:
         """A stated limit is exact. The defaults grow by the wait that the flex lane or a shared host may add."""
         extra = _FLEX_QUEUE if target.lane == "flex" else 0.0
         if target.endpoint.profile.host:
@@ -32,9 +32,9 @@ class Clocks:
             limits.call_seconds or _TOTAL + extra,
         )
 
-    def hurried(self, seconds_left: float) -> Clocks:
+    def hurried(self, seconds_left: float) -> Timeouts:
         """With a silence short enough to leave time for another try."""
-        return Clocks(self.first_content, min(self.silence, max(_SHORTEST_SILENCE, seconds_left / 3)), self.total)
+        return Timeouts(self.first_content, min(self.silence, max(_SHORTEST_SILENCE, seconds_left / 3)), self.total)
 
     def expiry(self, started: float, last_content: float | None) -> tuple[float, str]:
         """When the first of the clocks runs out if nothing more arrives, and what to say then."""

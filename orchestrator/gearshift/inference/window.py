@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gearshift.errors import ModelError
 from gearshift.inference.client import complete
 from gearshift.inference.compaction import compact
-from gearshift.models.call import Call, Completion, measure
+from gearshift.models.call import Completion, ModelCall, measure
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.types.messages import Message
 
@@ -25,18 +25,18 @@ _SHRINK = (0.7, 0.5, 0.5, 0.5, 0.5)
 _NOTABLE_TOKENS = 2_000
 
 
-async def complete_in_window(run: Run, call: Call) -> Completion:
+async def complete_in_window(run: Run, call: ModelCall) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
-    return await (run.replay.replies.complete(call, _fit_and_ask) if run.replay else _fit_and_ask(run, call))
+    return await (run.replay.model_calls.complete(call, _fit_and_ask) if run.replay else _fit_and_ask(run, call))
 
 
-async def _fit_and_ask(run: Run, call: Call) -> Completion:
+async def _fit_and_ask(run: Run, call: ModelCall) -> Completion:
     needs = call.needs()
     abilities = Needs(tools=needs.tools, images=needs.images)
     able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
     if not able:
         return await complete(run, call, needs)
-    fit = _Fit(run, call, able, needs.tokens)
+    fit = _WindowFit(run, call, able, needs.tokens)
     fit.choose()
     shares, first = iter(_SHRINK), None
     while True:
@@ -55,10 +55,10 @@ async def _fit_and_ask(run: Run, call: Call) -> Completion:
             return completion
 
 
-class _Fit:
+class _WindowFit:
     """One call, in the form and for the model in which it is to be sent."""
 
-    def __init__(self, run: Run, call: Call, able: Sequence[Endpoint], tokens: int) -> None:
+    def __init__(self, run: Run, call: ModelCall, able: Sequence[Endpoint], tokens: int) -> None:
         self._run = run
         self._whole = self.call = call
         self._whole_tokens = self._tokens = tokens

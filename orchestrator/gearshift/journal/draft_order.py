@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gearshift.journal.checkpoints import Replay
+    from gearshift.journal.checkpoints import JournalCheckpoints
     from gearshift.strategies.drafts import Draft
 
 
-class Hearing:
+class DraftOrder:
     """Drafts are known by the order in which they were started."""
 
-    def __init__(self, replay: Replay) -> None:
-        self._book = replay.book
-        self._key = replay.places.take("drafts")
-        with self._book.reading():
-            self._order, self._chosen = self._book.facts.get(self._key, (None, None))
+    def __init__(self, replay: JournalCheckpoints) -> None:
+        self._log = replay.log
+        self._key = replay.keys.take("drafts")
+        with self._log.reading():
+            self._order, self._chosen = self._log.facts.get(self._key, (None, None))
         self._ended = False
 
     def order(self, drafts: Sequence[Draft]) -> list[Draft] | None:
@@ -34,5 +34,5 @@ class Hearing:
         if not self._ended:
             self._ended = True
             ending = [list(map(drafts.index, heard)), drafts.index(chosen) if chosen else None]
-            self._book.note(self._key, ending, "fact" if chosen else "tentative")
+            self._log.note(self._key, ending, "fact" if chosen else "tentative")
         return chosen

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gearshift.runtime.step import StepState
 
 
-class Places:
+class JournalKeys:
     """A place is the path of the spans around it, as in `/step main/route fast#0/attempt fast#0/reply#2`.
 
     Whatever runs side by side has a span of its own, so things inside one span happen in order and can be counted.

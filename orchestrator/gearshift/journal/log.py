@@ -27,7 +27,7 @@ Kind = Literal["fact", "reply", "tentative"]
 """What is tentative, such as a failure or a route, binds a resumed run only if a later reply was built on it."""
 
 
-class Logbook:
+class JournalLog:
     """Facts are written behind the run's back. Whatever must not outrun them awaits `flush`."""
 
     def __init__(self, journal: Journal, run_id: str, entries: Mapping[str, str]) -> None:
@@ -41,7 +41,7 @@ class Logbook:
                 )
             self.result: Any = json.loads(entries[RESULT]) if RESULT in entries else None
             self.facts: dict[str, Any] = {} if self.result else _facts(entries)
-        self.sitting = urandom(4).hex()
+        self.execution = urandom(4).hex()
         """Tells this go at the run from earlier ones."""
         self._journal = journal
         self._numbers = itertools.count()
@@ -58,7 +58,7 @@ class Logbook:
         if self._queue and isinstance(batch := self._queue[-1][1], list):
             batch.append(fact)
         else:
-            self._enqueue(f"{self.sitting}.{next(self._numbers)}", [fact])
+            self._enqueue(f"{self.execution}.{next(self._numbers)}", [fact])
 
     def write(self, key: str, value: Any) -> None:
         """Give `value` an entry of its own."""
@@ -127,9 +127,9 @@ def _encode(value: Any) -> str:
 def _facts(entries: Mapping[str, str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     batches = (item for item in entries.items() if item[0] != HEADER)
-    for _, sitting in itertools.groupby(batches, lambda item: item[0].partition(".")[0]):
+    for _, execution in itertools.groupby(batches, lambda item: item[0].partition(".")[0]):
         tentative: dict[str, Any] = {}
-        for key, value, kind in (fact for _, entry in sitting for fact in json.loads(entry)):
+        for key, value, kind in (fact for _, entry in execution for fact in json.loads(entry)):
             if kind == "tentative":
                 tentative[key] = value
                 continue

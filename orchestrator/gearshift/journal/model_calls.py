@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from gearshift.errors import ModelError
-from gearshift.journal.keys import Places
-from gearshift.journal.log import Logbook
-from gearshift.models.call import Call, Completion
+from gearshift.journal.keys import JournalKeys
+from gearshift.journal.log import JournalLog
+from gearshift.models.call import Completion, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.spans import Span
@@ -22,39 +22,39 @@ if TYPE_CHECKING:
     from gearshift.runtime.run import Run
 
 
-class Replies:
-    def __init__(self, run: Run, book: Logbook, places: Places) -> None:
+class ModelCallLog:
+    def __init__(self, run: Run, log: JournalLog, keys: JournalKeys) -> None:
         self.starved = False
         """A call went unanswered for want of a model or of money, so another go may get further."""
         self._run = run
-        self._book = book
-        self._places = places
+        self._log = log
+        self._keys = keys
         self._replayed: list[str] = []
 
-    async def complete(self, call: Call, live: Callable[[Run, Call], Awaitable[Completion]]) -> Completion:
-        key = self._places.take("reply")
-        if (kept := self._book.facts.get(key)) is not None:
+    async def complete(self, call: ModelCall, live: Callable[[Run, ModelCall], Awaitable[Completion]]) -> Completion:
+        key = self._keys.take("reply")
+        if (kept := self._log.facts.get(key)) is not None:
             self._replayed.append(key)
             await anyio.lowlevel.checkpoint()
-            with self._book.reading():
+            with self._log.reading():
                 completion = self._restore(kept, call)
             if completion.text:
                 call.listener.text(completion.text)
             return completion
-        self._book.require_working()
+        self._log.require_working()
         try:
             completion = await live(self._run, call)
         except (ModelError, OverBudget) as error:
             self.starved = True
-            self._book.note(key, {"error": str(error), "fault": getattr(error, "fault", None)}, "tentative")
+            self._log.note(key, {"error": str(error), "fault": getattr(error, "fault", None)}, "tentative")
             raise
-        self._book.note(key, _stored(completion), "reply")
+        self._log.note(key, _stored(completion), "reply")
         return completion
 
     def hung_up(self, text: str) -> None:
         """The listener cut the last call off on purpose. What it had heard stands as the reply."""
-        if (key := self._places.peek("reply", -1)) not in self._book.facts:
-            self._book.note(key, {"text": text}, "reply")
+        if (key := self._keys.peek("reply", -1)) not in self._log.facts:
+            self._log.note(key, {"text": text}, "reply")
 
     def align(self, messages: list[Message]) -> bool:
         """Before a turn: keep its results and notices, or put back those that its journalled reply was written to.
@@ -64,11 +64,11 @@ class Replies:
         start = len(messages)
         while start and messages[start - 1].role in ("tool", "notice"):
             start -= 1
-        key = self._places.take("prompt")
-        if self._places.peek("reply") not in self._book.facts:
+        key = self._keys.take("prompt")
+        if self._keys.peek("reply") not in self._log.facts:
             return True
-        with self._book.reading():
-            kept = self._book.facts.get(key, ())
+        with self._log.reading():
+            kept = self._log.facts.get(key, ())
             messages[start:] = [Message(role, text, call_id=id, is_error=failed) for role, text, id, failed in kept]
         return False
 
@@ -78,8 +78,8 @@ class Replies:
             if message.role not in ("tool", "notice"):
                 break
             tail.insert(0, [message.role, message.text, message.call_id, message.is_error])
-        if tail or self._places.peek("prompt", -1) in self._book.facts:
-            self._book.note(self._places.peek("prompt", -1), tail)
+        if tail or self._keys.peek("prompt", -1) in self._log.facts:
+            self._log.note(self._keys.peek("prompt", -1), tail)
 
     def any_replayed_in(self, place: str) -> bool:
         return any(key.startswith(f"{place}/") for key in self._replayed)
@@ -87,20 +87,20 @@ class Replies:
     def bill(self, span: Span) -> None:
         """Every request is billed, the failed and the cancelled too."""
         if span.usage:
-            self._book.note(f"bill {self._book.sitting}.{span.id}", {"usd": span.usd, "usage": asdict(span.usage)})
+            self._log.note(f"bill {self._log.execution}.{span.id}", {"usd": span.usd, "usage": asdict(span.usage)})
 
     def carry_bills(self) -> None:
         """What earlier goes spent is in this one's budget and result. It has no spans, which would count it twice."""
         costs = [
             Cost(bill["usd"], 1, bill["usage"]["input"], bill["usage"]["output"], bill["usage"]["estimated"])
-            for key, bill in self._book.facts.items()
+            for key, bill in self._log.facts.items()
             if key.startswith("bill ")
         ]
         if costs:
             self._run.recorder.spans[0].attributes["earlier"] = asdict(sum(costs[1:], costs[0]))
-            self._run.wallet.carry(sum(cost.usd or 0.0 for cost in costs))
+            self._run.spend.carry(sum(cost.usd or 0.0 for cost in costs))
 
-    def _restore(self, kept: dict[str, Any], call: Call) -> Completion:
+    def _restore(self, kept: dict[str, Any], call: ModelCall) -> Completion:
         if "error" in kept:
             raise ModelError(kept["error"], fault=kept["fault"]) if kept["fault"] else OverBudget(kept["error"])
         endpoints = self._run.endpoints(call.tier, call.prefer)

@@ -11,8 +11,8 @@ import anyio
 
 from gearshift.errors import ConfigError, StorageError
 from gearshift.journal.keys import digest, outline
-from gearshift.journal.log import FORMAT, HEADER, RESULT, Logbook
-from gearshift.runtime.request import Ask
+from gearshift.journal.log import FORMAT, HEADER, RESULT, JournalLog
+from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
 from gearshift.types.journal import Journal
 from gearshift.types.output import InvalidOutput
@@ -23,38 +23,38 @@ _TITLE_CHARACTERS = 200
 
 
 @asynccontextmanager
-async def holding(journal: Journal, ask: Ask) -> AsyncIterator[Logbook]:
-    entries = await journal.open(ask.run_id)
-    book = None
+async def holding(journal: Journal, request: RunRequest) -> AsyncIterator[JournalLog]:
+    entries = await journal.open(request.run_id)
+    log = None
     try:
-        book, task = Logbook(journal, ask.run_id, entries), _fingerprint(ask)
+        log, task = JournalLog(journal, request.run_id, entries), _fingerprint(request)
         if not entries:
-            book.write(HEADER, {"format": FORMAT, "task": ask.task.text[:_TITLE_CHARACTERS], "fingerprint": task})
-        with book.reading():
-            if entries and book.header["fingerprint"] != task:
+            log.write(HEADER, {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task})
+        with log.reading():
+            if entries and log.header["fingerprint"] != task:
                 raise ConfigError(
-                    f"Run {ask.run_id!r} was started with a different task, history, plan or output type. "
+                    f"Run {request.run_id!r} was started with a different task, history, plan or output type. "
                     "Repeat that call to resume it, or give another run_id."
                 )
         del entries
-        yield book
+        yield log
     finally:
         with anyio.CancelScope(shield=True):
-            await (book.close() if book else journal.close(ask.run_id))
+            await (log.close() if log else journal.close(request.run_id))
 
 
-def stored_result(book: Logbook, ask: Ask) -> Result[Any]:
-    with book.reading():
-        result, text = Result[Any].model_validate(book.result["result"]), book.result["text"]
+def stored_result(log: JournalLog, request: RunRequest) -> Result[Any]:
+    with log.reading():
+        result, text = Result[Any].model_validate(log.result["result"]), log.result["text"]
     result.final = True
     try:
         if text is not None:
-            result.output = ask.output.parse(text)
+            result.output = request.output.parse(text)
         elif result.output is not None:
-            result.output = ask.output.convert(result.output)
+            result.output = request.output.convert(result.output)
     except InvalidOutput as error:
         raise ConfigError(
-            f"The stored answer of run {ask.run_id!r} no longer fits its output type: {error} Give another run_id."
+            f"The stored answer of run {request.run_id!r} no longer fits its output type: {error} Give another run_id."
         ) from None
     return result
 
@@ -62,26 +62,26 @@ def stored_result(book: Logbook, ask: Ask) -> Result[Any]:
 async def finish(run: Run, result: Result[Any]) -> None:
     """Store the result, unless more time, more money or a model that works could better it."""
     assert run.replay
-    if final := result.status == "ok" or not (result.status == "deadline" or run.replay.replies.starved):
+    if final := result.status == "ok" or not (result.status == "deadline" or run.replay.model_calls.starved):
         # The model's own text is kept too, since a type's validators need not accept what it dumps.
         attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
-        typed = run.ask.output.schema is not None
+        typed = run.request.output.schema is not None
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
         data = result.model_dump(mode="json", exclude={"timing", "cost", "final"})
-        run.replay.book.write(RESULT, {"result": data, "text": text})
+        run.replay.log.write(RESULT, {"result": data, "text": text})
     try:
         with anyio.CancelScope(shield=True):
-            await run.replay.book.flush()
+            await run.replay.log.flush()
     except StorageError as error:
         error.result = result
         raise
     result.final = final
 
 
-def _fingerprint(ask: Ask) -> str:
+def _fingerprint(request: RunRequest) -> str:
     messages = [
         [each.role, each.text, [asdict(image) for image in each.images], [call.arguments for call in each.calls]]
-        for each in (*ask.history, ask.task)
+        for each in (*request.history, request.task)
     ]
-    plan = list(map(outline, ask.plan.steps)) if isinstance(ask.plan, Plan) else None
-    return digest([messages, ask.output.schema, plan])
+    plan = list(map(outline, request.plan.steps)) if isinstance(request.plan, Plan) else None
+    return digest([messages, request.output.schema, plan])

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import TypeAdapter
 
 from gearshift._util.text import to_jsonable
-from gearshift.journal.log import Logbook
+from gearshift.journal.log import JournalLog
 from gearshift.prompts import clip
 from gearshift.types.result import Effect
 
 if TYPE_CHECKING:
-    from gearshift.runtime.locks import Claim, Key
-    from gearshift.tools.runner import Invocation
+    from gearshift.runtime.locks import Key, LockRequest
+    from gearshift.tools.runner import ToolExecution
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class ToolOutcome:
     output: str
     is_error: bool
     status: Literal["done", "unknown", "not_started"]
@@ -37,16 +37,20 @@ class Ending:
         return self.value
 
 
-_IN_FLIGHT = Ending("Interrupted while running. It may have taken effect; its outcome is unknown.", True, "unknown")
-_RESTATED = Ending("Not run: the same call was interrupted before, and may have taken effect.", True, "not_started")
+_IN_FLIGHT = ToolOutcome(
+    "Interrupted while running. It may have taken effect; its outcome is unknown.", True, "unknown"
+)
+_RESTATED = ToolOutcome(
+    "Not run: the same call was interrupted before, and may have taken effect.", True, "not_started"
+)
 
 
-class Ledger:
-    def __init__(self, book: Logbook) -> None:
-        self._book = book
+class ToolCallLog:
+    def __init__(self, log: JournalLog) -> None:
+        self._log = log
         self._unreached = {
             key.removeprefix("effect "): self._effect(key.removeprefix("effect "), started)
-            for key, started in book.facts.items()
+            for key, started in log.facts.items()
             if key.startswith("effect ") and started
         }
         self._earlier = dict(self._unreached)
@@ -63,14 +67,14 @@ class Ledger:
     @property
     def workspace_changed(self) -> bool:
         """Whether the run's fork has been applied to the real files, or may have been."""
-        return "commit" in self._book.facts
+        return "commit" in self._log.facts
 
     def last_call_number(self) -> int:
-        facts = self._book.facts
+        facts = self._log.facts
         ids = [key for key in facts if key.startswith("ending ")] + [facts[key] for key in facts if "/call#" in key]
         return max((int(each.rpartition("_")[2]) for each in ids if isinstance(each, str)), default=0)
 
-    def recall(self, call: Invocation) -> Ending | None:
+    def recall(self, call: ToolExecution) -> ToolOutcome | None:
         """How the call ended before. A fork dies with its process, so the calls in it are made again."""
         ending = self._ending(call.id)
         if ending and ending.status != "not_started" and call.in_fork:
@@ -82,27 +86,27 @@ class Ledger:
 
     async def starting(self, effect: Effect) -> None:
         key = f"effect {effect.call_id}"
-        self._book.note(key, [effect.tool, to_jsonable(effect.arguments), effect.step_id])
+        self._log.note(key, [effect.tool, to_jsonable(effect.arguments), effect.step_id])
         try:
-            await self._book.flush()
+            await self._log.flush()
         except BaseException:
-            self._book.note(key, None)
+            self._log.note(key, None)
             raise
 
-    def ended(self, call: Invocation, status: str, claim: Claim | None) -> None:
+    def ended(self, call: ToolExecution, status: str, claim: LockRequest | None) -> None:
         before = self._ending(call.id) if call.in_fork else None
         first = before if before and before.status == "done" else None
         if call.in_fork and claim:
             self._compare(call, claim, first)
         if not first and call.id not in self._earlier:
             value = to_jsonable(call.value) if call.is_step else None
-            self._book.note(f"ending {call.id}", [call.output, call.is_error, status, call.seconds, value])
+            self._log.note(f"ending {call.id}", [call.output, call.is_error, status, call.seconds, value])
 
     def complete(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
 
-    def _compare(self, call: Invocation, claim: Claim, first: Ending | None) -> None:
+    def _compare(self, call: ToolExecution, claim: LockRequest, first: ToolOutcome | None) -> None:
         """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of."""
         if call.has_effects:
             if self._changed.intersection(claim.writes) or (first and call.is_error and not first.is_error):
@@ -112,15 +116,15 @@ class Ledger:
         elif first.output != call.output:
             self._changed.update(claim.reads)
 
-    def _in_doubt(self, call: Invocation) -> bool:
+    def _in_doubt(self, call: ToolExecution) -> bool:
         doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]
         return bool(doubtful) and (call.name, to_jsonable(call.arguments)) in doubtful
 
-    def _ending(self, call_id: str) -> Ending | None:
-        if kept := self._book.facts.get(f"ending {call_id}"):
-            with self._book.reading():
-                return Ending(*kept)
-        return _IN_FLIGHT if self._book.facts.get(f"effect {call_id}") else None
+    def _ending(self, call_id: str) -> ToolOutcome | None:
+        if kept := self._log.facts.get(f"ending {call_id}"):
+            with self._log.reading():
+                return ToolOutcome(*kept)
+        return _IN_FLIGHT if self._log.facts.get(f"effect {call_id}") else None
 
     def _effect(self, call_id: str, started: list[Any]) -> Effect:
         tool, arguments, step_id = started

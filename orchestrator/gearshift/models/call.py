@@ -31,7 +31,7 @@ class Listener:
 
 
 @dataclass(slots=True, kw_only=True)
-class Call:
+class ModelCall:
     """A request that is not yet bound to a model. `tier` names the models to try first."""
 
     tier: str

@@ -20,14 +20,14 @@ _REWARM_SECONDS = 10
 
 
 @dataclass(slots=True)
-class _Warmth:
+class _WarmUp:
     lock: anyio.Lock = field(default_factory=anyio.Lock)
     warm: bool = False
     due: float = 0.0
     """When the connections are next reopened, by whichever conversation wakes first."""
 
 
-class Fleet:
+class ModelPool:
     """Making one does no I/O."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Fleet:
         self._specialists = specialists
         self._roster: Roster | None = None
         self._building = threading.Lock()
-        self._warmth = LoopLocal(_Warmth)
+        self._warmth = LoopLocal(_WarmUp)
 
     async def roster(self) -> Roster:
         """Built in a thread, since it imports backends and reads prices."""

@@ -27,7 +27,7 @@ class Priority(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
+class Permit:
     """One request's claim on a gate. `tokens` is an estimate until the request has ended."""
 
     endpoint: Endpoint
@@ -41,7 +41,7 @@ class _Waiter:
     priority: Priority
     deadline: float
     arrival: int
-    ticket: Ticket = field(compare=False)
+    permit: Permit = field(compare=False)
     admitted: anyio.Event = field(compare=False, default_factory=anyio.Event)
 
 
@@ -49,26 +49,26 @@ class _Waiter:
 class _Meter:
     """What one endpoint was sent in the last minute."""
 
-    tickets: deque[Ticket] = field(default_factory=deque)
+    permits: deque[Permit] = field(default_factory=deque)
     tokens: int = 0
 
-    def has_room(self, ticket: Ticket, now: float) -> bool:
+    def has_room(self, permit: Permit, now: float) -> bool:
         """A request above the whole allowance of tokens goes alone."""
-        while self.tickets and self.next_room <= now + 1e-6:
-            old = self.tickets.popleft()
+        while self.permits and self.next_room <= now + 1e-6:
+            old = self.permits.popleft()
             self.tokens, old.counted_at = self.tokens - old.tokens, None
-        model = ticket.endpoint.model
-        return not self.tickets or (
-            len(self.tickets) < (model.requests_per_minute or math.inf)
-            and self.tokens + ticket.tokens <= (model.tokens_per_minute or math.inf)
+        model = permit.endpoint.model
+        return not self.permits or (
+            len(self.permits) < (model.requests_per_minute or math.inf)
+            and self.tokens + permit.tokens <= (model.tokens_per_minute or math.inf)
         )
 
     @property
     def next_room(self) -> float:
-        return (self.tickets[0].counted_at or 0.0) + _MINUTE
+        return (self.permits[0].counted_at or 0.0) + _MINUTE
 
 
-class Gate:
+class RateLimiter:
     """Waiting calls go by priority, then earliest deadline first. The oldest is overtaken only a few times."""
 
     def __init__(self, places: float, watchers: Collection[Callable[[], None]] = ()) -> None:
@@ -96,15 +96,15 @@ class Gate:
     def is_shut(self, endpoint: Endpoint, tokens: int, *, until: float) -> bool:
         """Whether the endpoint's rates keep such a request out for all that time."""
         meter = self._meters.get(endpoint)
-        if meter is None or meter.has_room(Ticket(endpoint, tokens), asyncio.get_running_loop().time()):
+        if meter is None or meter.has_room(Permit(endpoint, tokens), asyncio.get_running_loop().time()):
             return False
         return meter.next_room >= until
 
-    def try_enter(self, ticket: Ticket) -> bool:
-        return not self._queue and self._enter(ticket)
+    def try_enter(self, permit: Permit) -> bool:
+        return not self._queue and self._enter(permit)
 
-    async def wait(self, ticket: Ticket, priority: Priority, deadline: float) -> None:
-        waiter = _Waiter(priority, deadline, next(self._arrivals), ticket)
+    async def wait(self, permit: Permit, priority: Priority, deadline: float) -> None:
+        waiter = _Waiter(priority, deadline, next(self._arrivals), permit)
         bisect.insort(self._queue, waiter)
         self._by_age[waiter.arrival] = waiter
         self._admit()
@@ -112,36 +112,36 @@ class Gate:
             await waiter.admitted.wait()
         except BaseException:
             if waiter.admitted.is_set():
-                self.leave(ticket, None)
+                self.leave(permit, None)
             else:
                 self._remove(waiter)
                 self._admit()
             raise
 
-    def leave(self, ticket: Ticket, tokens: int | None) -> None:
+    def leave(self, permit: Permit, tokens: int | None) -> None:
         """`tokens` is what the request used, or None if it was never sent."""
         self.busy -= 1
-        if ticket.counted_at is not None:
-            meter = self._meters[ticket.endpoint]
-            meter.tokens += (tokens or 0) - ticket.tokens
-            ticket.tokens = tokens or 0
+        if permit.counted_at is not None:
+            meter = self._meters[permit.endpoint]
+            meter.tokens += (tokens or 0) - permit.tokens
+            permit.tokens = tokens or 0
             if tokens is None:
-                meter.tickets.remove(ticket)
+                meter.permits.remove(permit)
         self._admit()
         for watcher in self._watchers:
             watcher()
 
-    def _enter(self, ticket: Ticket) -> bool:
+    def _enter(self, permit: Permit) -> bool:
         if self.busy >= self.places:
             return False
-        model = ticket.endpoint.model
+        model = permit.endpoint.model
         if model.requests_per_minute or model.tokens_per_minute:
-            meter, now = self._meters[ticket.endpoint], asyncio.get_running_loop().time()
-            if not meter.has_room(ticket, now):
+            meter, now = self._meters[permit.endpoint], asyncio.get_running_loop().time()
+            if not meter.has_room(permit, now):
                 return False
-            ticket.counted_at = now
-            meter.tickets.append(ticket)
-            meter.tokens += ticket.tokens
+            permit.counted_at = now
+            meter.permits.append(permit)
+            meter.tokens += permit.tokens
         self.busy += 1
         return True
 
@@ -152,8 +152,8 @@ class Gate:
         while self._queue and self.busy < self.places:
             oldest = next(iter(self._by_age.values()))
             waiter = oldest if self._overtakes >= _MOST_OVERTAKES else self._queue[0]
-            if not self._enter(waiter.ticket):
-                meter = self._meters[waiter.ticket.endpoint]
+            if not self._enter(waiter.permit):
+                meter = self._meters[waiter.permit.endpoint]
                 self._timer = asyncio.get_running_loop().call_at(meter.next_room, self._admit)
                 return
             self._overtakes = 0 if waiter is oldest else self._overtakes + 1
@@ -164,16 +164,16 @@ class Gate:
         del self._queue[bisect.bisect_left(self._queue, waiter)], self._by_age[waiter.arrival]
 
 
-class Gates:
+class RateLimiters:
     """One gate for each endpoint, or for each host that endpoints share."""
 
     def __init__(self) -> None:
         self.watchers: set[Callable[[], None]] = set()
         """Called whenever a request leaves a gate."""
-        self._gates: dict[object, Gate] = {}
+        self._limiters: dict[object, RateLimiter] = {}
 
-    def of(self, endpoint: Endpoint) -> Gate:
+    def of(self, endpoint: Endpoint) -> RateLimiter:
         key = endpoint.profile.host or endpoint
-        if key not in self._gates:
-            self._gates[key] = Gate(endpoint.profile.concurrency or math.inf, self.watchers)
-        return self._gates[key]
+        if key not in self._limiters:
+            self._limiters[key] = RateLimiter(endpoint.profile.concurrency or math.inf, self.watchers)
+        return self._limiters[key]

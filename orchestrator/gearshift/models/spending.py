@@ -32,15 +32,18 @@ class Reservation:
 _NO_LIMIT = Reservation()
 
 
-class Wallet:
+class SpendTracker:
     """What a run has spent and reserved against its cap. A run started inside a tool spends from its parent's too."""
 
-    def __init__(self, cap: float | None, parent: Wallet | None = None) -> None:
+    def __init__(self, cap: float | None, parent: SpendTracker | None = None) -> None:
         self._cap = math.inf if cap is None else cap
         self._spent = 0.0
         self._held: set[Reservation] = set()
         self._waiting: list[asyncio.Future[None]] = parent._waiting if parent else []
-        self._capped: list[Wallet] = [*(parent._capped if parent else ()), *([self] if self._cap < math.inf else ())]
+        self._capped: list[SpendTracker] = [
+            *(parent._capped if parent else ()),
+            *([self] if self._cap < math.inf else ()),
+        ]
 
     @property
     def left(self) -> float:

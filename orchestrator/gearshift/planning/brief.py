@@ -7,32 +7,32 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gearshift._util.text import as_text
-from gearshift.models.call import Call
+from gearshift.models.call import ModelCall
 from gearshift.prompts import clip, paragraphs, prompt
-from gearshift.runtime.config import Setup
+from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.run import Run
-from gearshift.runtime.step import StepState, recount
+from gearshift.runtime.step import StepState, effects_notice
 from gearshift.types.messages import Message
 
 _OUTPUT_CHARACTERS = 1_500
 _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
 
 
-def planner_call(run: Run) -> Call:
-    ask, setup = run.ask, run.setup
-    talk = [Message(m.role, m.text) for m in ask.history if m.role in ("user", "assistant") and m.text]
-    checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in setup.checks.items()]
+def planner_call(run: Run) -> ModelCall:
+    request, config = run.request, run.config
+    talk = [Message(m.role, m.text) for m in request.history if m.role in ("user", "assistant") and m.text]
+    checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in config.checks.items()]
     messages = [
         *_example(checked=bool(checks)),
         *talk,
-        Message("user", _request(ask.task.text, checks), ask.task.images),
+        Message("user", _request(request.task.text, checks), request.task.images),
     ]
-    return Call(tier="planner", system=_system(setup), messages=messages, schema=_schema(setup), purpose="plan")
+    return ModelCall(tier="planner", system=_system(config), messages=messages, schema=_schema(config), purpose="plan")
 
 
 def progress(run: Run) -> Message:
     steps = "\n".join(map(_report, run.steps.values()))
-    return Message("notice", prompt("plan_revise", progress=paragraphs(steps, recount(run.effects))))
+    return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
 
 
 def _report(state: StepState) -> str:
@@ -57,14 +57,14 @@ def _request(task: str, checks: list[str]) -> str:
     return paragraphs(_section("checks", checks), prompt("plan_task", task=task))
 
 
-def _system(setup: Setup) -> str:
-    tools = [_entry(name, tool.spec.description, tool.spec.parameters) for name, tool in setup.tools.items()]
-    specialists = [f"- {name}: {each.description}" for name, each in setup.specialists.items()]
+def _system(config: AgentConfig) -> str:
+    tools = [_entry(name, tool.spec.description, tool.spec.parameters) for name, tool in config.tools.items()]
+    specialists = [f"- {name}: {each.description}" for name, each in config.specialists.items()]
     return paragraphs(
-        prompt("plan", limit=setup.limits.steps),
+        prompt("plan", limit=config.limits.steps),
         _section("tools", tools),
         _section("specialists", specialists),
-        setup.instructions and f"The workers' instructions:\n{setup.instructions}",
+        config.instructions and f"The workers' instructions:\n{config.instructions}",
     )
 
 
@@ -78,21 +78,21 @@ def _entry(name: str, description: str, schema: Mapping[str, Any]) -> str:
     return f"- {name} {json.dumps(shapes, ensure_ascii=False)}{definitions}: {description}".removesuffix(": ")
 
 
-def _schema(setup: Setup) -> dict[str, Any]:
+def _schema(config: AgentConfig) -> dict[str, Any]:
     text = {"type": "string"}
     needs = {"type": "array", "items": text}
     optional: dict[str, Any] = {}
-    if setup.specialists:
-        optional["specialist"] = _one_of(setup.specialists)
+    if config.specialists:
+        optional["specialist"] = _one_of(config.specialists)
     optional |= {"difficulty": {"type": "number", "minimum": 0, "maximum": 1}, "kind": text}
     checks = [
         {"check": _one_of([name]), "check_args": _arguments(each.signature.schema)}
-        for name, each in setup.checks.items()
+        for name, each in config.checks.items()
     ]
     shapes = [_object({"id": text, "task": text, **check, "needs": needs}, optional) for check in [*checks, {}]]
-    if setup.tools:
+    if config.tools:
         shapes.append(
-            _object({"id": text, "tool": _one_of(setup.tools), "args": {"type": "object"}, "needs": needs}, {})
+            _object({"id": text, "tool": _one_of(config.tools), "args": {"type": "object"}, "needs": needs}, {})
         )
     return _object({"steps": {"type": "array", "items": {"anyOf": shapes}}}, {})
 

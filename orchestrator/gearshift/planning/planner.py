@@ -61,7 +61,7 @@ class Planner:
         """Returns how many steps the plan added, once they have all ended."""
         failure: Exception | None = None
         async with anyio.create_task_group() as tasks:
-            reading = _Reading(self._run, Schedule(self._scheduler, tasks))
+            reading = _PlanListener(self._run, Schedule(self._scheduler, tasks))
             try:
                 with self._run.span("plan", "revise" if revising else "plan") as span:
                     span.content = {"system": self._call.system, "messages": self._messages}
@@ -74,7 +74,7 @@ class Planner:
             raise failure
         return reading.schedule.added
 
-    async def _listen(self, reading: _Reading) -> None:
+    async def _listen(self, reading: _PlanListener) -> None:
         message = None
         if replay := self._run.replay:
             replay.before_turn(self._messages)
@@ -86,11 +86,11 @@ class Planner:
                 "assistant", completion.text, model=completion.endpoint.model.id, opaque=completion.reply.opaque
             )
         if replay and message is None:
-            replay.replies.hung_up("".join(reading.written))
+            replay.model_calls.hung_up("".join(reading.written))
         self._messages.append(message or Message("assistant", "".join(reading.written)))
 
 
-class _Reading(Listener):
+class _PlanListener(Listener):
     """Feeds a streaming plan to its schedule. It hangs up at the first fault, since the rest would be wasted."""
 
     def __init__(self, run: Run, schedule: Schedule) -> None:
@@ -110,7 +110,7 @@ class _Reading(Listener):
             for step in self._reader.feed(delta):
                 if len(self.schedule.steps) == limit:
                     raise PlanError(f"The plan has more than {limit} steps. Use fewer.")
-                vet(step, self._run.setup)
+                vet(step, self._run.config)
                 self.schedule.add(step)
         except PlanError as error:
             self._fault = error

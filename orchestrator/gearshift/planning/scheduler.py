@@ -57,7 +57,7 @@ class Scheduler:
 
 
 @dataclass(slots=True)
-class _Node:
+class _ScheduledStep:
     state: StepState
     earlier: StepState | None
     """The step of an earlier plan whose id this one took."""
@@ -74,7 +74,7 @@ class Schedule:
         self._run = scheduler.run
         self._tasks = tasks
         self._finished = scheduler.finished()
-        self._nodes: dict[str, _Node] = {}
+        self._nodes: dict[str, _ScheduledStep] = {}
         self._sealed = anyio.Event()
         self._grown = anyio.Event()
         self._only_end: StepState | None = None
@@ -93,7 +93,7 @@ class Schedule:
         done = self._finished.get(step.id)
         if done and done.step == step and (done.rejection is None or step.tool):
             return
-        node = self._nodes[step.id] = _Node(StepState.of(step), self._run.steps.get(step.id))
+        node = self._nodes[step.id] = _ScheduledStep(StepState.of(step), self._run.steps.get(step.id))
         self._run.steps[step.id] = node.state
         if done:  # it is finished no longer
             self._soundness = self._scheduler.soundness()
@@ -132,7 +132,7 @@ class Schedule:
         self._nodes = {}
         return Schedule(self._scheduler, self._tasks)
 
-    async def _work(self, node: _Node) -> None:
+    async def _work(self, node: _ScheduledStep) -> None:
         run, state = self._run, node.state
         with node.scope:
             try:

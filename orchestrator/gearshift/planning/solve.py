@@ -14,7 +14,7 @@ from gearshift.prompts import prompt
 from gearshift.routing.context import Position
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepState
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.types.output import InvalidOutput
 from gearshift.types.plan import Plan, Step
 from gearshift.types.result import Status
@@ -41,7 +41,7 @@ class Solver:
         self._answer: Answer | None = None
 
     async def solve(self) -> None:
-        run, plan = self._run, self._run.ask.plan
+        run, plan = self._run, self._run.request.plan
         if isinstance(plan, Plan):
             await self._scheduler.follow(plan.steps)
             await self._conclude()
@@ -77,7 +77,7 @@ class Solver:
 
     async def _as_one_step(self) -> None:
         work = whole_task(self._run)
-        state = self.whole = self._run.steps[work.job.step_id] = work.job.state
+        state = self.whole = self._run.steps[work.ctx.step_id] = work.ctx.state
         state.planned = self._run.recorder.elapsed()
         await perform(self._run, state, lambda: work, Position)
         status, self.reason = state.result.status, state.result.reason
@@ -103,13 +103,15 @@ class Solver:
                 return
             answer = Answer(run.steps[writer.id].result.output, run.steps[writer.id])
         self._answer = answer
-        verdict = await Job(run=run, state=answer.state, check=run.ask.check, fork=run.fork).judge(answer.value)
+        verdict = await StepContext(run=run, state=answer.state, check=run.request.check, fork=run.fork).judge(
+            answer.value
+        )
         self.status, self.reason = ("ok", None) if verdict else ("check_failed", verdict.feedback)
         answer.state.rejection = self.reason
 
     def _as_answer(self, state: StepState) -> Answer | None:
         try:
-            return Answer(self._run.ask.output.convert(state.result.output), state)
+            return Answer(self._run.request.output.convert(state.result.output), state)
         except InvalidOutput:
             return None
 

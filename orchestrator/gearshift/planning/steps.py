@@ -15,11 +15,11 @@ from gearshift.prompts import prompt
 from gearshift.routing.context import Position
 from gearshift.routing.router import route_and_run
 from gearshift.runtime.run import Run
-from gearshift.runtime.step import Attempt, StepState, briefing
+from gearshift.runtime.step import Attempt, StepState, failure_notice
 from gearshift.runtime.vetting import check_of, tools_of
-from gearshift.strategies.context import Job
-from gearshift.strategies.race import ballot
-from gearshift.tools.runner import Invocation
+from gearshift.strategies.context import StepContext
+from gearshift.strategies.race import vote_key
+from gearshift.tools.runner import ToolExecution
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT, output_type
 from gearshift.types.plan import Step
@@ -27,21 +27,29 @@ from gearshift.types.references import MissingField, fill, mentions
 
 
 @dataclass(slots=True)
-class Work:
+class PreparedStep:
     """A step that is ready to run. `arguments` are a tool step's."""
 
-    job: Job
+    ctx: StepContext
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-def whole_task(run: Run) -> Work:
+def whole_task(run: Run) -> PreparedStep:
     """The task as one step, which sees the history and answers to the final check."""
-    ask = run.ask
-    state = StepState.of(Step(id="main", task=ask.task.text if ask.task.text.strip() else "(an image)"))
-    live = ask.check is None and ask.output is TEXT
-    messages = (*ask.history, ask.task)
-    return Work(
-        Job(run=run, state=state, messages=messages, output=ask.output, check=ask.check, fork=run.fork, live=live)
+    request = run.request
+    state = StepState.of(Step(id="main", task=request.task.text if request.task.text.strip() else "(an image)"))
+    live = request.check is None and request.output is TEXT
+    messages = (*request.history, request.task)
+    return PreparedStep(
+        StepContext(
+            run=run,
+            state=state,
+            messages=messages,
+            output=request.output,
+            check=request.check,
+            fork=run.fork,
+            live=live,
+        )
     )
 
 
@@ -53,35 +61,37 @@ def planned_job(
     *,
     final: bool,
     plan_valid: anyio.Event,
-) -> Work:
+) -> PreparedStep:
     """A step of a plan. It sees the task and the outputs that it needs, and nothing of how they were reached."""
-    step, ask = state.step, run.ask
+    step, request = state.step, run.request
     outputs = {each.step.id: each.result.output for each in inputs}
-    check = check_of(step, run.setup)
-    job = Job(run=run, state=state, fork=run.fork, plan_valid=plan_valid)
-    job.check = check.given(fill(step.check_args, outputs)) if check else None
+    check = check_of(step, run.config)
+    ctx = StepContext(run=run, state=state, fork=run.fork, plan_valid=plan_valid)
+    ctx.check = check.given(fill(step.check_args, outputs)) if check else None
     if step.tool is not None:
-        job.tools = tools_of([step.tool], run.setup)
-        return Work(job, fill(step.args, outputs))
+        ctx.tools = tools_of([step.tool], run.config)
+        return PreparedStep(ctx, fill(step.args, outputs))
 
     inlined = set(mentions(step.task))
     listed = "\n\n".join(
         f"Result of step {name}:\n{as_text(each)}" for name, each in outputs.items() if name not in inlined
     )
     text = prompt(
-        "step", task=ask.task.text, inputs=f"{listed}\n\n" if listed else "", step=as_text(fill(step.task, outputs))
+        "step", task=request.task.text, inputs=f"{listed}\n\n" if listed else "", step=as_text(fill(step.task, outputs))
     )
-    job.messages = (*ask.history, Message("user", text, ask.task.images))
-    job.tools = None if step.tools is None else tools_of(step.tools, run.setup)
-    job.output = ask.output if final and step.output is None else output_type(step.output)
-    job.live = final and job.output is TEXT and ask.output is TEXT and job.check is None and ask.check is None
+    ctx.messages = (*request.history, Message("user", text, request.task.images))
+    ctx.tools = None if step.tools is None else tools_of(step.tools, run.config)
+    ctx.output = request.output if final and step.output is None else output_type(step.output)
+    ctx.live = final and ctx.output is TEXT and request.output is TEXT and ctx.check is None and request.check is None
     if earlier and (reason := earlier.rejection or (earlier.answer and earlier.result.reason)):
         state.effects += earlier.effects
-        job = job.told(briefing(earlier.answer.text if earlier.answer else "", reason, earlier.effects))
-    return Work(job)
+        ctx = ctx.told(failure_notice(earlier.answer.text if earlier.answer else "", reason, earlier.effects))
+    return PreparedStep(ctx)
 
 
-async def perform(run: Run, state: StepState, prepare: Callable[[], Work], position: Callable[[], Position]) -> None:
+async def perform(
+    run: Run, state: StepState, prepare: Callable[[], PreparedStep], position: Callable[[], Position]
+) -> None:
     step, result = state.step, state.result
     with run.span("step", step.id, planned=state.planned) as span:
         try:
@@ -93,7 +103,7 @@ async def perform(run: Run, state: StepState, prepare: Callable[[], Work], posit
             if step.tool is not None:
                 await _call_tool(work)
             else:
-                state.answer = await route_and_run(work.job, position, lambda: best_answer(run, state))
+                state.answer = await route_and_run(work.ctx, position, lambda: best_answer(run, state))
                 result.status, result.reason = state.answer.status, state.answer.reason or None
         finally:
             if best := best_answer(run, state):
@@ -110,25 +120,25 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
     if state.answer and state.answer.accepted:
         return state.answer
 
-    votes = [ballot(attempt.value) for attempt in state.attempts if attempt.valid]
+    votes = [vote_key(attempt.value) for attempt in state.attempts if attempt.valid]
 
     def merit(attempt: Attempt) -> tuple[bool, float, bool, int]:
-        reliability = -run.experience.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
-        return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(ballot(attempt.value))
+        reliability = -run.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
+        return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(vote_key(attempt.value))
 
     return max((attempt for attempt in reversed(state.attempts) if attempt.valid), key=merit, default=None)
 
 
-async def _call_tool(work: Work) -> None:
-    job, result = work.job, work.job.state.result
-    assert job.tools
-    call = Invocation(job, job.tools, next(iter(job.tools)), work.arguments)
+async def _call_tool(work: PreparedStep) -> None:
+    ctx, result = work.ctx, work.ctx.state.result
+    assert ctx.tools
+    call = ToolExecution(ctx, ctx.tools, next(iter(ctx.tools)), work.arguments)
     try:
         if call.has_effects or call.needs_approval:
-            await job.await_plan()
+            await ctx.await_plan()
         call.record()
         await call.seek_approval()
-        call.join_line()
+        call.enqueue()
         await call.perform()
     finally:
         call.abandon()
@@ -136,5 +146,5 @@ async def _call_tool(work: Work) -> None:
         result.status, result.reason = "failed", call.output
         return
     result.output = call.value
-    verdict = await job.judge(call.value)
+    verdict = await ctx.judge(call.value)
     result.status, result.reason = ("ok", None) if verdict else ("check_failed", verdict.feedback)

@@ -26,12 +26,12 @@ _EDGE = 600
 
 
 def worth_planning(run: Run) -> bool:
-    ask = run.ask
-    if ask.budget.first_token is not None:
+    request = run.request
+    if request.budget.first_token is not None:
         return False
     # One step that a final check can race and escalate usually beats a plan whose steps nothing can judge.
-    threshold = 5 if ask.check and not run.setup.checks else 3
-    return _parts(ask.task.text) >= threshold and _fits_deadline(run)
+    threshold = 5 if request.check and not run.config.checks else 3
+    return _parts(request.task.text) >= threshold and _fits_deadline(run)
 
 
 def _parts(task: str) -> int:
@@ -51,7 +51,7 @@ def _parts(task: str) -> int:
 
 def _fits_deadline(run: Run) -> bool:
     """Whether there is time for the planner and two steps in a row, with half as much again to spare."""
-    tokens = measure(run.setup.instructions, [*run.ask.history, run.ask.task], ()).tokens
-    planning = run.experience.call_seconds(run.endpoints("planner")[0], tokens, "plan")
-    step = run.experience.call_seconds(run.endpoints("standard")[0], tokens)
+    tokens = measure(run.config.instructions, [*run.request.history, run.request.task], ()).tokens
+    planning = run.stats.call_seconds(run.endpoints("planner")[0], tokens, "plan")
+    step = run.stats.call_seconds(run.endpoints("standard")[0], tokens)
     return 1.5 * (planning + 2 * step) <= run.seconds_left()

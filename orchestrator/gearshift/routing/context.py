@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.forecast.learning.features import features_of
 from gearshift.forecast.stats import ask_tokens
-from gearshift.forecast.step_profile import Situation
+from gearshift.forecast.step_profile import StepProfile
 from gearshift.models.call import measure
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.runtime.run import Run
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.types.budget import Limits
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.policy import RouteContext
@@ -35,50 +35,52 @@ class Position:
     """The chance that every step that has finished was right."""
 
 
-def survey(job: Job, position: Position, tried: Sequence[Route]) -> tuple[RouteContext, Forecaster]:
-    run, step, budget = job.run, job.state.step, job.run.ask.budget
-    tools = list(job.toolset().values())
-    needs = measure(job.system(), job.messages, [tool.spec for tool in tools])
+def build_route_context(
+    ctx: StepContext, position: Position, tried: Sequence[Route]
+) -> tuple[RouteContext, Forecaster]:
+    run, step, budget = ctx.run, ctx.state.step, ctx.run.request.budget
+    tools = list(ctx.toolset().values())
+    needs = measure(ctx.system(), ctx.messages, [tool.spec for tool in tools])
     usable = {each for each in run.roster.endpoints if run.allows(each) and not each.misfit(needs)}
     serving = {}
-    for name in (*TIERS, *run.setup.specialists):
+    for name in (*TIERS, *run.config.specialists):
         in_order = run.endpoints(name)
         serving[name] = next((each for each in in_order if each in usable), in_order[0])
     tiers = {name: models for name in TIERS if (models := [e.model for e in run.roster.own(name) if e in usable])}
 
     left = run.seconds_left()
     if position.after:
-        later = position.after * run.experience.call_seconds(serving["standard"], needs.tokens)
+        later = position.after * run.stats.call_seconds(serving["standard"], needs.tokens)
         left = max(left - later, left / (1 + position.after))
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
-    situation = Situation(
+    profile = StepProfile(
         features=features_of(
-            step.task or "", run.ask.history, difficulty=step.difficulty, kind=step.kind, has_tools=bool(tools)
+            step.task or "", run.request.history, difficulty=step.difficulty, kind=step.kind, has_tools=bool(tools)
         ),
         prompt_tokens=needs.tokens,
-        ask_tokens=ask_tokens(job.messages),
-        messages=job.messages,
-        check=job.check.name if job.check else None,
+        ask_tokens=ask_tokens(ctx.messages),
+        messages=ctx.messages,
+        check=ctx.check.name if ctx.check else None,
         has_tools=bool(tools),
-        typed=job.output.schema is not None,
-        live=job.live,
+        typed=ctx.output.schema is not None,
+        live=ctx.live,
         seconds_left=left,
         first_token_left=first_token_left if first_token_left > 0 else math.inf,
         endpoints=serving,
-        backlog={each: run.gates.of(each).backlog for each in usable},
-        rejected=[each.endpoint for each in job.state.attempts if each.endpoint and each.status == "check_failed"],
+        backlog={each: run.limiters.of(each).backlog for each in usable},
+        rejected=[each.endpoint for each in ctx.state.attempts if each.endpoint and each.status == "check_failed"],
     )
-    forecaster = Forecaster(run.experience, situation, run.setup.route)
+    forecaster = Forecaster(run.stats, profile, run.config.route)
     context = RouteContext(
-        task=run.ask.task.text,
+        task=run.request.task.text,
         step=step,
-        history=run.ask.history,
-        deps=run.ask.deps,
+        history=run.request.history,
+        deps=run.request.deps,
         tools=tools,
-        has_check=job.check is not None,
+        has_check=ctx.check is not None,
         tried=tuple(tried),
         seconds_left=left,
-        usd_left=run.wallet.left / position.unfinished,
+        usd_left=run.spend.left / position.unfinished,
         risk=_risk_share(run, position),
         tiers=tiers or {"standard": [serving["standard"].model]},
         lanes={name: _other_lanes(run, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
@@ -108,7 +110,7 @@ def _other_lanes(run: Run, endpoint: Endpoint) -> tuple[Lane, ...]:
 
 def _risk_share(run: Run, position: Position) -> float | None:
     """The steps' chances of success multiply to the run's, so the unfinished ones share what the others have left."""
-    risk = run.ask.budget.risk
+    risk = run.request.budget.risk
     if risk is None or position.steps == 1:
         return risk
     return max(0.0, 1 - math.pow((1 - risk) / max(position.soundness, 1e-9), 1 / position.unfinished))

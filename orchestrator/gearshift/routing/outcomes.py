@@ -4,46 +4,46 @@ from __future__ import annotations
 
 from gearshift.forecast.compiled_route import merger
 from gearshift.forecast.forecaster import Forecaster
-from gearshift.forecast.learning.error_model import Answer, Draft, DraftsSeen
-from gearshift.forecast.learning.state import EffortSeen, StepRecord
+from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, JudgedDraft
+from gearshift.forecast.learning.state import EffortObservation, StepRecord
 from gearshift.forecast.stats import ask_tokens
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.types.policy import Outcome
 from gearshift.types.routes import Ensemble
 
 
-class Lessons:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._experience = job.run.experience
+class OutcomeRecorder:
+    def __init__(self, ctx: StepContext) -> None:
+        self._ctx = ctx
+        self._stats = ctx.run.stats
         self._heard = 0
         self._judged: list[Attempt] = []
         self._last: tuple[Forecaster, Outcome] | None = None
 
     def after_route(self, forecaster: Forecaster, outcome: Outcome) -> None:
         """Learn from the attempts made since the last call."""
-        situation, observe = forecaster.situation, self._experience.observe
-        attempts = self._job.state.attempts[self._heard :]
+        step, observe = forecaster.step, self._stats.observe
+        attempts = self._ctx.state.attempts[self._heard :]
         self._heard += len(attempts)
         self._last = forecaster, outcome
         for attempt in attempts:
             if attempt.verdict is not None:
-                observe(EffortSeen(key=f"check {situation.check}", value=attempt.check_seconds))
-            if situation.has_tools and attempt.valid and attempt.endpoint:
-                observe(EffortSeen(key=f"turns {attempt.endpoint.name}", value=attempt.turns))
-                observe(EffortSeen(key="tools", value=attempt.tool_seconds))
-            if situation.only_form_is_judged and attempt.endpoint and attempt.status in ("ok", "check_failed"):
-                observe(EffortSeen(key=f"invalid {attempt.endpoint.name}", value=float(not attempt.valid)))
-        if situation.check and (judged := [attempt for attempt in attempts if _was_judged(attempt)]):
+                observe(EffortObservation(key=f"check {step.check}", value=attempt.check_seconds))
+            if step.has_tools and attempt.valid and attempt.endpoint:
+                observe(EffortObservation(key=f"turns {attempt.endpoint.name}", value=attempt.turns))
+                observe(EffortObservation(key="tools", value=attempt.tool_seconds))
+            if step.only_form_is_judged and attempt.endpoint and attempt.status in ("ok", "check_failed"):
+                observe(EffortObservation(key=f"invalid {attempt.endpoint.name}", value=float(not attempt.valid)))
+        if step.check and (judged := [attempt for attempt in attempts if _was_judged(attempt)]):
             start = len(self._judged)
             self._judged += sorted(judged, key=lambda attempt: bool(attempt.verdict))  # a pass ends a route
             drafts = tuple(map(self._draft, self._judged))
-            observe(DraftsSeen(features=situation.features, check=situation.check, drafts=drafts, start=start))
+            observe(DraftsObservation(features=step.features, check=step.check, drafts=drafts, start=start))
 
     def after_replay(self, forecaster: Forecaster, outcome: Outcome) -> None:
         """Pass over attempts that came from a journal. They took no time, and may have been learned from before."""
-        self._heard, self._last = len(self._job.state.attempts), (forecaster, outcome)
+        self._heard, self._last = len(self._ctx.state.attempts), (forecaster, outcome)
 
     def after_step(self, best: Attempt | None) -> None:
         """Say how likely the step's answer is to be wrong, and keep what feedback on it will need."""
@@ -52,29 +52,27 @@ class Lessons:
         forecaster, outcome = self._last
         answer = self._answer(best, forecaster, outcome) if best and best.endpoint else None
         if answer:
-            self._job.state.risk = answer.risk
-        self._experience.finish_step(self._job.run.ask.run_id, self._job.step_id, StepRecord(outcome, answer))
+            self._ctx.state.risk = answer.risk
+        self._stats.finish_step(self._ctx.run.request.run_id, self._ctx.step_id, StepRecord(outcome, answer))
 
-    def _answer(self, best: Attempt, forecaster: Forecaster, outcome: Outcome) -> Answer:
-        situation, route = forecaster.situation, outcome.decision.route
+    def _answer(self, best: Attempt, forecaster: Forecaster, outcome: Outcome) -> AnswerRecord:
+        step, route = forecaster.step, outcome.decision.route
         if not merger(route) and best.purpose == "refine":  # an ensemble inside another route
             route = Ensemble(refiner=best.tier)
         merged = outcome.accepted and (best.verdict is None or best.purpose == "refine") and merger(route)
         before = [each for each in self._judged if not each.verdict and each is not best]
         drafts = tuple(map(self._draft, [*before, best]))
-        mistakes = self._experience.knowledge.mistakes
-        risk = forecaster.slip(route) if merged else mistakes.risk(situation.features, situation.check, drafts)
-        return Answer(
-            features=situation.features, check=situation.check, drafts=drafts, risk=risk, merger=merged or None
-        )
+        mistakes = self._stats.learned.mistakes
+        risk = forecaster.false_accept_rate(route) if merged else mistakes.risk(step.features, step.check, drafts)
+        return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged or None)
 
-    def _draft(self, attempt: Attempt) -> Draft:
+    def _draft(self, attempt: Attempt) -> JudgedDraft:
         assert attempt.endpoint
         passed = attempt.verdict if attempt.valid else False
-        speed = self._experience.speed(attempt.endpoint)
-        replies = max(attempt.turns, 1) * speed.growth.factor(ask_tokens(self._job.messages))
-        length = speed.length("step").standing(max(attempt.output_tokens / replies, 1))
-        return Draft(attempt.endpoint.name, self._experience.prior_error_rate(attempt.endpoint), passed, length)
+        latency = self._stats.latency(attempt.endpoint)
+        replies = max(attempt.turns, 1) * latency.growth.factor(ask_tokens(self._ctx.messages))
+        length = latency.length("step").z_score(max(attempt.output_tokens / replies, 1))
+        return JudgedDraft(attempt.endpoint.name, self._stats.prior_error_rate(attempt.endpoint), passed, length)
 
 
 def _was_judged(attempt: Attempt) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError
-from gearshift.forecast.stats import Experience
+from gearshift.forecast.stats import ModelStats
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.types.budget import Limits
 from gearshift.types.checks import Check
@@ -17,22 +17,22 @@ from gearshift.types.model import TIERS
 from gearshift.types.routes import Route, as_route
 from gearshift.types.specialist import Specialist
 from gearshift.types.tool import Toolset, toolset
-from gearshift.types.workspace import Workspace
+from gearshift.types.workspace import Forkable
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Setup:
+class AgentConfig:
     tools: Toolset
     """The workspace's tools too."""
     instructions: str
     specialists: Mapping[str, Specialist]
     specialist_tools: Mapping[str, Toolset]
     checks: Mapping[str, Check]
-    workspace: Workspace | None
+    workspace: Forkable | None
     policy: LoadedPolicy
     limits: Limits
     approve: Callable[..., Any] | None
-    experience: Experience
+    stats: ModelStats
     journal: Journal | None = None
     """Keeps the runs that are given a `run_id`."""
 

@@ -9,34 +9,34 @@ from contextlib import asynccontextmanager
 import anyio
 
 from gearshift._util.threads import settle
-from gearshift.runtime.locks import EVERYTHING, Claim, Line, calling_tool
+from gearshift.runtime.locks import EVERYTHING, LockQueue, LockRequest, held_lock
 from gearshift.types.result import Effect
 from gearshift.types.tool import toolset
-from gearshift.types.workspace import Workspace
+from gearshift.types.workspace import Forkable
 
 _LAST_LOOK_SECONDS = 0.03
 
 
-class Fork:
+class TrackedFork:
     """One copy of the workspace, and the effects that live or die with it."""
 
-    def __init__(self, workspace: Workspace, line: Line, parent: Fork | None = None) -> None:
+    def __init__(self, workspace: Forkable, locks: LockQueue, parent: TrackedFork | None = None) -> None:
         self.workspace = workspace
         self.tools = toolset(workspace.tools)
         self.effects: list[Effect] = []
-        self._line = line
+        self._locks = locks
         self._parent = parent
         self._inherited = len(parent.effects) if parent else 0
         self._open = True
         self._committed = False
         self._last_diff: str | None = None
 
-    async def branch(self) -> Fork:
+    async def branch(self) -> TrackedFork:
         """A fork of this one. Shielded, since a copy made and then lost could never be discarded."""
         async with self._between_calls():
             with anyio.CancelScope(shield=True):
                 copy = await settle(self.workspace.fork())
-        return Fork(copy, self._line, self)
+        return TrackedFork(copy, self._locks, self)
 
     def sees(self, effect: Effect) -> bool:
         """Whether `effect` was outside the workspace, or on this copy or one that it came from."""
@@ -44,7 +44,7 @@ class Fork:
             return True
         return self._parent is not None and self._parent.sees(effect)
 
-    def builds_on(self, other: Fork) -> bool:
+    def builds_on(self, other: TrackedFork) -> bool:
         """Whether it is `other`, or came from it and has missed none of its effects."""
         if self is other or self._parent is None:
             return self is other
@@ -90,11 +90,11 @@ class Fork:
     @asynccontextmanager
     async def _between_calls(self, *, exclusive: bool = False) -> AsyncIterator[None]:
         """Wait until no tool is half way through changing this copy or, if `exclusive`, through reading it."""
-        claim = Claim(reads=[EVERYTHING], exclusive=exclusive, scope=self, parent=calling_tool.get())
-        self._line.join(claim)
+        lock = LockRequest(reads=[EVERYTHING], exclusive=exclusive, scope=self, parent=held_lock.get())
+        self._locks.join(lock)
         try:
-            if claim.turn:
-                await claim.turn.wait()
+            if lock.turn:
+                await lock.turn.wait()
             yield
         finally:
-            self._line.leave(claim)
+            self._locks.leave(lock)

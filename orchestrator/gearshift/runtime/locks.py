@@ -37,39 +37,39 @@ def _is_collection(value: object) -> bool:
 
 
 @dataclass(slots=True, eq=False)
-class Claim:
+class LockRequest:
     """One call's place in line. `scope` is the workspace fork that its keys belong to, if any."""
 
     reads: list[Key] = field(default_factory=list)
     writes: list[Key] = field(default_factory=list)
     exclusive: bool = False
     scope: object = None
-    parent: Claim | None = None
+    parent: LockRequest | None = None
     """The call inside which this one's run was started."""
     number: int = 0
     """How many claims joined the line before it."""
-    overtakes: set[Claim] = field(default_factory=set)
+    overtakes: set[LockRequest] = field(default_factory=set)
     """Earlier claims that it need not wait for, although they conflict."""
-    followers: list[Claim] = field(default_factory=list)
-    children: set[Claim] = field(default_factory=set)
+    followers: list[LockRequest] = field(default_factory=list)
+    children: set[LockRequest] = field(default_factory=set)
     holders: int = 1
     turn: anyio.Event | None = None
     """Set when every blocker is gone; None when there never was one."""
     has_effects: bool = False
 
     @classmethod
-    def of(cls, tool: Tool[..., Any], values: Mapping[str, Any], scope: object) -> Claim:
-        claim = cls(
+    def of(cls, tool: Tool[..., Any], values: Mapping[str, Any], scope: object) -> LockRequest:
+        lock = cls(
             reads=resource_keys(tool.reads, values) if tool.reads else [],
             writes=resource_keys(tool.writes, values) if tool.writes else [],
             exclusive=tool.exclusive,
             scope=scope,
-            parent=calling_tool.get(),
+            parent=held_lock.get(),
             has_effects=not tool.read_only,
         )
-        if scope and claim.has_effects and not claim.writes:
-            claim.writes = [("", str(id(claim)))]  # a key that only EVERYTHING covers, so no copy is made meanwhile
-        return claim
+        if scope and lock.has_effects and not lock.writes:
+            lock.writes = [("", str(id(lock)))]  # a key that only EVERYTHING covers, so no copy is made meanwhile
+        return lock
 
     @property
     def waiting(self) -> bool:
@@ -102,11 +102,11 @@ def _folders(key: Key) -> list[Key]:
     return [key[:length] for length in range(len(key))]
 
 
-calling_tool: ContextVar[Claim | None] = ContextVar("gearshift_calling_tool", default=None)
+held_lock: ContextVar[LockRequest | None] = ContextVar("gearshift_calling_tool", default=None)
 """The claim of the tool that the current code is running inside."""
 
 
-class Line:
+class LockQueue:
     """The calls that have been issued and have not ended. A call waits only for earlier ones, so none deadlocks.
 
     A waiting call follows just the last of its blockers, and looks again when that one leaves. So a long line for one
@@ -117,70 +117,70 @@ class Line:
         self.writes = 0
         """Counts the calls that may have changed what a read outside any fork would see."""
         self._joined = 0
-        self._groups: dict[Hashable, OrderedDict[Claim, None]] = {}
+        self._groups: dict[Hashable, OrderedDict[LockRequest, None]] = {}
 
-    def join(self, claim: Claim) -> None:
-        claim.number = self._joined = self._joined + 1
-        if claim.parent:
-            self._inherit(claim, claim.parent)
-            blockers = self._blockers(claim)
+    def join(self, lock: LockRequest) -> None:
+        lock.number = self._joined = self._joined + 1
+        if lock.parent:
+            self._inherit(lock, lock.parent)
+            blockers = self._blockers(lock)
         else:
-            blockers = {next(reversed(group)) for group in self._rivals(claim)}
+            blockers = {next(reversed(group)) for group in self._rivals(lock)}
         if blockers:
-            claim.turn = anyio.Event()
-            _last(blockers).followers.append(claim)
-        for name in claim.groups():
-            self._groups.setdefault(name, OrderedDict())[claim] = None
-        self.writes += claim.scope is None and claim.has_effects
+            lock.turn = anyio.Event()
+            _last(blockers).followers.append(lock)
+        for name in lock.groups():
+            self._groups.setdefault(name, OrderedDict())[lock] = None
+        self.writes += lock.scope is None and lock.has_effects
 
-    def leave(self, claim: Claim) -> None:
-        claim.holders -= 1
-        if claim.holders:
+    def leave(self, lock: LockRequest) -> None:
+        lock.holders -= 1
+        if lock.holders:
             return
-        for name in set(claim.groups()):
-            del self._groups[name][claim]
+        for name in set(lock.groups()):
+            del self._groups[name][lock]
             if not self._groups[name]:
                 del self._groups[name]
-        if claim.parent:
-            claim.parent.children.discard(claim)
-        for follower in claim.followers:
+        if lock.parent:
+            lock.parent.children.discard(lock)
+        for follower in lock.followers:
             if follower.holders and (blockers := self._blockers(follower)):
                 _last(blockers).followers.append(follower)
             elif follower.turn:
                 follower.turn.set()
-        claim.followers.clear()
+        lock.followers.clear()
 
-    def _rivals(self, claim: Claim) -> list[OrderedDict[Claim, None]]:
-        return [group for name in claim.rival_groups() if (group := self._groups.get(name))]
+    def _rivals(self, lock: LockRequest) -> list[OrderedDict[LockRequest, None]]:
+        return [group for name in lock.rival_groups() if (group := self._groups.get(name))]
 
-    def _blockers(self, claim: Claim) -> set[Claim]:
-        earlier = (takewhile(lambda rival: rival.number < claim.number, group) for group in self._rivals(claim))
-        return set().union(*earlier) - claim.overtakes
+    def _blockers(self, lock: LockRequest) -> set[LockRequest]:
+        earlier = (takewhile(lambda rival: rival.number < lock.number, group) for group in self._rivals(lock))
+        return set().union(*earlier) - lock.overtakes
 
-    def _waits_on(self, start: Claim, claims: set[Claim]) -> bool:
+    def _waits_on(self, start: LockRequest, locks: set[LockRequest]) -> bool:
         """Whether `start` cannot end before one of `claims` does."""
         seen, stack = {start}, [start]
         while stack:
-            claim = stack.pop()
-            if claim in claims:
+            lock = stack.pop()
+            if lock in locks:
                 return True
-            stack += (ahead := (self._blockers(claim) | claim.children) - seen)
+            stack += (ahead := (self._blockers(lock) | lock.children) - seen)
             seen |= ahead
         return False
 
-    def _inherit(self, claim: Claim, parent: Claim) -> None:
+    def _inherit(self, lock: LockRequest, parent: LockRequest) -> None:
         """A nested call holds its ancestors' locks, and goes ahead of whatever is waiting for them."""
         ancestors = set()
-        ancestor: Claim | None = parent
+        ancestor: LockRequest | None = parent
         while ancestor:
             ancestors.add(ancestor)
             ancestor = ancestor.parent
-        stuck = {blocker for blocker in self._blockers(claim) if self._waits_on(blocker, ancestors)}
+        stuck = {blocker for blocker in self._blockers(lock) if self._waits_on(blocker, ancestors)}
         if not all(blocker.waiting for blocker in stuck - ancestors):
             raise ToolError("Not started: it needs a resource held by a call that is waiting for this one.")
-        claim.overtakes = stuck
-        parent.children.add(claim)
+        lock.overtakes = stuck
+        parent.children.add(lock)
 
 
-def _last(claims: set[Claim]) -> Claim:
-    return max(claims, key=lambda claim: claim.number)
+def _last(locks: set[LockRequest]) -> LockRequest:
+    return max(locks, key=lambda lock: lock.number)

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypedDict
 from gearshift._util.threads import is_async
 from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError
-from gearshift.models.spending import Wallet
-from gearshift.runtime.config import Setup
+from gearshift.models.spending import SpendTracker
+from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.host import Host
 from gearshift.runtime.vetting import vet
 from gearshift.types.budget import Budget
@@ -33,8 +33,8 @@ FLEX_SECONDS = 1_200
 
 
 @dataclass(frozen=True, slots=True)
-class Bulk:
-    wallet: Wallet
+class BulkTerms:
+    spend: SpendTracker
     """The whole map's."""
     flex: bool
     started: Callable[[], None] = lambda: None
@@ -56,7 +56,7 @@ class RunOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ask:
+class RunRequest:
     task: Message
     output: OutputType
     budget: Budget
@@ -69,10 +69,10 @@ class Ask:
     run_id: str
     host: Host = _NO_HOST
     journal: Journal | None = None
-    bulk: Bulk | None = None
+    bulk: BulkTerms | None = None
 
     @classmethod
-    def of(cls, setup: Setup, task: TaskInput, output: Any, options: RunOptions) -> Ask:
+    def of(cls, config: AgentConfig, task: TaskInput, output: Any, options: RunOptions) -> RunRequest:
         if stray := options.keys() - RunOptions.__annotations__.keys():
             raise ConfigError(unknown("option", stray.pop(), ["output", *RunOptions.__annotations__]))
         budget, check, route = options.get("budget"), options.get("check"), options.get("route")
@@ -81,7 +81,7 @@ class Ask:
             raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
         if isinstance(plan, Plan):
             for step in plan.steps:
-                vet(step, setup)
+                vet(step, config)
         elif not isinstance(plan, bool) and plan != "auto":
             raise ConfigError(f"plan is {plan!r}. Give 'auto', True, False or a Plan.")
         if allow is not None and (not callable(allow) or is_async(allow)):
@@ -90,18 +90,18 @@ class Ask:
             )
         if run_id is not None and not (isinstance(run_id, str) and run_id):
             raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
-        journal = options.get("journal", setup.journal if run_id else None)
+        journal = options.get("journal", config.journal if run_id else None)
         if journal is not None and not all(hasattr(journal, name) for name in ("open", "append", "close")):
             raise ConfigError(f"journal is {journal!r}. Give a Journal, which has open, append and close.")
         if journal is not None and run_id is None:
             raise ConfigError("A journal keeps a run under its id. Give a run_id too.")
         return cls(
-            task=task_message(task, setup.limits.task),
+            task=task_message(task, config.limits.task),
             output=output_type(output),
             budget=budget or _NO_BUDGET,
             check=None if check is None else Check.of(check).given({}),
             plan=plan,
-            route=None if route is None else setup.route(route),
+            route=None if route is None else config.route(route),
             history=history_of(options.get("history") or ()),
             deps=options.get("deps"),
             allow=allow,

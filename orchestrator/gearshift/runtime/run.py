@@ -18,27 +18,27 @@ from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.models.endpoints import Endpoint, Roster
 from gearshift.models.health import Health, Target
-from gearshift.models.rate_limits import Gates, Priority
-from gearshift.models.spending import Wallet
-from gearshift.runtime.fork import Fork
-from gearshift.runtime.locks import Line
+from gearshift.models.rate_limits import Priority, RateLimiters
+from gearshift.models.spending import SpendTracker
+from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.locks import LockQueue
 from gearshift.runtime.request import FLEX_SECONDS
 from gearshift.telemetry.log import logger
-from gearshift.telemetry.spans import Recorder, Span, current_step
+from gearshift.telemetry.spans import Span, SpanRecorder, current_step
 from gearshift.types.context import Context
 from gearshift.types.model import Lane
 from gearshift.types.result import Effect
 
 if TYPE_CHECKING:
-    from gearshift.journal.checkpoints import Replay
-    from gearshift.runtime.config import Setup
-    from gearshift.runtime.request import Ask
+    from gearshift.journal.checkpoints import JournalCheckpoints
+    from gearshift.runtime.config import AgentConfig
+    from gearshift.runtime.request import RunRequest
     from gearshift.runtime.step import StepState
-    from gearshift.strategies.context import Job
+    from gearshift.strategies.context import StepContext
 
 T = TypeVar("T")
 
-enclosing_job: ContextVar[Job | None] = ContextVar("gearshift_enclosing_job", default=None)
+enclosing_step: ContextVar[StepContext | None] = ContextVar("gearshift_enclosing_job", default=None)
 """Set inside a tool, so that a run started there can inherit from the run that called it."""
 
 
@@ -46,59 +46,64 @@ enclosing_job: ContextVar[Job | None] = ContextVar("gearshift_enclosing_job", de
 class Traffic:
     """The queues that all an orchestrator's runs on one event loop share."""
 
-    gates: Gates = field(default_factory=Gates)
+    limiters: RateLimiters = field(default_factory=RateLimiters)
     health: defaultdict[Target, Health] = field(default_factory=lambda: defaultdict(Health))
-    line: Line = field(default_factory=Line)
+    locks: LockQueue = field(default_factory=LockQueue)
 
 
 class Run:
     """Its clock starts when it is made."""
 
     def __init__(
-        self, ask: Ask, setup: Setup, roster: Roster, traffic: Traffic, listener: Callable[[Event], None] | None = None
+        self,
+        request: RunRequest,
+        config: AgentConfig,
+        roster: Roster,
+        traffic: Traffic,
+        listener: Callable[[Event], None] | None = None,
     ) -> None:
-        self.ask = ask
-        self.setup = setup
-        self.limits = setup.limits
-        self.experience = setup.experience
+        self.request = request
+        self.config = config
+        self.limits = config.limits
+        self.stats = config.stats
         self.roster = roster
-        self.gates = traffic.gates
+        self.limiters = traffic.limiters
         self.health = traffic.health
-        self.line = traffic.line
+        self.locks = traffic.locks
         self.listener = listener
         self.loop = asyncio.get_running_loop()
         self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
 
-        parent = job.run if (job := enclosing_job.get()) else None
-        self._seconds = math.inf if ask.budget.seconds is None else ask.budget.seconds
+        parent = ctx.run if (ctx := enclosing_step.get()) else None
+        self._seconds = math.inf if request.budget.seconds is None else request.budget.seconds
         self._latest = self.now() + (parent.seconds_left() if parent else math.inf)
         self.deadline = min(self.now() + self._seconds, self._latest)
-        self._confirmation = anyio.Event() if ask.host.provisional else None
+        self._confirmation = anyio.Event() if request.host.provisional else None
         self._asked = math.inf if self._confirmation else 0.0
         """When the user began to wait, on the trace's clock."""
         self.scope = anyio.CancelScope(deadline=math.inf if self._confirmation else self.deadline)
-        funds = ask.bulk or parent
-        self.wallet: Wallet = Wallet(ask.budget.usd, funds.wallet if funds else None)
-        self.priority: Priority = Priority.BULK if ask.bulk else parent.priority if parent else Priority.INTERACTIVE
-        if ask.bulk:
-            ask.bulk.started()
+        funds = request.bulk or parent
+        self.spend: SpendTracker = SpendTracker(request.budget.usd, funds.spend if funds else None)
+        self.priority: Priority = Priority.BULK if request.bulk else parent.priority if parent else Priority.INTERACTIVE
+        if request.bulk:
+            request.bulk.started()
         self.tool_slots = anyio.Semaphore(self.limits.concurrent_tools, fast_acquire=True)
 
         self.steps: dict[str, StepState] = {}
         self.effects: list[Effect] = []
-        self.fork: Fork | None = None
-        self.replay: Replay | None = None
+        self.fork: TrackedFork | None = None
+        self.replay: JournalCheckpoints | None = None
         """Set when the run has a journal."""
         self.draft_numbers = itertools.count(1)
-        self.recorder = Recorder(self.now, self._span_ended)
+        self.recorder = SpanRecorder(self.now, self._span_ended)
         self.span = self.recorder.span
-        self._log = log.bind(run_id=ask.run_id) if (log := logger()) else None
-        self._call_numbers = itertools.count(_last_call_number(ask) + 1)
-        self._allowed = {each for each in roster.endpoints if ask.allow is None or ask.allow(each.model)}
+        self._log = log.bind(run_id=request.run_id) if (log := logger()) else None
+        self._call_numbers = itertools.count(_last_call_number(request) + 1)
+        self._allowed = {each for each in roster.endpoints if request.allow is None or request.allow(each.model)}
         self._require_usable_models()
         self.retries = (self.limits.attempts - 1) * len(self._allowed)
         """Retries that the run may still make: all of one call's, and one more for each call."""
-        self._first_text_budget = ask.budget.first_token
+        self._first_text_budget = request.budget.first_token
         if listener and self._first_text_budget is not None:
             self.listener = partial(self._watch_for_text, listener)
 
@@ -165,13 +170,13 @@ class Run:
         """`value`, which timing may have decided; but in a resumed run, what it was the first time."""
         return self.replay.same(name, value) if self.replay else value
 
-    def context(self, fork: Fork | None, step_id: str, call_id: str) -> Context[Any]:
+    def context(self, fork: TrackedFork | None, step_id: str, call_id: str) -> Context[Any]:
         return Context(
-            deps=self.ask.deps,
+            deps=self.request.deps,
             workspace=fork.workspace if fork else None,
-            run_id=self.ask.run_id,
+            run_id=self.request.run_id,
             step_id=step_id,
-            idempotency_key=f"{self.ask.run_id}/{call_id}",
+            idempotency_key=f"{self.request.run_id}/{call_id}",
             _seconds_left=self.seconds_left,
         )
 
@@ -181,14 +186,14 @@ class Run:
     def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:
         """The allowed endpoints in the order to try them."""
         allowed = [each for each in self.roster.with_fallbacks(tier) if each in self._allowed and each is not prefer]
-        if self.ask.bulk:  # throughput matters more than preference, so a full model spills over to the tier's next
+        if self.request.bulk:  # throughput matters more than preference, so a full model spills over to the tier's next
             own = self.roster.own(tier)
-            allowed.sort(key=lambda each: self.gates.of(each).backlog if each in own else math.inf)
+            allowed.sort(key=lambda each: self.limiters.of(each).backlog if each in own else math.inf)
         return [prefer, *allowed] if prefer else allowed
 
     def lane(self, endpoint: Endpoint) -> Lane:
         """The lane that this run asks for, unless its route names one."""
-        patient = self.ask.bulk and self.ask.bulk.flex and self.seconds_left() >= FLEX_SECONDS
+        patient = self.request.bulk and self.request.bulk.flex and self.seconds_left() >= FLEX_SECONDS
         return (
             "flex" if patient and endpoint.lane == "standard" and "flex" in endpoint.profile.prices else endpoint.lane
         )
@@ -197,7 +202,7 @@ class Run:
         if not self.endpoints("standard"):
             names = ", ".join(endpoint.model.id for endpoint in self.roster.endpoints)
             raise ConfigError(f"allow rules out the models of every tier ({names}). Let at least one through.")
-        if self.wallet.left < math.inf:
+        if self.spend.left < math.inf:
             for endpoint in self.roster.endpoints:
                 if endpoint in self._allowed and endpoint.price() is None:
                     raise ConfigError(
@@ -215,7 +220,7 @@ class Run:
 
     def _span_ended(self, span: Span) -> None:
         if self.replay and span.kind == "model":
-            self.replay.replies.bill(span)
+            self.replay.model_calls.bill(span)
         if self._log:
             costs = {"usd": span.usd, "first_token": span.first_token} if span.kind == "model" else {}
             self.log(
@@ -223,6 +228,6 @@ class Run:
             )
 
 
-def _last_call_number(ask: Ask) -> int:
-    suffixes = (call.id.removeprefix("call_") for message in ask.history for call in message.calls)
+def _last_call_number(request: RunRequest) -> int:
+    suffixes = (call.id.removeprefix("call_") for message in request.history for call in message.calls)
     return max((int(suffix) for suffix in suffixes if suffix.isdecimal() and len(suffix) < 10), default=0)

@@ -11,7 +11,7 @@ from gearshift._util.text import to_jsonable
 from gearshift.errors import ModelError
 from gearshift.models.endpoints import Endpoint
 from gearshift.prompts import clip, paragraphs, prompt
-from gearshift.runtime.fork import Fork
+from gearshift.runtime.fork import TrackedFork
 from gearshift.types.backend import Purpose
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, StepResult, StepStatus
@@ -44,7 +44,7 @@ class Attempt:
     """No other route may follow it: the user has heard it, or the money is gone."""
     spoken: bool = False
     """Its answer reached the user as it was written."""
-    fork: Fork | None = None
+    fork: TrackedFork | None = None
     """The copy of the workspace that it worked in."""
     turns: int = 0
     output_tokens: int = 0
@@ -88,16 +88,16 @@ class StepState:
         return cls(step, StepResult(step.id, "cancelled"))
 
 
-def briefing(answer: str, reason: str, effects: Sequence[Effect]) -> str:
+def failure_notice(answer: str, reason: str, effects: Sequence[Effect]) -> str:
     quoted = f"Its answer:\n{clip(answer, _QUOTE_CHARACTERS)}\n" if answer.strip() else ""
     return paragraphs(
         prompt("escalate", answer=quoted, reason=clip(reason, _QUOTE_CHARACTERS)),
         prompt("undone") if any(effect.discarded for effect in effects) else None,
-        recount(effects),
+        effects_notice(effects),
     )
 
 
-def recount(effects: Iterable[Effect]) -> str | None:
+def effects_notice(effects: Iterable[Effect]) -> str | None:
     """The effects that stand, as a model should hear of them."""
     lines = [
         f"- {effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)})"

@@ -9,14 +9,14 @@ from anyio.abc import TaskGroup
 
 from gearshift.errors import ModelError
 from gearshift.inference.window import complete_in_window
-from gearshift.models.call import Call, Completion, Listener
+from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job
-from gearshift.strategies.text_stream import Voice
-from gearshift.tools.batch import Batch
-from gearshift.tools.session import Session
+from gearshift.strategies.context import StepContext
+from gearshift.strategies.text_stream import TextStream
+from gearshift.tools.batch import ToolBatch
+from gearshift.tools.session import ToolSession
 from gearshift.types.messages import Message
 from gearshift.types.model import Lane
 from gearshift.types.output import InvalidOutput
@@ -28,15 +28,15 @@ _WRITTEN_CALL = re.compile(
 )
 
 
-async def single(route: Single, job: Job) -> Attempt:
-    run = job.run
-    attempt = Attempt(number=next(run.draft_numbers), tier=route.tier, purpose=job.purpose, messages=list(job.messages))
-    attempt.fork = job.fork
-    job.state.attempts.append(attempt)
-    if job.draft is None:
-        job.state.lead = attempt
-    loop = _Loop(job, attempt, route.lane)
-    with run.span("attempt", route.tier, purpose=job.purpose) as span:
+async def single(route: Single, ctx: StepContext) -> Attempt:
+    run = ctx.run
+    attempt = Attempt(number=next(run.draft_numbers), tier=route.tier, purpose=ctx.purpose, messages=list(ctx.messages))
+    attempt.fork = ctx.fork
+    ctx.state.attempts.append(attempt)
+    if ctx.draft is None:
+        ctx.state.lead = attempt
+    loop = AgentLoop(ctx, attempt, route.lane)
+    with run.span("attempt", route.tier, purpose=ctx.purpose) as span:
         try:
             if loop.session.tools:
                 async with anyio.create_task_group() as tasks:
@@ -45,39 +45,39 @@ async def single(route: Single, job: Job) -> Attempt:
             else:
                 await loop.answer(None)
             if attempt.valid and attempt.status == "cancelled":  # which it is until something ends it
-                await _judge(job, attempt)
+                await _judge(ctx, attempt)
         finally:
             loop.close_batch()
             attempt.messages += loop.session.close()
             attempt.seconds = run.recorder.elapsed() - span.start
             span.attributes["outcome"] = attempt.status
-            span.content = {"system": job.system(route.tier), "messages": attempt.messages}
+            span.content = {"system": ctx.system(route.tier), "messages": attempt.messages}
             if not attempt.accepted and not attempt.final:
-                job.drop(attempt, attempt.reason or "It was cancelled.")
+                ctx.drop(attempt, attempt.reason or "It was cancelled.")
     return attempt
 
 
-async def _judge(job: Job, attempt: Attempt) -> None:
-    started = job.run.now()
-    verdict = await job.judge(attempt.value)
-    if job.check:
-        attempt.verdict, attempt.check_seconds = bool(verdict), job.run.now() - started
+async def _judge(ctx: StepContext, attempt: Attempt) -> None:
+    started = ctx.run.now()
+    verdict = await ctx.judge(attempt.value)
+    if ctx.check:
+        attempt.verdict, attempt.check_seconds = bool(verdict), ctx.run.now() - started
     attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
 
 
-class _Loop(Listener):
-    def __init__(self, job: Job, attempt: Attempt, lane: Lane | None) -> None:
-        self.session = Session(job, job.toolset(attempt.tier))
+class AgentLoop(Listener):
+    def __init__(self, ctx: StepContext, attempt: Attempt, lane: Lane | None) -> None:
+        self.session = ToolSession(ctx, ctx.toolset(attempt.tier))
         self._model_seconds = 0.0
-        self._job = job
+        self._ctx = ctx
         self._attempt = attempt
-        self._batch: Batch | None = None
+        self._batch: ToolBatch | None = None
         self._lane = lane
-        self._system = job.system(attempt.tier)
+        self._system = ctx.system(attempt.tier)
 
     async def answer(self, tasks: TaskGroup | None) -> None:
         """Take turns until the attempt has valid output, or has ended without."""
-        attempt, limits = self._attempt, self._job.run.limits
+        attempt, limits = self._attempt, self._ctx.run.limits
         reasks = 0
         while attempt.turns < limits.turns:
             if (completion := await self._turn(tasks)) is None:
@@ -100,22 +100,22 @@ class _Loop(Listener):
                 if (reasks := reasks + 1) > limits.reasks:
                     attempt.end("check_failed", f"The output was not valid: {error}")
                     return
-                self._job.drop(attempt, f"The output was not valid: {error}")
+                self._ctx.drop(attempt, f"The output was not valid: {error}")
                 attempt.messages.append(Message("notice", prompt("reask", reason=error)))
         attempt.end("limit", f"There was no answer after {limits.turns} turns (Limits.turns).")
 
     async def _turn(self, tasks: TaskGroup | None) -> Completion | None:
         attempt = self._attempt
-        self._voice = Voice(self._job, attempt, has_tools=bool(self.session.tools))
-        self._batch = Batch(self._job, attempt, self.session, tasks)
-        started = self._job.run.now()
+        self._text = TextStream(self._ctx, attempt, has_tools=bool(self.session.tools))
+        self._batch = ToolBatch(self._ctx, attempt, self.session, tasks)
+        started = self._ctx.run.now()
         attempt.turns += 1
-        if self._job.draft:
-            self._job.draft.writing.clear()
-        if replay := self._job.run.replay:
+        if self._ctx.draft:
+            self._ctx.draft.writing.clear()
+        if replay := self._ctx.run.replay:
             replay.before_turn(attempt.messages)
         try:
-            completion = await complete_in_window(self._job.run, self._next_call())
+            completion = await complete_in_window(self._ctx.run, self._next_call())
         except ModelError as error:
             attempt.error = error
             attempt.end("failed", str(error))
@@ -124,8 +124,8 @@ class _Loop(Listener):
             attempt.final = True
             attempt.end("limit", str(error))
             return None
-        self._model_seconds = self._job.run.now() - started
-        self._voice.finish(answered=not completion.reply.calls)
+        self._model_seconds = self._ctx.run.now() - started
+        self._text.finish(answered=not completion.reply.calls)
         attempt.endpoint = completion.endpoint
         attempt.output_tokens += completion.output_tokens
         calls = self._batch.issue(completion.reply)
@@ -135,17 +135,17 @@ class _Loop(Listener):
         )
         return completion
 
-    def _next_call(self) -> Call:
-        job, attempt = self._job, self._attempt
-        chosen = job.draft and job.draft.chosen.is_set()  # it now writes the answer, which must not be cut like a draft
-        return Call(
+    def _next_call(self) -> ModelCall:
+        ctx, attempt = self._ctx, self._attempt
+        chosen = ctx.draft and ctx.draft.chosen.is_set()  # it now writes the answer, which must not be cut like a draft
+        return ModelCall(
             tier=attempt.tier,
             messages=attempt.messages,
             system=self._system,
             tools=self.session.specs,
-            schema=job.output.schema,
-            max_tokens=None if chosen else job.max_tokens,
-            purpose=job.purpose,
+            schema=ctx.output.schema,
+            max_tokens=None if chosen else ctx.max_tokens,
+            purpose=ctx.purpose,
             lane=self._lane,
             listener=self,
             prefer=attempt.endpoint,
@@ -155,11 +155,11 @@ class _Loop(Listener):
         """Returns whether it is worth going on."""
         assert self._batch
         await self._batch.await_confirmation()
-        started, calls = self._job.run.now(), self._batch.issued
+        started, calls = self._ctx.run.now(), self._batch.issued
         await self._batch.run()
-        self._attempt.tool_seconds += self._job.run.now() - started
+        self._attempt.tool_seconds += self._ctx.run.now() - started
         self.close_batch()
-        last_turn = self._attempt.turns == self._job.run.limits.turns - 1
+        last_turn = self._attempt.turns == self._ctx.run.limits.turns - 1
         self._attempt.messages += self.session.notices(calls, self._model_seconds, last_turn=last_turn)
         return not self.session.stuck
 
@@ -172,15 +172,15 @@ class _Loop(Listener):
     def _read(self, text: str) -> object:
         if (written := _WRITTEN_CALL.match(text)) and written[1] in self.session.tools:
             raise InvalidOutput("it is a tool call written as text, so nothing ran. Make a real tool call.")
-        return self._job.output.parse(text)
+        return self._ctx.output.parse(text)
 
     def text(self, delta: str) -> None:
-        if self._job.draft:
-            self._job.draft.writing.append(delta)
-        self._voice.hear(delta)
+        if self._ctx.draft:
+            self._ctx.draft.writing.append(delta)
+        self._text.hear(delta)
 
     def calling(self) -> None:
-        self._job.run.ask.host.calling()
+        self._ctx.run.request.host.calling()
 
     def call(self, draft: CallDraft) -> None:
         assert self._batch
@@ -189,4 +189,4 @@ class _Loop(Listener):
     def failed(self) -> str:
         assert self._batch
         self._batch.restart()
-        return self._voice.fail()
+        return self._text.fail()

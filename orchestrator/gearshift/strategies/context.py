@@ -11,8 +11,8 @@ import anyio
 from gearshift.errors import WorkspaceError
 from gearshift.events import DraftDropped
 from gearshift.prompts import paragraphs, prompt
-from gearshift.runtime.fork import Fork
-from gearshift.runtime.step import Attempt, StepState, briefing
+from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.step import Attempt, StepState, failure_notice
 from gearshift.types.backend import Purpose
 from gearshift.types.checks import Check, Verdict
 from gearshift.types.messages import Message
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True, kw_only=True)
-class Job:
+class StepContext:
     """A step as one strategy must do it. Strategies pass changed copies to the routes inside them."""
 
     run: Run
@@ -35,7 +35,7 @@ class Job:
     """None for the orchestrator's or the specialist's own."""
     output: OutputType = TEXT
     check: Check | None = None
-    fork: Fork | None = None
+    fork: TrackedFork | None = None
     live: bool = False
     """Its text goes to the user as it is written."""
     draft: Draft | None = None
@@ -49,31 +49,33 @@ class Job:
     def step_id(self) -> str:
         return self.state.step.id
 
-    def told(self, text: str) -> Job:
+    def told(self, text: str) -> StepContext:
         """A copy with one more notice."""
         return replace(self, messages=(*self.messages, Message("notice", text)))
 
-    def after(self, failed: Attempt) -> Job:
+    def after(self, failed: Attempt) -> StepContext:
         """A copy for the next route, which hears what was wrong and what has already been done."""
         effects = [each for each in self.state.effects if each.discarded or not self.fork or self.fork.sees(each)]
-        return self.told(briefing("" if failed.status == "limit" else failed.text, failed.reason, effects))
+        return self.told(failure_notice("" if failed.status == "limit" else failed.text, failed.reason, effects))
 
     def talk(self) -> list[Message]:
         """Its messages without tool calls and results, for a call that is offered no tools."""
         return [Message(m.role, m.text, m.images) for m in self.messages if m.role != "tool" and (m.text or m.images)]
 
     def toolset(self, tier: str | None = None) -> Toolset:
-        setup = self.run.setup
-        name = tier if tier in setup.specialists else self.state.step.specialist
-        usual = setup.specialist_tools.get(name or "", setup.tools)
-        return self.tools if self.tools is not None else self.run.ask.host.tools(usual)
+        config = self.run.config
+        name = tier if tier in config.specialists else self.state.step.specialist
+        usual = config.specialist_tools.get(name or "", config.tools)
+        return self.tools if self.tools is not None else self.run.request.host.tools(usual)
 
     def system(self, tier: str | None = None) -> str:
-        setup = self.run.setup
-        specialist = setup.specialists.get(tier or "") or setup.specialists.get(self.state.step.specialist or "")
+        config = self.run.config
+        specialist = config.specialists.get(tier or "") or config.specialists.get(self.state.step.specialist or "")
         advice = prompt("tools") if self.toolset(tier) else None
         own = specialist.instructions if specialist else None
-        return paragraphs(setup.instructions, own, self.run.ask.host.instructions, advice, self.output.instructions)
+        return paragraphs(
+            config.instructions, own, self.run.request.host.instructions, advice, self.output.instructions
+        )
 
     async def judge(self, value: Any) -> Verdict:
         if self.check is None:
@@ -97,7 +99,7 @@ class Job:
         self.run.emit(DraftDropped(self.step_id, attempt.number, reason))
 
 
-async def keep_changes(attempt: Attempt, fork: Fork | None) -> Attempt:
+async def keep_changes(attempt: Attempt, fork: TrackedFork | None) -> Attempt:
     """Apply an accepted attempt's fork. An attempt whose changes cannot be applied is not accepted after all."""
     if fork and attempt.accepted:
         try:

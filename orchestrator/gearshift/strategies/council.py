@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from gearshift.errors import ModelError
 from gearshift.inference.window import complete_in_window
-from gearshift.models.call import Call
+from gearshift.models.call import ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.strategies.drafts import Execute, drafting
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT
@@ -22,45 +22,45 @@ _TASK_CHARACTERS = 6_000
 _STEM = 5
 
 
-async def council(route: Council, job: Job, execute: Execute) -> Attempt:
-    members = await _relevant(route.routes, job)
+async def council(route: Council, ctx: StepContext, execute: Execute) -> Attempt:
+    members = await _relevant(route.routes, ctx)
     if len(members) == 1:
-        return await execute(members[0], job)
-    async with drafting(job, execute) as drafts:
+        return await execute(members[0], ctx)
+    async with drafting(ctx, execute) as drafts:
         for member in members:
-            drafts.start(member, replace(job, output=TEXT, check=None, purpose="draft"))
+            drafts.start(member, replace(ctx, output=TEXT, check=None, purpose="draft"))
         async for draft in drafts:
-            if drafts.has_majority(draft) and job.output is TEXT and job.check is None:
+            if drafts.has_majority(draft) and ctx.output is TEXT and ctx.check is None:
                 return await drafts.choose(draft)
         accounts = [(member, await draft.account()) for member, draft in zip(members, drafts.all, strict=True)]
     answers = "\n\n".join(f"{member}:\n{account}" for member, account in accounts if account)
     # The merger gets every member's tools, so that it can carry out what one of them proposed.
     tiers = [route.merger, *(tier for member in members for tier in member.tiers())]
-    tools = {name: tool for tier in tiers for name, tool in job.toolset(tier).items()}
-    informed = job.told(prompt("merge", answers=answers)) if answers else job
+    tools = {name: tool for tier in tiers for name, tool in ctx.toolset(tier).items()}
+    informed = ctx.told(prompt("merge", answers=answers)) if answers else ctx
     return await execute(Single(route.merger), replace(informed, tools=tools, purpose="refine"))
 
 
-async def _relevant(members: Sequence[Route], job: Job) -> Sequence[Route]:
+async def _relevant(members: Sequence[Route], ctx: StepContext) -> Sequence[Route]:
     """The fast model picks. Failing that, or with no time for it, shared words do; failing that, everyone answers."""
-    specialists = job.run.setup.specialists
+    specialists = ctx.run.config.specialists
     seats = {name: specialists[name].description for name in map(str, members) if name in specialists}
     if len(seats) < 2:
         return members
-    task = clip(job.state.step.task or "", _TASK_CHARACTERS)
-    asked = await _picked_by_model(seats, task, job) if job.run.ask.budget.first_token is None else set()
+    task = clip(ctx.state.step.task or "", _TASK_CHARACTERS)
+    asked = await _picked_by_model(seats, task, ctx) if ctx.run.request.budget.first_token is None else set()
     picked = asked or {name for name, description in seats.items() if _stems(f"{name} {description}") & _stems(task)}
     return [member for member in members if not picked or str(member) in picked or str(member) not in seats]
 
 
-async def _picked_by_model(seats: Mapping[str, str], task: str, job: Job) -> set[str]:
+async def _picked_by_model(seats: Mapping[str, str], task: str, ctx: StepContext) -> set[str]:
     listing = "\n".join(f"- {name}: {description}" for name, description in seats.items())
     names = {"type": "array", "items": {"type": "string", "enum": list(seats)}, "maxItems": len(seats)}
     schema = {"type": "object", "properties": {"specialists": names}, "required": ["specialists"]}
     question = Message("user", prompt("select", task=task, specialists=listing))
-    call = Call(tier="fast", messages=[question], schema=schema, purpose="select")
+    call = ModelCall(tier="fast", messages=[question], schema=schema, purpose="select")
     try:
-        reply = await complete_in_window(job.run, call)
+        reply = await complete_in_window(ctx.run, call)
     except (ModelError, OverBudget):
         return set()
     return {name for name in seats if f'"{name}"' in reply.text}

@@ -6,24 +6,24 @@ from gearshift.errors import ConfigError
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.agent_loop import single
 from gearshift.strategies.cascade import cascade
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
 from gearshift.strategies.race import race
 from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
 
 
-async def execute(route: Route, job: Job) -> Attempt:
+async def execute(route: Route, ctx: StepContext) -> Attempt:
     """The attempt that the route ends with, accepted or not."""
     match route:
         case Single():
-            return await single(route, job)
+            return await single(route, ctx)
         case Cascade():
-            return await cascade(route, job, execute)
+            return await cascade(route, ctx, execute)
         case Race():
-            return await race(route, job, execute)
+            return await race(route, ctx, execute)
         case Ensemble():
-            return await ensemble(route, job, execute)
+            return await ensemble(route, ctx, execute)
         case Council():
-            return await council(route, job, execute)
+            return await council(route, ctx, execute)
     raise ConfigError(f"There is no strategy for {route!r}. Use one of gearshift's own routes.")

@@ -8,44 +8,44 @@ from collections.abc import Sequence
 
 from gearshift.errors import ModelError
 from gearshift.inference.window import complete_in_window
-from gearshift.models.call import Call
+from gearshift.models.call import ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.types.messages import Message, text_tokens
 from gearshift.types.routes import Ensemble
 
 
-async def distill(route: Ensemble, job: Job, drafts: Sequence[str]) -> str:
+async def distill(route: Ensemble, ctx: StepContext, drafts: Sequence[str]) -> str:
     bound = route.summary_tokens
     if route.distill == "random-k":
-        chance = random.Random(f"{job.run.ask.run_id}/{job.step_id}/{len(job.state.attempts)}")
+        chance = random.Random(f"{ctx.run.request.run_id}/{ctx.step_id}/{len(ctx.state.attempts)}")
         return _listing(chance.sample(drafts, min(route.keep, len(drafts))), bound)
     if route.distill == "top-k":
-        return _listing(await _best(route, job, drafts), bound)
+        return _listing(await _best(route, ctx, drafts), bound)
     if len(drafts) == 1 and text_tokens(drafts[0]) <= bound:
         return _within(drafts[0], bound)
-    summary = await _consult(route, job, prompt("distill", drafts=_listing(drafts), words=bound // 2), bound)
+    summary = await _consult(route, ctx, prompt("distill", drafts=_listing(drafts), words=bound // 2), bound)
     return _within(summary, bound) if summary.strip() else _listing(drafts, bound)
 
 
-async def _best(route: Ensemble, job: Job, drafts: Sequence[str]) -> Sequence[str]:
+async def _best(route: Ensemble, ctx: StepContext, drafts: Sequence[str]) -> Sequence[str]:
     if len(drafts) <= route.keep:
         return drafts
-    ranking = await _consult(route, job, prompt("rank", drafts=_listing(drafts), keep=route.keep), route.summary_tokens)
+    ranking = await _consult(route, ctx, prompt("rank", drafts=_listing(drafts), keep=route.keep), route.summary_tokens)
     named = [int(number) - 1 for number in re.findall(r"\b\d{1,4}\b", ranking)]
     order = dict.fromkeys([index for index in named if 0 <= index < len(drafts)] + list(range(len(drafts))))
     return [drafts[index] for index in order][: route.keep]
 
 
-async def _consult(route: Ensemble, job: Job, question: str, max_tokens: int) -> str:
+async def _consult(route: Ensemble, ctx: StepContext, question: str, max_tokens: int) -> str:
     """The refiner's answer, or nothing if it fails: the drafts are still worth passing on."""
-    messages = [*job.talk(), Message("notice", question)]
+    messages = [*ctx.talk(), Message("notice", question)]
     try:
-        call = Call(tier=route.refiner, messages=messages, max_tokens=max_tokens, purpose="distill")
-        return (await complete_in_window(job.run, call)).text
+        call = ModelCall(tier=route.refiner, messages=messages, max_tokens=max_tokens, purpose="distill")
+        return (await complete_in_window(ctx.run, call)).text
     except (ModelError, OverBudget) as error:
-        job.run.notice("distill_failed", f"The drafts could not be distilled, so they are passed on cut short. {error}")
+        ctx.run.notice("distill_failed", f"The drafts could not be distilled, so they are passed on cut short. {error}")
         return ""
 
 

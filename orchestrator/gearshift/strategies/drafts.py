@@ -10,17 +10,17 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.journal.draft_order import Hearing
+from gearshift.journal.draft_order import DraftOrder
 from gearshift.prompts import paragraphs
-from gearshift.runtime.fork import Fork
+from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job, keep_changes
+from gearshift.strategies.context import StepContext, keep_changes
 from gearshift.telemetry.spans import Span
-from gearshift.tools.runner import Invocation
+from gearshift.tools.runner import ToolExecution
 from gearshift.types.routes import Route
 
-Execute = Callable[[Route, Job], Awaitable[Attempt]]
-Reads = dict[Hashable, Invocation]
+Execute = Callable[[Route, StepContext], Awaitable[Attempt]]
+Reads = dict[Hashable, ToolExecution]
 Proposal = tuple[tuple[str, str], ...]
 """The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
 
@@ -33,7 +33,7 @@ class Draft:
         self._repeats: Counter[Hashable] = Counter()
         self.attempt: Attempt | None = None
         self.proposal: Proposal | None = None
-        self.fork: Fork | None = None
+        self.fork: TrackedFork | None = None
         self.span: Span | None = None
         self.writing: list[str] = []
         """The text of its current turn, so far."""
@@ -50,7 +50,7 @@ class Draft:
             self._report(self)
             await self.chosen.wait()
 
-    def share(self, key: Hashable, call: Invocation) -> Invocation | None:
+    def share(self, key: Hashable, call: ToolExecution) -> ToolExecution | None:
         """The same read by another draft, if one came first. A draft's own repeats are separate, so it can poll."""
         self._repeats[key] += 1
         first = self.reads.setdefault((key, self._repeats[key]), call)
@@ -72,28 +72,28 @@ class Draft:
 class Drafts:
     """Iterate to get each draft as it finishes or proposes, then `choose` at most one."""
 
-    def __init__(self, job: Job, execute: Execute, tasks: TaskGroup) -> None:
+    def __init__(self, ctx: StepContext, execute: Execute, tasks: TaskGroup) -> None:
         self.all: list[Draft] = []
-        self._job = job
+        self._ctx = ctx
         self._execute = execute
         self._tasks = tasks
         self._news: deque[Draft] = deque()
         self._arrival = anyio.Event()
         self._heard: list[Draft] = []
-        self._hearing = Hearing(job.run.replay) if job.run.replay else None
-        self._reads: Reads = job.draft.reads if job.draft else {}
+        self._order = DraftOrder(ctx.run.replay) if ctx.run.replay else None
+        self._reads: Reads = ctx.draft.reads if ctx.draft else {}
 
-    def start(self, route: Route, job: Job) -> Draft:
+    def start(self, route: Route, ctx: StepContext) -> Draft:
         draft = Draft(self._report, self._reads)
         self.all.append(draft)
-        self._tasks.start_soon(self._write, draft, route, job)
+        self._tasks.start_soon(self._write, draft, route, ctx)
         return draft
 
     def __aiter__(self) -> Drafts:
         return self
 
     async def __anext__(self) -> Draft:
-        order = self._hearing.order(self.all) if self._hearing else None
+        order = self._order.order(self.all) if self._order else None
         if len(self._heard) == len(self.all if order is None else order):
             raise StopAsyncIteration
         while len(self._news) < (1 if order is None else len(order) - len(self._heard)):
@@ -105,9 +105,9 @@ class Drafts:
 
     def conclude(self, chosen: Draft | None = None) -> Draft | None:
         """Returns `chosen`; but in a resumed run, the draft that was chosen the first time."""
-        if self._hearing is None:
+        if self._order is None:
             return chosen
-        return self._hearing.end(self.all, [*self._heard, *(self._news if chosen else ())], chosen)
+        return self._order.end(self.all, [*self._heard, *(self._news if chosen else ())], chosen)
 
     def has_majority(self, draft: Draft) -> bool:
         """Whether most of the drafts make the same proposal as this one."""
@@ -119,8 +119,8 @@ class Drafts:
         for other in self.all:
             if other is not draft:
                 other.scope.cancel()
-        if draft.proposal and self._job.draft:
-            await self._job.draft.propose(draft.proposal)
+        if draft.proposal and self._ctx.draft:
+            await self._ctx.draft.propose(draft.proposal)
         assert draft.span
         draft.span.attributes["chosen"] = True
         draft.chosen.set()
@@ -132,25 +132,25 @@ class Drafts:
         self._news.append(draft)
         self._arrival.set()
 
-    async def _write(self, draft: Draft, route: Route, job: Job) -> None:
-        with draft.scope, job.run.span("draft", str(route)) as span:
+    async def _write(self, draft: Draft, route: Route, ctx: StepContext) -> None:
+        with draft.scope, ctx.run.span("draft", str(route)) as span:
             draft.span = span
-            if self._hearing and self._hearing.cut_off(self.all.index(draft)):
+            if self._order and self._order.cut_off(self.all.index(draft)):
                 return
-            draft.fork = await job.fork.branch() if job.fork else None
-            draft.attempt = await self._execute(route, replace(job, draft=draft, fork=draft.fork, live=False))
+            draft.fork = await ctx.fork.branch() if ctx.fork else None
+            draft.attempt = await self._execute(route, replace(ctx, draft=draft, fork=draft.fork, live=False))
             span.attributes["outcome"] = draft.attempt.status
             draft.ended.set()
             self._report(draft)
 
 
 @asynccontextmanager
-async def drafting(job: Job, execute: Execute) -> AsyncIterator[Drafts]:
+async def drafting(ctx: StepContext, execute: Execute) -> AsyncIterator[Drafts]:
     """On leaving, every draft has stopped, and every fork that was not kept is gone."""
     tasks = anyio.create_task_group()
-    drafts = Drafts(job, execute, tasks)
+    drafts = Drafts(ctx, execute, tasks)
     try:
-        with job.run.span("drafts", "drafts"):
+        with ctx.run.span("drafts", "drafts"):
             async with tasks:
                 yield drafts
                 drafts.conclude()
@@ -158,7 +158,7 @@ async def drafting(job: Job, execute: Execute) -> AsyncIterator[Drafts]:
     finally:
         for draft in drafts.all:
             if draft.attempt and draft.attempt.accepted and not draft.chosen.is_set():
-                job.drop(draft.attempt, "It was not chosen.")
+                ctx.drop(draft.attempt, "It was not chosen.")
         if forks := [draft.fork for draft in drafts.all if draft.fork]:
             with anyio.CancelScope(shield=True):
                 async with anyio.create_task_group() as removals:  # together, since a deadline may be waiting

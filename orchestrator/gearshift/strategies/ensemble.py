@@ -9,24 +9,24 @@ import anyio
 
 from gearshift.prompts import prompt
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 from gearshift.strategies.distill import distill
 from gearshift.strategies.drafts import Draft, Drafts, Execute, drafting
-from gearshift.strategies.race import ballot
+from gearshift.strategies.race import vote_key
 from gearshift.types.routes import Ensemble, Single
 
 _CLEAR_AGREEMENT = 0.75
 
 
-async def ensemble(route: Ensemble, job: Job, execute: Execute) -> Attempt:
-    run = job.run
-    informed = job
+async def ensemble(route: Ensemble, ctx: StepContext, execute: Execute) -> Attempt:
+    run = ctx.run
+    informed = ctx
     answers: list[Attempt] = []
     for number in range(route.rounds):
         started = run.now()
-        async with drafting(job, execute) as drafts:
+        async with drafting(ctx, execute) as drafts:
             _start_round(route, informed, drafts, number)
-            if winner := await _hear_round(route, job, drafts):
+            if winner := await _hear_round(route, ctx, drafts):
                 return await drafts.choose(winner)
             heard = (
                 drafts.all if route.draft_seconds is not None else [d for d in drafts.all if d.attempt or d.proposal]
@@ -38,25 +38,25 @@ async def ensemble(route: Ensemble, job: Job, execute: Execute) -> Attempt:
             break
         if accounts:
             # Built from the task alone, so each round's summary replaces the last.
-            informed = job.told(prompt("refine", summary=await distill(route, job, accounts)))
+            informed = ctx.told(prompt("refine", summary=await distill(route, ctx, accounts)))
         if run.same("last round", run.seconds_left() < 2 * (run.now() - started)):
             break  # another round would leave the refiner no time
     refined = await execute(Single(route.refiner), replace(informed, purpose="refine"))
-    if refined.accepted or refined.final or not answers or job.fork or job.state.effects:
+    if refined.accepted or refined.final or not answers or ctx.fork or ctx.state.effects:
         return refined
     run.notice("refiner_failed", f"The best draft stands, because the refiner failed: {refined.reason}")
-    votes = [ballot(attempt.value) for attempt in answers]
-    return max(reversed(answers), key=lambda attempt: votes.count(ballot(attempt.value)))
+    votes = [vote_key(attempt.value) for attempt in answers]
+    return max(reversed(answers), key=lambda attempt: votes.count(vote_key(attempt.value)))
 
 
-def _start_round(route: Ensemble, job: Job, drafts: Drafts, round_number: int) -> None:
+def _start_round(route: Ensemble, ctx: StepContext, drafts: Drafts, round_number: int) -> None:
     approaches = prompt("approaches").splitlines()
-    job = replace(job, purpose="draft", max_tokens=route.draft_tokens)
+    ctx = replace(ctx, purpose="draft", max_tokens=route.draft_tokens)
     for number in range(round_number * route.drafts, (round_number + 1) * route.drafts):
-        drafts.start(Single(route.drafter), job.told(approaches[number % len(approaches)]))
+        drafts.start(Single(route.drafter), ctx.told(approaches[number % len(approaches)]))
 
 
-async def _hear_round(route: Ensemble, job: Job, drafts: Drafts) -> Draft | None:
+async def _hear_round(route: Ensemble, ctx: StepContext, drafts: Drafts) -> Draft | None:
     """Listen until the quorum or the time limit. Returns a draft only if it settles the step."""
     agreement = max(2, math.ceil(_CLEAR_AGREEMENT * route.drafts))
     votes: list[object] = []
@@ -66,9 +66,9 @@ async def _hear_round(route: Ensemble, job: Job, drafts: Drafts) -> Draft | None
             if drafts.has_majority(draft):
                 return draft
             if draft.attempt and draft.attempt.accepted:
-                if job.check:
+                if ctx.check:
                     return draft
-                votes.append((ballot(draft.attempt.value), await draft.fork.diff() if draft.fork else None))
+                votes.append((vote_key(draft.attempt.value), await draft.fork.diff() if draft.fork else None))
                 if votes.count(votes[-1]) >= agreement:
                     return draft
             heard += not (draft.attempt and draft.attempt.error)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from gearshift.events import DraftDelta, TextDelta
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import Job
+from gearshift.strategies.context import StepContext
 
 
-class Voice:
+class TextStream:
     """The text of one turn. What has gone out as a `TextDelta` is never repeated."""
 
-    def __init__(self, job: Job, attempt: Attempt, *, has_tools: bool) -> None:
-        self._job = job
+    def __init__(self, ctx: StepContext, attempt: Attempt, *, has_tools: bool) -> None:
+        self._ctx = ctx
         self._attempt = attempt
-        self._emit = job.run.listener
-        self._live = job.live
+        self._emit = ctx.run.listener
+        self._live = ctx.live
         self._has_tools = has_tools
         self._said: list[str] = []
         self._drafted = False
@@ -26,7 +26,7 @@ class Voice:
         if self._emit is None:
             if self._live and not delta.isspace():
                 self._live = False
-                self._job.run.time_first_text()
+                self._ctx.run.time_first_text()
             return
         if self._live and self._held is not None:
             self._held += delta
@@ -40,7 +40,7 @@ class Voice:
             self._say(delta)
         else:
             self._drafted = True
-            self._emit(DraftDelta(self._job.step_id, self._attempt.number, delta))
+            self._emit(DraftDelta(self._ctx.step_id, self._attempt.number, delta))
 
     def finish(self, *, answered: bool) -> None:
         if self._live and self._held and self._before:
@@ -50,15 +50,15 @@ class Voice:
     def fail(self) -> str:
         """The stream broke. Returns what the user has had, which the next try must go on from."""
         if self._drafted:
-            self._job.drop(self._attempt, "Its stream failed.")
-        self._before, self._held, self._live, self._drafted = "".join(self._said), "", self._job.live, False
+            self._ctx.drop(self._attempt, "Its stream failed.")
+        self._before, self._held, self._live, self._drafted = "".join(self._said), "", self._ctx.live, False
         return self._before
 
     def _say(self, text: str) -> None:
         if text and self._emit:
-            if self._job.state.spoke and not self._said:
+            if self._ctx.state.spoke and not self._said:
                 self._emit(TextDelta("\n\n"))  # an earlier turn said something before its tool calls
-            self._job.state.spoke = True
+            self._ctx.state.spoke = True
             self._said.append(text)
             self._attempt.final = True
             self._emit(TextDelta(text))

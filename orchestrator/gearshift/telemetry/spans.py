@@ -56,7 +56,7 @@ class Span:
 _container: ContextVar[Span | None] = ContextVar("gearshift_span", default=None)
 
 
-class Recorder:
+class SpanRecorder:
     """Collects the spans of one run."""
 
     def __init__(self, clock: Callable[[], float], on_end: Callable[[Span], None]) -> None:
@@ -70,7 +70,7 @@ class Recorder:
     def elapsed(self) -> float:
         return self._clock() - self._origin
 
-    def span(self, kind: SpanKind, name: str, **attributes: Any) -> _Recording:
+    def span(self, kind: SpanKind, name: str, **attributes: Any) -> _OpenSpan:
         """Use with `with`. A step's parent is the run; any other span's is the container that the caller is inside."""
         parent = None if kind == "run" else self.spans[0] if kind == "step" else _container.get()
         step_id = name if kind == "step" else parent.step_id if parent else None
@@ -80,7 +80,7 @@ class Recorder:
         )
         self.spans.append(span)
         self._by_step.setdefault(step_id, []).append(span)
-        return _Recording(self, span)
+        return _OpenSpan(self, span)
 
     def since(self, span: Span) -> list[Span]:
         """The span, and those of its step that began after it."""
@@ -92,10 +92,10 @@ class Recorder:
             self.on_end(span)
 
 
-class _Recording:
+class _OpenSpan:
     __slots__ = ("_recorder", "_span", "_token")
 
-    def __init__(self, recorder: Recorder, span: Span) -> None:
+    def __init__(self, recorder: SpanRecorder, span: Span) -> None:
         self._recorder = recorder
         self._span = span
         self._token: Token[Span | None] | None = None

@@ -6,20 +6,20 @@ import anyio
 
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
-from gearshift.tools.runner import Invocation
+from gearshift.tools.runner import ToolExecution
 
 
-class Background:
+class BackgroundCalls:
     """A job is kept until the model has been given its result."""
 
     def __init__(self) -> None:
-        self.jobs: dict[str, Invocation] = {}
+        self.jobs: dict[str, ToolExecution] = {}
 
-    def landed(self) -> list[Invocation]:
+    def landed(self) -> list[ToolExecution]:
         return [self.jobs.pop(name) for name, call in list(self.jobs.items()) if call.has_landed()]
 
     async def wait_for_any(self) -> None:
-        async def watch(call: Invocation) -> None:
+        async def watch(call: ToolExecution) -> None:
             await call.wait()
             tasks.cancel_scope.cancel()
 
@@ -44,7 +44,7 @@ class Background:
         self.jobs.pop(job, None)
         return call.output
 
-    def _find(self, job: str) -> Invocation:
+    def _find(self, job: str) -> ToolExecution:
         if job not in self.jobs:
             raise ToolError(unknown("job", job, self.jobs))
         return self.jobs[job]

@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.tools.runner import Invocation
-from gearshift.tools.session import Session
+from gearshift.tools.runner import ToolExecution
+from gearshift.tools.session import ToolSession
 from gearshift.types.messages import Message, ToolCall
 from gearshift.types.reply import CallDraft, Reply
 
 if TYPE_CHECKING:
     from gearshift.runtime.step import Attempt
-    from gearshift.strategies.context import Job
+    from gearshift.strategies.context import StepContext
 
 _CUT_OFF = "Not run: the reply was cut off, or the arguments are not one whole JSON object. Send less in one call."
 
 
-class Batch:
+class ToolBatch:
     """Reads start as soon as they are written. Effects wait for a valid end of the reply, and go in call order."""
 
-    def __init__(self, job: Job, attempt: Attempt, session: Session, tasks: TaskGroup | None) -> None:
-        self.issued: list[Invocation] = []
-        self._job = job
+    def __init__(self, ctx: StepContext, attempt: Attempt, session: ToolSession, tasks: TaskGroup | None) -> None:
+        self.issued: list[ToolExecution] = []
+        self._ctx = ctx
         self._attempt = attempt
         self._session = session
         self._tasks = tasks
-        self._written: dict[CallDraft, Invocation] = {}
+        self._written: dict[CallDraft, ToolExecution] = {}
         self._started_early = 0
 
     def start_early(self, draft: CallDraft) -> None:
@@ -38,7 +38,7 @@ class Batch:
         may_start = not (call.has_effects or call.needs_approval or call.own)
         if self._tasks and may_start and draft.position == self._started_early:
             self._started_early += 1
-            call.join_line()
+            call.enqueue()
             self._tasks.start_soon(call.perform)
 
     def restart(self) -> None:
@@ -66,25 +66,25 @@ class Batch:
     async def await_confirmation(self) -> None:
         """A run that may not be wanted has no effects, and troubles nobody for approval."""
         if any(call.pending and (call.has_effects or call.needs_approval) for call in self.issued):
-            await self._job.run.await_confirmation()
+            await self._ctx.run.await_confirmation()
 
     async def run(self) -> None:
         waiting = [call for call in self.issued if call.pending]
         await self._clear_effects([call for call in waiting if call.has_effects])
         for call in waiting:
             await call.seek_approval()
-            call.join_line()
+            call.enqueue()
             if self._tasks is None or (len(self.issued) == 1 and not call.background):
                 await call.perform()
             else:
                 self._tasks.start_soon(call.perform)
-        patience = self._job.run.now() + self._job.run.limits.background_wait
+        patience = self._ctx.run.now() + self._ctx.run.limits.background_wait
         for call in self.issued:
             if not call.background:
                 await call.wait()
         for call in self.issued:
             if not call.over:
-                with self._job.run.span("wait", "background", tool=call.name), anyio.move_on_at(patience):
+                with self._ctx.run.span("wait", "background", tool=call.name), anyio.move_on_at(patience):
                     await call.wait()
         self._session.background.jobs.update((call.id, call) for call in self.issued if not call.has_landed())
 
@@ -95,23 +95,23 @@ class Batch:
                 call.abandon()
         return self._session.results(self.issued) if self.issued else []
 
-    async def _clear_effects(self, effects: list[Invocation]) -> None:
+    async def _clear_effects(self, effects: list[ToolExecution]) -> None:
         """Wait until effects are allowed: the plan is valid and, outside a fork, this draft has been chosen."""
-        job = self._job
+        ctx = self._ctx
         if effects:
-            await job.await_plan()
-        if job.draft and (outside := [call for call in effects if not call.in_fork]):
+            await ctx.await_plan()
+        if ctx.draft and (outside := [call for call in effects if not call.in_fork]):
             proposal = tuple((call.name, json.dumps(call.arguments, sort_keys=True)) for call in outside)
-            with job.run.span("wait", "choice"):
-                await job.draft.propose(proposal)
-            job.state.lead = self._attempt
+            with ctx.run.span("wait", "choice"):
+                await ctx.draft.propose(proposal)
+            ctx.state.lead = self._attempt
             for call in outside:
                 call.record(chosen=True)
 
-    def _invocation(self, draft: CallDraft) -> Invocation:
+    def _invocation(self, draft: CallDraft) -> ToolExecution:
         if (call := self._written.get(draft)) is None:
             arguments, session = draft.arguments(), self._session
-            call = Invocation(self._job, session.tools, draft.name, arguments or {}, own=draft.name in session.own)
+            call = ToolExecution(self._ctx, session.tools, draft.name, arguments or {}, own=draft.name in session.own)
             self._written[draft] = call
             if arguments is None:
                 call.refuse(_CUT_OFF)

@@ -13,32 +13,32 @@ import anyio
 
 from gearshift._util import threads
 from gearshift.errors import ToolError
-from gearshift.runtime.locks import Claim, Line
+from gearshift.runtime.locks import LockQueue, LockRequest
 
 
-async def call_in_thread(function: Callable[[], Any], line: Line, claim: Claim) -> Any:
+async def call_in_thread(function: Callable[[], Any], locks: LockQueue, lock: LockRequest) -> Any:
     """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
-    loop, lock, state = asyncio.get_running_loop(), threading.Lock(), "queued"
+    loop, mutex, state = asyncio.get_running_loop(), threading.Lock(), "queued"
 
     def work() -> Any:
         nonlocal state
-        with lock:
+        with mutex:
             if state == "abandoned":
                 return None
             state = "running"
         try:
             return function()
         finally:
-            with lock, suppress(RuntimeError):  # the loop may have closed by now
+            with mutex, suppress(RuntimeError):  # the loop may have closed by now
                 if state == "abandoned":
-                    loop.call_soon_threadsafe(line.leave, claim)
+                    loop.call_soon_threadsafe(locks.leave, lock)
                 state = "ended"
 
     try:
         return await threads.settle(await threads.in_thread(work))
     finally:
-        with lock:
-            claim.holders += state == "running"
+        with mutex:
+            lock.holders += state == "running"
             state = "abandoned"
 
 

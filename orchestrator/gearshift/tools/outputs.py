@@ -17,7 +17,7 @@ def shares(sizes: Sequence[int], each: int, total: int) -> list[int]:
     return rooms
 
 
-class Outputs:
+class LongOutputs:
     """The whole text of the results that were too long to show."""
 
     def __init__(self, page: int) -> None:

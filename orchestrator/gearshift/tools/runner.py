@@ -17,25 +17,27 @@ from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished, ToolStarted
 from gearshift.prompts import clip
-from gearshift.runtime.locks import Claim, calling_tool
-from gearshift.runtime.run import enclosing_job
+from gearshift.runtime.locks import LockRequest, held_lock
+from gearshift.runtime.run import enclosing_step
 from gearshift.tools.approval import refusal
 from gearshift.tools.calling import call_in_thread, describe, is_our_cancellation, was_being_stopped
 from gearshift.types.result import Effect
 from gearshift.types.tool import Tool, Toolset
 
 if TYPE_CHECKING:
-    from gearshift.strategies.context import Job
+    from gearshift.strategies.context import StepContext
 
 
-class Invocation:
+class ToolExecution:
     """Its steps are `record`, `seek_approval`, `join_line` and `perform`. Once it has a result they do nothing."""
 
-    def __init__(self, job: Job, tools: Toolset, name: str, arguments: dict[str, Any], *, own: bool = False) -> None:
+    def __init__(
+        self, ctx: StepContext, tools: Toolset, name: str, arguments: dict[str, Any], *, own: bool = False
+    ) -> None:
         self.own = own
         """It is one of the session's own tools, which take no lock and no slot."""
         self.seconds = 0.0
-        self.id = job.run.call_id()
+        self.id = ctx.run.call_id()
         self.name = name
         self.arguments = arguments
         self.value: Any = None
@@ -43,24 +45,24 @@ class Invocation:
         self.is_error = True
         self.pending = True
         """It has no result yet, and is not in line."""
-        self._job = job
+        self._ctx = ctx
         self.over = False
         self._done: anyio.Event | None = None
         self._scope: anyio.CancelScope | None = None
-        self._claim: Claim | None = None
+        self._lock: LockRequest | None = None
         self._effect: Effect | None = None
-        self._twin: Invocation | None = None
+        self._twin: ToolExecution | None = None
         self._status: str | None = None
         """What its result says of its effect, once that result is worth journalling."""
         tool = tools.get(name)
-        self.in_fork = bool(tool and job.fork and name in job.fork.tools)
+        self.in_fork = bool(tool and ctx.fork and name in ctx.fork.tools)
         self.has_effects = bool(tool and not tool.read_only)
         self.needs_approval = bool(tool and tool.approval)
         self.background = bool(tool and tool.background)
         if tool is None:
             self.refuse(unknown("tool", name, tools))
             return
-        self._tool: Tool[..., Any] = job.fork.tools[name] if job.fork and self.in_fork else tool
+        self._tool: Tool[..., Any] = ctx.fork.tools[name] if ctx.fork and self.in_fork else tool
         try:
             self._values = self._tool.signature.validate(arguments)
         except Exception as error:  # a validator of the user's may raise anything
@@ -69,43 +71,43 @@ class Invocation:
     @property
     def is_step(self) -> bool:
         """Whether it is a plan's tool step, not a model's call."""
-        return self._job.state.step.tool is not None
+        return self._ctx.state.step.tool is not None
 
     def record(self, *, chosen: bool = False) -> None:
         """List a call with effects in the run's ledger. A draft's call is only a proposal until the draft is chosen."""
-        job = self._job
-        if job.run.replay and not chosen:
-            self.id = job.run.replay.same("call", self.id, "fact")
-        if self.has_effects and self.pending and (chosen or self.in_fork or job.draft is None):
-            self._effect = Effect(self.name, self.arguments, "not_started", job.step_id, self.id)
-            job.run.effects.append(self._effect)
-            job.state.effects.append(self._effect)
-            if job.fork and self.in_fork:
-                job.fork.effects.append(self._effect)
+        ctx = self._ctx
+        if ctx.run.replay and not chosen:
+            self.id = ctx.run.replay.same("call", self.id, "fact")
+        if self.has_effects and self.pending and (chosen or self.in_fork or ctx.draft is None):
+            self._effect = Effect(self.name, self.arguments, "not_started", ctx.step_id, self.id)
+            ctx.run.effects.append(self._effect)
+            ctx.state.effects.append(self._effect)
+            if ctx.fork and self.in_fork:
+                ctx.fork.effects.append(self._effect)
 
     async def seek_approval(self) -> None:
         """A call that ended before the run was resumed needs none: it ends now, as it did then."""
-        if (replay := self._job.run.replay) and self.pending and (ending := replay.ledger.recall(self)):
+        if (replay := self._ctx.run.replay) and self.pending and (ending := replay.tool_calls.recall(self)):
             self._settle(ending.output, is_error=ending.is_error, status=ending.status)
             self.value, self.seconds, self._status = ending.typed_value(self._tool.function), ending.seconds, None
             self._end()
         if (
             self.pending
             and self.needs_approval
-            and (reason := await refusal(self._job, self.id, self.name, self._values))
+            and (reason := await refusal(self._ctx, self.id, self.name, self._values))
         ):
             self.refuse(reason)
 
-    def join_line(self) -> None:
+    def enqueue(self) -> None:
         if not self.pending or self.own:
             return
         try:
-            claim = Claim.of(self._tool, self._values, self._job.fork if self.in_fork else None)
-            self._job.run.line.join(claim)
+            lock = LockRequest.of(self._tool, self._values, self._ctx.fork if self.in_fork else None)
+            self._ctx.run.locks.join(lock)
         except Exception as error:
             self.refuse(describe(error))
         else:
-            self._claim, self.pending, self._twin = claim, False, self._find_twin()
+            self._lock, self.pending, self._twin = lock, False, self._find_twin()
 
     async def perform(self) -> None:
         if self.over:
@@ -119,7 +121,7 @@ class Invocation:
                     try:
                         await self._run()
                     finally:
-                        self._job.run.tool_slots.release()
+                        self._ctx.run.tool_slots.release()
         finally:
             self._end()
 
@@ -130,7 +132,7 @@ class Invocation:
 
     def has_landed(self) -> bool:
         """Whether it is over. In a resumed run, a background call lands no sooner than it did the first time."""
-        return (not self.background or self._job.run.same(f"landed {self.id}", self.over)) and self.over
+        return (not self.background or self._ctx.run.same(f"landed {self.id}", self.over)) and self.over
 
     def refuse(self, reason: str) -> None:
         self._settle(reason, is_error=True)
@@ -143,18 +145,18 @@ class Invocation:
         elif not self.over:
             self._scope.cancel()
 
-    def _find_twin(self) -> Invocation | None:
+    def _find_twin(self) -> ToolExecution | None:
         """The same read by another draft since the last effect. One that can see its draft's fork has no twin."""
-        job = self._job
-        sees_fork = self.in_fork or (job.fork and self._tool.signature.wants_context)
-        if job.draft is None or job.draft.chosen.is_set() or self.has_effects or sees_fork:
+        ctx = self._ctx
+        sees_fork = self.in_fork or (ctx.fork and self._tool.signature.wants_context)
+        if ctx.draft is None or ctx.draft.chosen.is_set() or self.has_effects or sees_fork:
             return None
-        return job.draft.share((self._tool, json.dumps(self.arguments, sort_keys=True), job.run.line.writes), self)
+        return ctx.draft.share((self._tool, json.dumps(self.arguments, sort_keys=True), ctx.run.locks.writes), self)
 
     async def _borrow_result(self) -> bool:
         """Take the result of the same read by another draft, unless that one fails or is stopped."""
         if twin := self._twin:
-            with self._job.run.span("wait", "shared read", tool=self.name, call_id=self.id):
+            with self._ctx.run.span("wait", "shared read", tool=self.name, call_id=self.id):
                 await twin.wait()
             if not twin.is_error:
                 self.value, self.output, self.is_error, self.seconds = twin.value, twin.output, False, twin.seconds
@@ -162,10 +164,10 @@ class Invocation:
         return not self.is_error
 
     async def _wait_for_turn(self) -> None:
-        run = self._job.run
-        if self._claim and self._claim.turn:
+        run = self._ctx.run
+        if self._lock and self._lock.turn:
             with run.span("wait", "conflict", tool=self.name, call_id=self.id):
-                await self._claim.turn.wait()
+                await self._lock.turn.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
         try:
             run.tool_slots.acquire_nowait()
@@ -174,16 +176,16 @@ class Invocation:
                 await run.tool_slots.acquire()
 
     async def _run(self) -> None:
-        job, tool, run = self._job, self._tool, self._job.run
-        context = run.context(job.fork, job.step_id, self.id) if tool.signature.wants_context else None
+        ctx, tool, run = self._ctx, self._tool, self._ctx.run
+        context = run.context(ctx.fork, ctx.step_id, self.id) if tool.signature.wants_context else None
         function = tool.signature.bind(tool.function, self._values, context)
         doubt = " It may have taken effect." if self.has_effects else ""
         if run.replay and self._effect and not self.in_fork:
-            await run.replay.ledger.starting(self._effect)
+            await run.replay.tool_calls.starting(self._effect)
         self._settle(f"Interrupted while running.{doubt}", is_error=True, status="unknown")
         self._status = None
-        run.emit(ToolStarted(job.step_id, self.id, self.name, self.arguments))
-        inside = calling_tool.set(self._claim), enclosing_job.set(job)
+        run.emit(ToolStarted(ctx.step_id, self.id, self.name, self.arguments))
+        inside = held_lock.set(self._lock), enclosing_step.set(ctx)
         try:
             with run.span("wait" if self.own else "tool", self.name, call_id=self.id) as span:
                 if self.background:
@@ -208,17 +210,17 @@ class Invocation:
             raise
         finally:
             self.seconds, span.content = span.seconds, {"arguments": self.arguments, "output": self.output}
-            calling_tool.reset(inside[0])
-            enclosing_job.reset(inside[1])
-            run.emit(ToolFinished(job.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
+            held_lock.reset(inside[0])
+            enclosing_step.reset(inside[1])
+            run.emit(ToolFinished(ctx.step_id, self.id, self.name, self.output, self.is_error, span.seconds))
 
     async def _call(self, function: Callable[[], Any]) -> Any:
-        run = self._job.run
+        run = self._ctx.run
         if not threads.is_async(self._tool.function):
-            assert self._claim
-            function = partial(call_in_thread, function, run.line, self._claim)
+            assert self._lock
+            function = partial(call_in_thread, function, run.locks, self._lock)
         if self._effect and not (self.in_fork or self.own):
-            return await run.ask.host.carry(function, self._effect, self._tool.timeout)
+            return await run.request.host.carry(function, self._effect, self._tool.timeout)
         return await function()
 
     def _settle(self, output: str, *, is_error: bool, status: Any = "not_started") -> None:
@@ -230,9 +232,9 @@ class Invocation:
         if self.over:
             return
         self.over, self.pending = True, False
-        if (replay := self._job.run.replay) and self._status and not self.own:
-            replay.ledger.ended(self, self._status, self._claim)
-        if self._claim:
-            self._job.run.line.leave(self._claim)
+        if (replay := self._ctx.run.replay) and self._status and not self.own:
+            replay.tool_calls.ended(self, self._status, self._lock)
+        if self._lock:
+            self._ctx.run.locks.leave(self._lock)
         if self._done:
             self._done.set()

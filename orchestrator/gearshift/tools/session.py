@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from gearshift.prompts import prompt
-from gearshift.tools.background import Background
-from gearshift.tools.outputs import Outputs, shares
-from gearshift.tools.runner import Invocation
+from gearshift.tools.background import BackgroundCalls
+from gearshift.tools.outputs import LongOutputs, shares
+from gearshift.tools.runner import ToolExecution
 from gearshift.types.messages import Message
 from gearshift.types.tool import Tool, Toolset, tool
 
 if TYPE_CHECKING:
-    from gearshift.strategies.context import Job
+    from gearshift.strategies.context import StepContext
 
 _WARN_AFTER, _STOP_AFTER = 2, 4
 """Turns in a row in which no call brought anything new."""
@@ -27,23 +27,23 @@ _NOTABLE_SECONDS = 0.05
 _MARGIN = 1.5
 
 
-class Session:
-    def __init__(self, job: Job, tools: Toolset) -> None:
+class ToolSession:
+    def __init__(self, ctx: StepContext, tools: Toolset) -> None:
         self.tools = tools
         self.specs = tuple(each.spec for each in tools.values())
-        self.own = set(job.run.ask.host.own)
+        self.own = set(ctx.run.request.host.own)
         """The tools that the session or the host adds. They wait for no lock, since a background job may hold it."""
-        self.background = Background()
+        self.background = BackgroundCalls()
         self.stuck = False
-        self._run = job.run
-        self._outputs = Outputs(job.run.limits.tool_output)
+        self._run = ctx.run
+        self._outputs = LongOutputs(ctx.run.limits.tool_output)
         self._seen: set[int] = set()
         self._stale_turns = 0
         self._hurried = False
         if any(each.background for each in tools.values()):
             self._offer(self.background.wait_for_job, self.background.cancel_job)
 
-    def results(self, calls: Sequence[Invocation]) -> list[Message]:
+    def results(self, calls: Sequence[ToolExecution]) -> list[Message]:
         """One message for every call, whether it finished, runs on, was interrupted or never started."""
         limits = self._run.limits
         texts = [
@@ -59,7 +59,9 @@ class Session:
             messages.append(Message("tool", shown, call_id=call.id, is_error=call.is_error and not running))
         return messages
 
-    def notices(self, calls: Sequence[Invocation], model_seconds: float, *, last_turn: bool = False) -> list[Message]:
+    def notices(
+        self, calls: Sequence[ToolExecution], model_seconds: float, *, last_turn: bool = False
+    ) -> list[Message]:
         """What the model should hear before its next turn. `model_seconds` is how long its last one took."""
         notices = self._landings()
         tool_seconds = max((call.seconds for call in calls), default=0.0)
@@ -99,7 +101,7 @@ class Session:
             self._offer(self._outputs.read_output)
         return self._outputs.fit(call_id, text, room)
 
-    def _is_looping(self, calls: Sequence[Invocation], *, polling: bool) -> bool:
+    def _is_looping(self, calls: Sequence[ToolExecution], *, polling: bool) -> bool:
         """Whether to warn now. A call that takes a while may be waiting on the world, so it is never stopped."""
         marks = {hash((call.name, repr(call.arguments), call.output)) for call in calls}
         self._stale_turns = self._stale_turns + 1 if marks <= self._seen else 0
@@ -107,7 +109,7 @@ class Session:
         self.stuck = self._stale_turns >= _STOP_AFTER and not polling
         return self._stale_turns == _WARN_AFTER
 
-    def _clock(self, call: Invocation, *, last: bool = False) -> str:
+    def _clock(self, call: ToolExecution, *, last: bool = False) -> str:
         """Models do not sense time. It is told in the results, which never change, so that prompt caches hold."""
         notes = [f"took {call.seconds:.1f} s"] if call.seconds >= _NOTABLE_SECONDS else []
         if last and 0 < (left := self._run.seconds_left()) < math.inf:
@@ -124,4 +126,4 @@ class Session:
 
 @cache
 def _template(name: str) -> Tool[..., Any]:
-    return tool(getattr(Outputs(0) if name == "read_output" else Background(), name), read_only=True)
+    return tool(getattr(LongOutputs(0) if name == "read_output" else BackgroundCalls(), name), read_only=True)

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 
-class Workspace(Protocol):
+class Forkable(Protocol):
     """Methods may be sync or async. A fork may also have `diff()`, which gives its changes as text."""
 
     @property
     def tools(self) -> Sequence[Callable[..., Any]]:
         """Tools that work on this copy."""
 
-    def fork(self) -> Workspace | Awaitable[Workspace]:
+    def fork(self) -> Forkable | Awaitable[Forkable]:
         """A private copy."""
 
     def commit(self) -> Any:

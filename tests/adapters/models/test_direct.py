@@ -11,7 +11,7 @@ from tests.provider import Answer, Failure, Hangup, Provider, Raw
 
 from gearshift.backend import ToolSpec
 from gearshift.errors import ConfigError, ModelError
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.types.messages import Message
 
 pytestmark = pytest.mark.parametrize("link", ["direct-chat"], indirect=True)
@@ -151,7 +151,7 @@ async def test_a_new_connection_that_is_dropped_is_not_tried_again(link):
 
 async def test_keeping_warm_reopens_a_connection_that_was_closed(link, monkeypatch):
     monkeypatch.setattr("gearshift.models.pool._REWARM_SECONDS", 0.01)
-    fleet = Fleet({"standard": link.model}, None, {})
+    fleet = ModelPool({"standard": link.model}, None, {})
     await fleet.warm()
     with pytest.raises(ModelError):
         await link.ask(Answer("one two", fault="reset"))

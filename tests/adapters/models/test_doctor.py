@@ -9,7 +9,7 @@ from tests.provider import Answer, Call, Failure, Provider, Tokens
 from typer.testing import CliRunner
 
 from gearshift import Model
-from gearshift.models.pool import Fleet
+from gearshift.models.pool import ModelPool
 from gearshift.testing import ScriptedBackend, Turn
 from gearshift_adapters.cli.app import build
 from gearshift_adapters.models.checkup import check_up
@@ -40,7 +40,7 @@ def test_a_missing_key_is_named():
 async def test_speeds_are_measured_and_a_stall_is_given_up_on():
     quick = ScriptedBackend(Turn("sea " * 100, first_token=2, seconds=4), "It is raining.")
     stalled = ScriptedBackend(Turn("sea", first_token=999))
-    checkup = await check_up(Fleet({"fast": quick.model(), "standard": stalled.model()}, None, {}), 60)
+    checkup = await check_up(ModelPool({"fast": quick.model(), "standard": stalled.model()}, None, {}), 60)
     first, second = checkup.models
     assert (first.first_token, first.tokens_per_second) == (pytest.approx(2, abs=0.05), pytest.approx(50, rel=0.05))
     assert (first.tools, first.problem, checkup.ok) == (False, None, False)
@@ -49,5 +49,5 @@ async def test_speeds_are_measured_and_a_stall_is_given_up_on():
 
 async def test_a_server_that_refuses_tools_still_works():
     async with Provider(Answer("The sea.", tokens=Tokens()), Failure(400, "tools are not supported")) as provider:
-        checkup = await check_up(Fleet({"fast": Model("openai/x", base_url=f"{provider.url}/v1")}, None, {}), 60)
+        checkup = await check_up(ModelPool({"fast": Model("openai/x", base_url=f"{provider.url}/v1")}, None, {}), 60)
     assert (checkup.ok, checkup.models[0].key, checkup.models[0].tools) == (True, "none", False)

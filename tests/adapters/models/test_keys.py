@@ -12,7 +12,7 @@ from tests.provider import Failure, Provider, Raw
 from tests.support import watch
 
 from gearshift import ConfigError, GearshiftError, Limits, Model, Orchestrator
-from gearshift_adapters.models.target import Target
+from gearshift_adapters.models.target import ProviderTarget
 
 SECRET = "hunter2"
 
@@ -34,7 +34,7 @@ async def test_no_secret_is_in_any_output(link, caplog, capfd, tmp_path):
     assert link.provider.exchanges[1].headers["authorization"] == f"Basic {b64encode(b'me:hunter2-url').decode()}"
     outputs = {
         "results": result.model_dump_json() + caught.value.result.model_dump_json(),
-        "reprs": repr([result, events, agent, model, with_password, caught.value, Target.of(with_password)]),
+        "reprs": repr([result, events, agent, model, with_password, caught.value, ProviderTarget.of(with_password)]),
         "error": "".join(traceback.format_exception(caught.value, limit=0)),
         "log": caplog.text,
         "printed": "".join(capfd.readouterr()),
@@ -54,7 +54,7 @@ async def test_no_secret_is_in_any_output(link, caplog, capfd, tmp_path):
     ],
 )
 def test_a_secret_in_an_address_or_a_parameter_is_hidden(options):
-    target = Target.of(Model("hosted_vllm/qwen", **options))
+    target = ProviderTarget.of(Model("hosted_vllm/qwen", **options))
     assert target.redact(f"No such key: {SECRET}-0123456789.") == "No such key: [hidden]."
 
 

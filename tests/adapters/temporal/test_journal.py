@@ -12,7 +12,7 @@ from tests.provider import Answer, Call
 from gearshift import Orchestrator, StorageError
 from gearshift_adapters.temporal import outcome, workflow
 from gearshift_adapters.temporal.journal import WorkflowJournal
-from gearshift_adapters.temporal.payloads import Part, Submission
+from gearshift_adapters.temporal.payloads import EntryPart, Submission
 
 
 def noise(size):
@@ -34,7 +34,7 @@ async def test_a_later_attempt_reads_every_whole_entry_and_fences_the_earlier(te
         assert await first.open(run_id) == {}
         await first.append(run_id, "b", large)
         await first.append(run_id, "a", "1")
-        await handle.execute_update("record", Part(attempt=1, key="cut", index=0, count=2, data="AAAA"))
+        await handle.execute_update("record", EntryPart(attempt=1, key="cut", index=0, count=2, data="AAAA"))
         assert list((await second.open(run_id)).items()) == [("b", large), ("a", "1")]
         with pytest.raises(StorageError, match="Attempt 2 has taken the run over"):
             await first.append(run_id, "late", "2")
@@ -49,7 +49,7 @@ async def test_a_later_attempt_reads_every_whole_entry_and_fences_the_earlier(te
 
 async def test_a_newer_format_or_a_forgotten_start_is_refused(temporal, run_id):
     async with unattended(temporal, run_id) as handle:
-        await handle.execute_update("record", Part(version=2, attempt=1))
+        await handle.execute_update("record", EntryPart(version=2, attempt=1))
         with pytest.raises(StorageError, match=r"format 2.*Upgrade gearshift"):
             await WorkflowJournal(temporal, handle, 2, [], print).open(run_id)
         with pytest.raises(StorageError, match="no longer keeps the start"):

@@ -10,8 +10,8 @@ from temporalio.worker import Replayer
 from tests.adapters.temporal.record import FOLDER
 
 from gearshift_adapters.temporal.outcome import unpack_outcome
-from gearshift_adapters.temporal.payloads import Ending, Submission
-from gearshift_adapters.temporal.request import Request
+from gearshift_adapters.temporal.payloads import ActivityResult, Submission
+from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.workflow import NAME, RunWorkflow
 
 
@@ -40,7 +40,7 @@ async def test_format_1_is_still_read():
     first, *_, last = history("v1-retried").events
     decode = DataConverter.default.decode
     [submission] = await decode(first.workflow_execution_started_event_attributes.input.payloads, [Submission])
-    [ending] = await decode(last.workflow_execution_completed_event_attributes.result.payloads, [Ending])
+    [ending] = await decode(last.workflow_execution_completed_event_attributes.result.payloads, [ActivityResult])
     result = unpack_outcome(ending.outcome, str)
-    assert Request.unpacked(submission.request).task.text == "retried"
+    assert RemoteRequest.unpacked(submission.request).task.text == "retried"
     assert (result.output, [effect.status for effect in result.effects]) == ("Sent retried.", ["done", "unknown"])

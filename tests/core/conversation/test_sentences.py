@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gearshift.conversation.sentences import Sentences
+from gearshift.conversation.sentences import SentenceSplitter
 
 CASES = [
     "It costs 3.50 dollars.| Pay by 1.5.2027.| Thanks!",
@@ -23,7 +23,7 @@ CASES = [
 
 
 def split(pieces):
-    splitter = Sentences()
+    splitter = SentenceSplitter()
     return [each for piece in pieces for each in splitter.feed(piece)] + splitter.flush()
 
 
@@ -37,7 +37,7 @@ def test_ends_are_found_however_the_text_is_chunked(case, size):
 
 @pytest.mark.parametrize("text", ["Hello there. ", "Ready? ", "你好。", "नमस्ते।", "A line\n"])
 def test_a_sentence_does_not_wait_for_the_next(text):
-    assert [each.text for each in Sentences().feed(text)] == [text.strip()]
+    assert [each.text for each in SentenceSplitter().feed(text)] == [text.strip()]
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -50,7 +50,7 @@ def test_nothing_is_lost_or_repeated_and_offsets_are_right(pieces):
 
 @pytest.mark.parametrize("unit", [".", "etc. ", " ", "a"])
 def test_text_is_not_read_again_as_more_arrives(unit):
-    splitter = Sentences()
+    splitter = SentenceSplitter()
     splitter.feed("It etc.")
     for _ in range(2_000):
         splitter.feed(unit)

@@ -7,7 +7,7 @@ from tests.support import about
 from gearshift import Budget, Orchestrator
 from gearshift.backend import Profile, Usage
 from gearshift.models.endpoints import Endpoint
-from gearshift.models.rate_limits import Gate, Priority, Ticket
+from gearshift.models.rate_limits import Permit, Priority, RateLimiter
 from gearshift.testing import ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -34,10 +34,10 @@ async def test_a_run_with_no_deadline_is_not_starved():
 
 async def test_bulk_calls_give_way():
     backend = ScriptedBackend()
-    endpoint, gate, served = Endpoint(backend.model(), backend, Profile(), "model"), Gate(1), []
+    endpoint, gate, served = Endpoint(backend.model(), backend, Profile(), "model"), RateLimiter(1), []
 
     async def call(priority, deadline):
-        await gate.wait(ticket := Ticket(endpoint, 0), priority, deadline)
+        await gate.wait(ticket := Permit(endpoint, 0), priority, deadline)
         served.append(priority)
         await anyio.sleep(1)
         gate.leave(ticket, 0)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from gearshift import Orchestrator, Result
     from gearshift.engine.stream import RunStream
-    from gearshift_adapters.terminal.approval import Attendant
+    from gearshift_adapters.terminal.approval import ApprovalPrompt
 
 _INSTRUCTIONS = (
     "You change the code of a project by using tools. Paths are relative to its root. Read a file before you edit it, "
@@ -51,9 +51,9 @@ def code(
 
     from gearshift_adapters.coding import Workspace
     from gearshift_adapters.coding.layout import Layout
-    from gearshift_adapters.terminal.approval import Attendant
+    from gearshift_adapters.terminal.approval import ApprovalPrompt
 
-    workspace, attendant = Workspace(".", exclude=exclude or ()), Attendant()
+    workspace, attendant = Workspace(".", exclude=exclude or ()), ApprovalPrompt()
     check = None if test is None else workspace.check(test)
     rule = f" The command `{test}` must then pass. Change tests only if the task asks for that." if test else ""
     agent, budget = options.build(
@@ -62,14 +62,14 @@ def code(
     run_options = task.run_options(budget)
     run_options["check"] = check
     stream = agent.stream(task.read(), **run_options)
-    Layout(workspace.root, exclude or ()).survey(workspace.root)  # refuse a huge folder before anything is spent
+    Layout(workspace.root, exclude or ()).listing(workspace.root)  # refuse a huge folder before anything is spent
     result = run_until_stopped(_follow(agent, stream, attendant, lambda result: _report(result, test, as_json)))
     if result.status != "ok":
         raise typer.Exit(FAILED)
 
 
 async def _follow(
-    agent: Orchestrator, stream: RunStream[str], attendant: Attendant, report: Callable[[Result[str]], None]
+    agent: Orchestrator, stream: RunStream[str], attendant: ApprovalPrompt, report: Callable[[Result[str]], None]
 ) -> Result[str]:
     from contextlib import suppress
 

@@ -25,14 +25,14 @@ def doctor(
     Each model gets two short calls, which its provider charges for.
     """
     from gearshift._util.validation import require_number
-    from gearshift.models.pool import Fleet
+    from gearshift.models.pool import ModelPool
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.models.checkup import check_up
 
     require_number("--seconds", seconds)
     tiers = options.models()
     preset = tiers.pop("preset")
-    checkup = run_until_stopped(check_up(Fleet(tiers, preset, {}), seconds))
+    checkup = run_until_stopped(check_up(ModelPool(tiers, preset, {}), seconds))
     for finding in checkup.models:
         if finding.problem and options.base_url:
             finding.problem = finding.problem.replace("Model(api_key=...)", "GEARSHIFT_API_KEY")

@@ -27,7 +27,7 @@ def report(
     from gearshift import ConfigError
     from gearshift_adapters.reports.files import RecentTraces, load_traces
     from gearshift_adapters.reports.page import render_page
-    from gearshift_adapters.reports.report import Report
+    from gearshift_adapters.reports.report import RunReport
     from gearshift_adapters.reports.terminal import print_report
     from gearshift_adapters.terminal.console import cell, console
 
@@ -38,12 +38,12 @@ def report(
     loaded, faults = load_traces(traces or RecentTraces(state_folder(state)).last(last or 1))
     if loaded and html:
         try:
-            html.write_text(render_page(Report.of(loaded)), encoding="utf-8")
+            html.write_text(render_page(RunReport.of(loaded)), encoding="utf-8")
         except OSError as error:
             raise ConfigError(f"Cannot write {html}: {error.strerror}.") from error
         console().print(cell(f"Wrote {html}"), soft_wrap=True)
     elif loaded:
-        print_report(Report.of(loaded))
+        print_report(RunReport.of(loaded))
     for fault in faults:
         console().print(cell(f"gearshift: {fault}"), soft_wrap=True)
     if faults:

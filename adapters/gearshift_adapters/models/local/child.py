@@ -23,7 +23,7 @@ _GRACE_SECONDS = 3
 _LOG_LINES = 4
 
 
-class Child:
+class ChildProcess:
     """The parent's end. It belongs to no event loop, so any of them may wait for it."""
 
     def __init__(self, module: str, job: Mapping[str, Any], *, quiet: bool) -> None:

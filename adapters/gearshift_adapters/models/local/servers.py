@@ -12,7 +12,7 @@ from gearshift._util.loop_local import LoopLocal
 from gearshift.errors import ConfigError
 from gearshift.types.model import Model
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
-from gearshift_adapters.models.local.child import Child
+from gearshift_adapters.models.local.child import ChildProcess
 
 WINDOW = 8192
 
@@ -32,7 +32,7 @@ def concurrency() -> int:
 class Server:
     """A server that is ready for requests."""
 
-    process: Child
+    process: ChildProcess
     url: str
     key: str = field(repr=False)
     native_tools: bool
@@ -43,7 +43,7 @@ class Servers:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._started: dict[tuple[str, int, int], tuple[Child, str]] = {}
+        self._started: dict[tuple[str, int, int], tuple[ChildProcess, str]] = {}
         self._one_progress_bar = LoopLocal(asyncio.Lock)
 
     async def get(self, model: Model) -> Server:
@@ -65,7 +65,7 @@ class Servers:
                         "slots": slots,
                         "threads": threads(),
                     }
-                    started = self._started[identity] = Child("serve", job, quiet=True), key
+                    started = self._started[identity] = ChildProcess("serve", job, quiet=True), key
         process, key = started
         answer = await process.answer()
         if "error" in answer:
@@ -86,7 +86,7 @@ class Servers:
         async with await self._one_progress_bar.get():
             if os.path.exists(weights.path):  # noqa: PTH110
                 return
-            process = Child(
+            process = ChildProcess(
                 "fetch", {"path": str(weights.path), "repo": weights.repo, "file": weights.file}, quiet=False
             )
             try:

@@ -11,18 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
-from gearshift.forecast.learning.estimates import Average, beyond, normal_tail
+from gearshift.forecast.learning.estimates import Average, normal_tail, truncated_normal
 
-Trial = tuple[str, float, bool]
+DraftResult = tuple[str, float, bool]
 """A draft's model, its chance of being wrong if nothing else were known, and whether it was."""
 
 _WITHIN = 0.3, 0.6, 0.8, 0.92, 0.98
 _ACROSS = 0.3, 0.7, 0.95
-_FADE = 0.99
+_DECAY = 0.99
 _quantile = NormalDist().inv_cdf
 
 
-def chances_in_turn(trials: Sequence[Trial], within: float, across: float) -> list[float]:
+def chances_in_turn(trials: Sequence[DraftResult], within: float, across: float) -> list[float]:
     """Each draft's chance of being wrong, given the drafts before it."""
     if len(trials) == 1:
         return [trials[0][1]]
@@ -33,7 +33,7 @@ def chances_in_turn(trials: Sequence[Trial], within: float, across: float) -> li
         variance = cov[i][i] + 1 - within
         sd, sign = math.sqrt(variance), 1 if wrong else -1
         chances.append(max(1e-3, min(normal_tail(-means[i] / sd), 1 - 1e-3)))
-        step, learned = beyond(-sign * means[i] / sd)
+        step, learned = truncated_normal(-sign * means[i] / sd)
         for j in range(i + 1, len(trials)):
             means[j] += sign * cov[i][j] / sd * step
             for k in range(j, len(trials)):
@@ -42,7 +42,7 @@ def chances_in_turn(trials: Sequence[Trial], within: float, across: float) -> li
 
 
 @dataclass(slots=True)
-class Kinship:
+class ErrorCorrelation:
     """The two correlations, each the mean of a few candidate values weighed by how well they have predicted."""
 
     within: float = 0.8
@@ -53,23 +53,23 @@ class Kinship:
     """The correlation of a draft's badness with its length."""
 
     @property
-    def wordy_when_hard(self) -> float:
+    def length_correlation(self) -> float:
         """The correlation of a step's hardness with the length of its replies, which one draft shows only in part."""
         return max(-0.9, min(self.wordiness.value / math.sqrt(self.within * self.across), 0.9))
 
-    def observe_length(self, standing: float, wrong: float, chance: float) -> None:
+    def observe_length(self, z_score: float, wrong: float, chance: float) -> None:
         """The biserial correlation, one answer at a time."""
         density = NormalDist().pdf(_quantile(chance))
-        self.wordiness.observe(standing * (wrong - chance) / max(density, 0.2), memory=500)
+        self.wordiness.observe(z_score * (wrong - chance) / max(density, 0.2), memory=500)
 
-    def observe(self, trials: Sequence[Trial], start: int, weight: float = 1.0) -> None:
+    def observe(self, trials: Sequence[DraftResult], start: int, weight: float = 1.0) -> None:
         """Learn from `trials[start:]`. A weight of -1 takes an observation back."""
 
         def rescore(scores: list[float], candidates: list[tuple[float, float]]) -> list[float]:
             for index, candidate in enumerate(candidates):
                 pairs = list(zip(chances_in_turn(trials, *candidate), trials, strict=True))[start:]
                 fit = sum(math.log(chance if wrong else 1 - chance) for chance, (_, _, wrong) in pairs)
-                scores[index] = _FADE * scores[index] + weight * fit
+                scores[index] = _DECAY * scores[index] + weight * fit
             top = max(scores)
             odds = [math.exp(score - top) for score in scores]
             return [each / sum(odds) for each in odds]

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gearshift.forecast.learning.correlation import Kinship, Trial, chances_in_turn
+from gearshift.forecast.learning.correlation import DraftResult, ErrorCorrelation, chances_in_turn
 from gearshift.forecast.learning.estimates import Average
 from gearshift.forecast.learning.features import Features
-from gearshift.forecast.learning.regression import Guess, Regression, log_odds
+from gearshift.forecast.learning.regression import Prediction, Regression, log_odds
 
-_LEAK = 0.15
+_MISS_RATE = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
-_LEAK_WEIGHT = 100
+_MISS_RATE_WEIGHT = 100
 """How many reviewed passes that belief is worth. Slips are rare, so this is only a few of them."""
-_FADE = 0.998
+_DECAY = 0.998
 _MOST_DRAFTS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class JudgedDraft:
     """A finished answer by one model. `passed` is None when no check judged it."""
 
     model: str
@@ -32,23 +32,23 @@ class Draft:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DraftsSeen:
+class DraftsObservation:
     """The judged drafts of one step, in the order that they ended. Those before `start` were seen earlier."""
 
     type: Literal["drafts"] = "drafts"
     features: Features
     check: str | None
-    drafts: tuple[Draft, ...]
+    drafts: tuple[JudgedDraft, ...]
     start: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Answer:
+class AnswerRecord:
     """What a step returned, as much as feedback on it needs."""
 
     features: Features
     check: str | None
-    drafts: tuple[Draft, ...]
+    drafts: tuple[JudgedDraft, ...]
     """The drafts that were rejected before it, then the answer itself."""
     risk: float
     merger: str | None = None
@@ -56,9 +56,9 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class FeedbackSeen:
+class FeedbackObservation:
     type: Literal["feedback"] = "feedback"
-    answer: Answer
+    answer: AnswerRecord
     wrong: float
     """Between 0 and 1 when the blame for a run is shared among its steps."""
 
@@ -75,18 +75,18 @@ class CheckRecord:
     """Those of them that were wrong."""
 
     @property
-    def leak(self) -> float:
+    def check_miss_rate(self) -> float:
         """The share of wrong answers that it passes."""
         passed, rejected = self.passed + 4, self.rejected + 1
-        believed = min(0.5, rejected / passed * _LEAK / (1 - _LEAK))
-        slips = passed * (self.slipped + _LEAK_WEIGHT * believed) / (self.reviewed + _LEAK_WEIGHT)
+        believed = min(0.5, rejected / passed * _MISS_RATE / (1 - _MISS_RATE))
+        slips = passed * (self.slipped + _MISS_RATE_WEIGHT * believed) / (self.reviewed + _MISS_RATE_WEIGHT)
         return slips / (slips + rejected)
 
 
 @dataclass(slots=True)
-class Mistakes:
+class ErrorModel:
     regression: Regression = field(default_factory=Regression)
-    kinship: Kinship = field(default_factory=Kinship)
+    kinship: ErrorCorrelation = field(default_factory=ErrorCorrelation)
     checks: dict[str, CheckRecord] = field(default_factory=dict)
     rejected_wrong: Average = field(default_factory=lambda: Average(0.9, 5))
     """How often an answer that its check rejected is really wrong."""
@@ -95,41 +95,41 @@ class Mistakes:
     judged: dict[str, int] = field(default_factory=dict)
     """How many answers have been judged, by model or kind of route."""
 
-    def leak(self, check: str | None) -> float:
+    def check_miss_rate(self, check: str | None) -> float:
         if check is None:
             return 1.0
-        return self.checks[check].leak if check in self.checks else _LEAK
+        return self.checks[check].check_miss_rate if check in self.checks else _MISS_RATE
 
     def correction(self, merger: str | None) -> float:
         """What to multiply the simulated mistakes of such a route by."""
         wrong, expected = self.mergers.get(merger or "", (0.0, 0.0))
         return (wrong + 1) / (expected + 1)
 
-    def risk(self, features: Features, check: str | None, drafts: Sequence[Draft]) -> float:
+    def risk(self, features: Features, check: str | None, drafts: Sequence[JudgedDraft]) -> float:
         """The chance that the last of a step's drafts is wrong."""
         if drafts[-1].passed is False:
             return self.rejected_wrong.value
         chance = self._chances(self._trials(features, drafts[-_MOST_DRAFTS:]))[-1]
-        return self._slip(chance, check) if drafts[-1].passed else chance
+        return self._false_accept_rate(chance, check) if drafts[-1].passed else chance
 
-    def observe_drafts(self, seen: DraftsSeen) -> None:
+    def observe_drafts(self, seen: DraftsObservation) -> None:
         """A draft that follows a rejection is judged against how hard the step had then proved to be."""
         drafts = seen.drafts[:_MOST_DRAFTS]
         trials = self._trials(seen.features, drafts)
         for index, draft in enumerate(drafts[seen.start :], seen.start):
-            guess = self._guess(trials[: index + 1])
-            wrong = self._slip(guess.chance, seen.check) if draft.passed else 1.0
-            self._learn(draft, seen.features, wrong, guess)
+            prediction = self._predict(trials[: index + 1])
+            wrong = self._false_accept_rate(prediction.chance, seen.check) if draft.passed else 1.0
+            self._learn(draft, seen.features, wrong, prediction)
             if index == 0:
-                self.kinship.observe_length(draft.length, wrong, guess.chance)
+                self.kinship.observe_length(draft.length, wrong, prediction.chance)
         if len(trials) > max(seen.start, 1):
             self.kinship.observe(trials, max(seen.start, 1))
         if seen.check is not None and seen.start == 0:
             record = self.checks.setdefault(seen.check, CheckRecord())
-            record.passed = _FADE * record.passed + bool(drafts[0].passed)
-            record.rejected = _FADE * record.rejected + (not drafts[0].passed)
+            record.passed = _DECAY * record.passed + bool(drafts[0].passed)
+            record.rejected = _DECAY * record.rejected + (not drafts[0].passed)
 
-    def observe_feedback(self, seen: FeedbackSeen) -> None:
+    def observe_feedback(self, seen: FeedbackObservation) -> None:
         answer, wrong = seen.answer, seen.wrong
         draft = answer.drafts[-1]
         if draft.passed is False:
@@ -137,48 +137,51 @@ class Mistakes:
         elif answer.merger:
             before, expected = self.mergers.get(answer.merger, (0.0, 0.0))
             simulated = answer.risk / self.correction(answer.merger)
-            self.mergers[answer.merger] = _FADE * before + wrong, _FADE * expected + simulated
+            self.mergers[answer.merger] = _DECAY * before + wrong, _DECAY * expected + simulated
             self.judged[answer.merger] = self.judged.get(answer.merger, 0) + 1
         elif draft.passed:
             self._review(answer, wrong)
         else:
             self._learn(
-                draft, answer.features, wrong, self._guess(self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:]))
+                draft,
+                answer.features,
+                wrong,
+                self._predict(self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])),
             )
 
-    def _review(self, answer: Answer, wrong: float) -> None:
+    def _review(self, answer: AnswerRecord, wrong: float) -> None:
         """The pass has already been learned from, as probably right. Put the truth in place of that guess."""
         draft, trials = answer.drafts[-1], self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
-        guess = self._guess(trials)
-        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, guess, fresh=False)
+        prediction = self._predict(trials)
+        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, prediction, fresh=False)
         if len(answer.drafts) == 1:
             record = self.checks.setdefault(answer.check or "", CheckRecord())
-            record.reviewed, record.slipped = _FADE * record.reviewed + 1, _FADE * record.slipped + wrong
+            record.reviewed, record.slipped = _DECAY * record.reviewed + 1, _DECAY * record.slipped + wrong
         elif wrong:
             *before, (name, chance, _) = trials
             self.kinship.observe([*before, (name, chance, False)], len(before), -wrong)
             self.kinship.observe([*before, (name, chance, True)], len(before), wrong)
 
-    def _learn(self, draft: Draft, features: Features, wrong: float, guess: Guess) -> None:
-        self.regression.learn(draft.model, draft.prior, features, wrong - guess.chance, guess, fresh=True)
+    def _learn(self, draft: JudgedDraft, features: Features, wrong: float, prediction: Prediction) -> None:
+        self.regression.learn(draft.model, draft.prior, features, wrong - prediction.chance, prediction, fresh=True)
         self.judged[draft.model] = self.judged.get(draft.model, 0) + 1
 
-    def _slip(self, chance: float, check: str | None) -> float:
-        leaked = chance * self.leak(check)
-        return leaked / (leaked + 1 - chance)
+    def _false_accept_rate(self, chance: float, check: str | None) -> float:
+        missed = chance * self.check_miss_rate(check)
+        return missed / (missed + 1 - chance)
 
-    def _trials(self, features: Features, drafts: Sequence[Draft]) -> list[Trial]:
+    def _trials(self, features: Features, drafts: Sequence[JudgedDraft]) -> list[DraftResult]:
         return [(d.model, self.regression.chance(d.model, d.prior, features), d.passed is False) for d in drafts]
 
-    def _guess(self, trials: Sequence[Trial]) -> Guess:
+    def _predict(self, trials: Sequence[DraftResult]) -> Prediction:
         """For the last of the trials."""
         (name, usual, _), chance = trials[-1], self._chances(trials)[-1]
         if len(trials) == 1:
-            return Guess(chance)
+            return Prediction(chance)
         nudged = usual + math.copysign(0.1, 0.5 - usual) * usual * (1 - usual)
         moved = self._chances([(each, nudged if each == name else was, wrong) for each, was, wrong in trials])[-1]
         shift = log_odds(nudged) - log_odds(usual)
-        return Guess(chance, (log_odds(moved) - log_odds(chance)) / shift if shift else 0.0)
+        return Prediction(chance, (log_odds(moved) - log_odds(chance)) / shift if shift else 0.0)
 
-    def _chances(self, trials: Sequence[Trial]) -> list[float]:
+    def _chances(self, trials: Sequence[DraftResult]) -> list[float]:
         return chances_in_turn(trials, self.kinship.within, self.kinship.across)

@@ -17,7 +17,7 @@ def normal_tail(z: float) -> float:
     return 0.5 * math.erfc(z / math.sqrt(2))
 
 
-def beyond(z: float) -> tuple[float, float]:
+def truncated_normal(z: float) -> tuple[float, float]:
     """The mean of a standard normal variable known to be above `z`, and the share of its variance that is gone."""
     if z > 6:
         return z, 1.0
@@ -75,7 +75,7 @@ class LogNormal:
     def mean(self) -> float:
         return math.exp(self.center + self.variance / 2)
 
-    def standing(self, value: float) -> float:
+    def z_score(self, value: float) -> float:
         """How many standard deviations `value` is above the usual, outliers held in."""
         z = (math.log(value) - self.center) / math.sqrt(self.variance + self.doubt)
         return max(-_OUTLIER, min(z, _OUTLIER))
@@ -85,14 +85,14 @@ class LogNormal:
         gap = math.log(value) - self.center
         self.doubt += _DRIFT * self.variance
         z = gap / math.sqrt(self.doubt + self.variance)
-        surprise = beyond(z)[0] if at_least else z
+        surprise = truncated_normal(z)[0] if at_least else z
         self.trend += 0.3 * (max(-_OUTLIER, min(surprise, _OUTLIER)) - self.trend)
         if changed := abs(self.trend) > _SHIFT and abs(surprise) > _SHIFT:
             self.doubt = max(self.doubt, self.variance, gap * gap / 9)
 
         total = self.doubt + self.variance
         z = gap / math.sqrt(total)
-        step, learned = beyond(z) if at_least else (z, 1.0)
+        step, learned = truncated_normal(z) if at_least else (z, 1.0)
         square = 1 + z * step if at_least else z * z
         if not changed:
             step = max(-_OUTLIER, min(step, _OUTLIER))

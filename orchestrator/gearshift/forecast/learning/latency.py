@@ -17,7 +17,7 @@ _BACKOFF_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CallSeen:
+class CallObservation:
     """One model call, however it ended."""
 
     type: Literal["call"] = "call"
@@ -40,7 +40,7 @@ class CallSeen:
 
 
 @dataclass(slots=True)
-class Speed:
+class LatencyModel:
     first_token: LogNormal
     """Seconds, for a short prompt."""
     pace: LogNormal
@@ -70,7 +70,7 @@ class Speed:
         together = max(-0.9, min(self.coupling.value, 0.9)) * math.sqrt(length.variance * pace.variance)
         return LogNormal(length.center + pace.center, length.variance + pace.variance + 2 * together)
 
-    def observe(self, call: CallSeen) -> None:
+    def observe(self, call: CallObservation) -> None:
         self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
         if call.cache_share is not None:
             self.cache_share.observe(call.cache_share)
@@ -98,7 +98,7 @@ class Speed:
         self.starts.append((seconds, at_least))
         del self.starts[:-_RECENT]
 
-    def _wrote(self, call: CallSeen, seconds: float) -> None:
+    def _wrote(self, call: CallObservation, seconds: float) -> None:
         length = self.lengths[call.purpose] = self.length(call.purpose)
         tokens = max(call.tokens, 1)
         pace = max(seconds / tokens, 1e-5)
@@ -107,7 +107,7 @@ class Speed:
             self.growth.observe(call.ask_tokens, tokens)
         if tokens >= _FEW_TOKENS or (call.ending != "cut" and seconds > 0):
             if call.ending == "whole":
-                self.coupling.observe(self.pace.standing(pace) * length.standing(scaled), memory=100)
+                self.coupling.observe(self.pace.z_score(pace) * length.z_score(scaled), memory=100)
             self.pace.observe(pace)
         elif call.ending == "cut":  # it stalled, so even a reply of the usual length would have been this slow
             self.pace.observe(max(seconds / max(length.mean, tokens), 1e-5), at_least=True)

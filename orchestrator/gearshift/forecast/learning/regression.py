@@ -19,7 +19,7 @@ _RECENT_ASKS = 4_096
 _REMEMBERED_ASKS = 2_048
 
 
-class Guess(NamedTuple):
+class Prediction(NamedTuple):
     """The chance that a draft is wrong, given the drafts before it."""
 
     chance: float
@@ -59,7 +59,7 @@ class Weights:
 
 
 @dataclass(slots=True)
-class Record:
+class ModelWeights:
     """One model's log odds of being wrong on a usual ask, and what makes an ask hard for it alone."""
 
     level: float
@@ -77,7 +77,7 @@ def _shared_weights() -> Weights:
 class Regression:
     shared: Weights = field(default_factory=_shared_weights)
     """What makes an ask hard for any model."""
-    models: dict[str, Record] = field(default_factory=dict)
+    models: dict[str, ModelWeights] = field(default_factory=dict)
     totals: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
     """Each feature's sum over `asks` recent asks."""
     asks: float = 0.0
@@ -91,11 +91,11 @@ class Regression:
         return _chance(self.models[name].level) if name in self.models else prior
 
     def learn(
-        self, name: str, prior: float, features: Features, surprise: float, forecast: Guess, *, fresh: bool
+        self, name: str, prior: float, features: Features, surprise: float, forecast: Prediction, *, fresh: bool
     ) -> None:
         """`surprise` is the outcome less its forecast chance. What is not `fresh` amends an earlier outcome."""
         if name not in self.models:
-            self.models[name] = Record(log_odds(prior))
+            self.models[name] = ModelWeights(log_odds(prior))
         record = self.models[name]
         inputs = self._centered(features)
         both = self.shared, record.weights

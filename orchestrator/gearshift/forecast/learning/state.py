@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from gearshift.forecast.learning.error_model import Answer, DraftsSeen, FeedbackSeen, Mistakes
+from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, ErrorModel, FeedbackObservation
 from gearshift.forecast.learning.estimates import Average
-from gearshift.forecast.learning.latency import CallSeen, Speed
+from gearshift.forecast.learning.latency import CallObservation, LatencyModel
 from gearshift.types.policy import Outcome
 
 _BENEFIT_OF_DOUBT = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class EffortSeen:
+class EffortObservation:
     """What an attempt took beyond one model call: its turns, its tools' or check's seconds, or a refusal."""
 
     type: Literal["effort"] = "effort"
@@ -23,28 +23,28 @@ class EffortSeen:
     value: float
 
 
-Observation = CallSeen | EffortSeen | DraftsSeen | FeedbackSeen
+Observation = CallObservation | EffortObservation | DraftsObservation | FeedbackObservation
 
 
 @dataclass(slots=True)
-class Knowledge:
+class LearnedState:
     """The same observations in the same order always give the same knowledge."""
 
-    speeds: dict[str, Speed] = field(default_factory=dict)
+    speeds: dict[str, LatencyModel] = field(default_factory=dict)
     efforts: dict[str, Average] = field(default_factory=dict)
-    mistakes: Mistakes = field(default_factory=Mistakes)
+    mistakes: ErrorModel = field(default_factory=ErrorModel)
 
     def observe(self, seen: Observation) -> None:
         match seen:
-            case CallSeen():
+            case CallObservation():
                 if seen.key not in self.speeds:
-                    self.speeds[seen.key] = Speed.believed(*seen.prior)
+                    self.speeds[seen.key] = LatencyModel.believed(*seen.prior)
                 self.speeds[seen.key].observe(seen)
-            case EffortSeen():
+            case EffortObservation():
                 self.efforts.setdefault(seen.key, Average(seen.value)).observe(seen.value)
-            case DraftsSeen():
+            case DraftsObservation():
                 self.mistakes.observe_drafts(seen)
-            case FeedbackSeen():
+            case FeedbackObservation():
                 self.mistakes.observe_feedback(seen)
 
     def effort(self, key: str, default: float) -> float:
@@ -61,13 +61,13 @@ class StepRecord:
     """A finished step, waiting for feedback on its run."""
 
     outcome: Outcome
-    answer: Answer | None
+    answer: AnswerRecord | None
 
 
 class Store(Protocol):
     """Keeps knowledge between processes. `load`, `claim` and `flush` may block; the rest return at once."""
 
-    def load(self) -> Knowledge: ...
+    def load(self) -> LearnedState: ...
 
     def add(self, seen: Observation) -> None: ...
 
