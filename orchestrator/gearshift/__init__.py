@@ -12,6 +12,7 @@ from gearshift.errors import (
     ToolError,
     WorkspaceError,
 )
+from gearshift.models.call import Completion, ModelCall
 from gearshift.orchestrator import Orchestrator
 from gearshift.telemetry.trace import Trace
 from gearshift.types.backend import Backend
@@ -28,7 +29,7 @@ from gearshift.types.result import Effect, Result, StepResult
 from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
 from gearshift.types.specialist import Specialist
 from gearshift.types.task import Task
-from gearshift.types.tool import Tool, tool
+from gearshift.types.tool import Tool, ToolInvocation, tool
 
 __all__ = [
     "ApprovalRequest",
@@ -36,6 +37,7 @@ __all__ = [
     "Budget",
     "Cascade",
     "CheckError",
+    "Completion",
     "ConfigError",
     "Context",
     "Council",
@@ -49,6 +51,7 @@ __all__ = [
     "Limits",
     "Message",
     "Model",
+    "ModelCall",
     "ModelError",
     "Orchestrator",
     "Outcome",
@@ -72,6 +75,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolError",
+    "ToolInvocation",
     "Trace",
     "Verdict",
     "WorkspaceError",

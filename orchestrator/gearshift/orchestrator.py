@@ -7,29 +7,23 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from gearshift._util import registry
-from gearshift._util.loop_local import LoopLocal
-from gearshift._util.text import as_text
 from gearshift.bulk.results import Results
 from gearshift.bulk.runner import LocalRunner
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
 from gearshift.engine.stream import RunStream
-from gearshift.errors import ConfigError, GearshiftError
-from gearshift.events import Event, Notice, TextDelta
+from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
-from gearshift.journal.checkpoints import JournalCheckpoints
-from gearshift.journal.log import JournalLog
-from gearshift.journal.resume import finish, holding, stored_result
 from gearshift.models.pool import ModelPool
 from gearshift.planning.steps import whole_task
 from gearshift.routing.context import Position
 from gearshift.routing.router import decide
 from gearshift.runtime.config import AgentConfig, specialist_toolsets
+from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
-from gearshift.runtime.run import Run, Traffic
 from gearshift.telemetry.export import Exporter, Exporters
-from gearshift.types.budget import Budget, Limits
+from gearshift.types.budget import Limits
 from gearshift.types.checks import ApprovalRequest, Check, CheckFunction
 from gearshift.types.conversation import ConversationOptions
 from gearshift.types.model import Tier
@@ -65,6 +59,7 @@ class Orchestrator:
         limits: Bounds on turns, steps, tries and sizes.
         approve: Allows or refuses each call of a tool marked `approval=True`.
         exporters: Functions that are given each run's `Trace` when it ends, in a background thread.
+        hooks: Objects whose `model_call(call, next)` and `tool_call(call, next)` wrap each call, the first outermost.
         state: A folder for what is learned and journalled. Without it nothing is written to disk.
     """
 
@@ -85,6 +80,7 @@ class Orchestrator:
         approve: Callable[[ApprovalRequest], Any] | None = None,
         state: str | PathLike[str] | None = None,
         exporters: Iterable[Exporter] = (),
+        hooks: Iterable[object] = (),
     ) -> None:
         for name, value, kind in (
             ("instructions", instructions, str),
@@ -99,7 +95,7 @@ class Orchestrator:
         if state is not None and not (isinstance(state, str | PathLike) and state):
             raise ConfigError(f"state is {state!r}. Give the path of a folder, or leave it out.")
         specialists = dict(specialists or {})
-        self._config = AgentConfig(
+        config = AgentConfig(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
             instructions=instructions or "",
             specialists=specialists,
@@ -109,26 +105,24 @@ class Orchestrator:
             policy=LoadedPolicy(policy),
             limits=limits or Limits(),
             approve=approve,
+            hooks=Hooks.of(hooks),
             stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
             journal=None if state is None else registry.find("adapter", "journal")(state),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
-        self._pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
-        self._exporters = Exporters(exporters)
-        self._traffic = LoopLocal(Traffic)
+        pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
+        self._engine = Engine(config, pool, Exporters(exporters))
 
     async def __aenter__(self) -> Self:
         try:
-            await self._config.stats.prepare(await self._pool.warm(), simulate=True)
+            await self._engine.warm()
         except BaseException:
-            await self._pool.aclose()
+            await self._engine.pool.aclose()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._pool.aclose()
-        await self._config.stats.flush()
-        await self._exporters.flush()
+        await self._engine.aclose()
 
     @overload
     async def run(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
@@ -155,7 +149,7 @@ class Orchestrator:
         Raises:
             GearshiftError: An argument is wrong, or no model could serve the run; then `.result` holds what was done.
         """
-        return await self._run(RunRequest.of(self._config, task, output, options))
+        return await self._engine.run(RunRequest.of(self._engine.config, task, output, options))
 
     @overload
     def run_sync(self, task: TaskInput, **options: Unpack[RunOptions]) -> Result[str]: ...
@@ -165,8 +159,8 @@ class Orchestrator:
     def run_sync(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> Result[Any]: ...
     def run_sync(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Result[Any]:
         """`run` for synchronous code. It works in notebooks too."""
-        request = RunRequest.of(self._config, task, output, options)
-        return block_on(lambda: self._run(request))
+        request = RunRequest.of(self._engine.config, task, output, options)
+        return block_on(lambda: self._engine.run(request))
 
     @overload
     def stream(self, task: TaskInput, **options: Unpack[RunOptions]) -> RunStream[str]: ...
@@ -176,8 +170,8 @@ class Orchestrator:
     def stream(self, task: TaskInput, *, output: Any, **options: Unpack[RunOptions]) -> RunStream[Any]: ...
     def stream(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> RunStream[Any]:
         """`run` with its events: `async with agent.stream(task) as run: async for event in run: ...`."""
-        request = RunRequest.of(self._config, task, output, options)
-        return RunStream(lambda listener, keep: self._run(request, listener, keep))
+        request = RunRequest.of(self._engine.config, task, output, options)
+        return RunStream(self._engine, request)
 
     def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
         """A live dialogue: `async with agent.conversation() as chat`, then `chat.say(text)` for each turn.
@@ -194,12 +188,12 @@ class Orchestrator:
         """
         from gearshift.conversation.chat import Conversation
 
-        return Conversation(self._config, self._pool, self._run, options)
+        return Conversation(self._engine, options)
 
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
-        request = RunRequest.of(self._config, task, output, options)
-        decision, _ = await decide(whole_task(await self._preview(request)).ctx, Position())
+        request = RunRequest.of(self._engine.config, task, output, options)
+        decision, _ = await decide(whole_task(await self._engine.preview(request)).ctx, Position())
         return decision
 
     def map(
@@ -225,79 +219,9 @@ class Orchestrator:
             concurrency: The most tasks at once. By default, enough to keep the models busy.
             flex: Whether to use a model's slower, cheaper lane when the deadline allows.
         """
-
-        def request(task: TaskInput, options: RunOptions) -> RunRequest:
-            return RunRequest.of(self._config, task, output, options)
-
-        async def prepare(sample: RunRequest) -> Run:
-            await self._pool.warm()
-            return await self._preview(sample)
-
-        runner = LocalRunner(request, prepare, self._run, options, usd=usd, concurrency=concurrency, flex=flex)
+        runner = LocalRunner(self._engine, output, options, usd=usd, concurrency=concurrency, flex=flex)
         return Results(tasks, runner, options.get("run_id"))
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
-        for outcome in self._config.stats.feedback(run_id, correct):
-            self._config.policy.observe(outcome)
-
-    async def _preview(self, request: RunRequest) -> Run:
-        """A run that is never started, for asking what one would do."""
-        roster = await self._pool.roster()
-        await self._config.stats.prepare(roster, simulate=True)
-        return Run(request, self._config, roster, await self._traffic.get())
-
-    async def _run(
-        self,
-        request: RunRequest,
-        listener: Callable[[Event], None] | None = None,
-        keep: Callable[[Result[Any]], None] | None = None,
-    ) -> Result[Any]:
-        """The one path of every run. `keep` is given the result even when the run fails or is cancelled."""
-        if request.journal is None:
-            return await self._work(request, listener, keep)
-        async with holding(request.journal, request) as log:
-            if log.result is None:
-                return await self._work(request, listener, keep, log)
-            result = stored_result(log, request)
-        result._feedback = self.feedback
-        if listener:
-            listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
-            if result.status == "ok":
-                listener(TextDelta(as_text(result.output)))
-        if keep:
-            keep(result)
-        return result
-
-    async def _work(
-        self,
-        request: RunRequest,
-        listener: Callable[[Event], None] | None,
-        keep: Callable[[Result[Any]], None] | None,
-        log: JournalLog | None = None,
-    ) -> Result[Any]:
-        roster = await self._pool.warm()
-        simulate = bool(request.check or self._config.checks) or request.budget != Budget()
-        await self._config.stats.prepare(roster, simulate=simulate)
-        run = Run(request, self._config, roster, await self._traffic.get(), listener)
-        run.replay = JournalCheckpoints(run, log) if log else None
-        engine = Engine(run)
-        failure = None
-        try:
-            await engine.go()
-        except GearshiftError as error:
-            failure = error
-            raise
-        finally:
-            self._config.stats.finish_run(request.run_id)
-            result = engine.result()
-            result._feedback = self.feedback
-            self._exporters.send(result.trace)
-            if failure:
-                failure.result = result
-            if keep:
-                keep(result)
-        if log:
-            await finish(run, result)
-        run.release()
-        return result
+        self._engine.feedback(run_id, correct=correct)

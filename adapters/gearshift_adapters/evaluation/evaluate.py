@@ -14,7 +14,7 @@ from typing import Any
 from gearshift import Budget, ConfigError, Limits, Model
 from gearshift._util.validation import require_count
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.models.endpoints import Endpoint, Roster
+from gearshift.models.endpoints import Endpoint
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.types.model import TIERS
@@ -79,16 +79,16 @@ async def evaluate(
         if replay:
             recording = Recording.read(Path(replay))
             if models:
-                recording.require_models(describe_tiers(await _pool(models).roster()))
+                recording.require_models(describe_tiers(await _pool(models).load()))
         else:
-            roster = await (await stack.enter_async_context(aclosing(_pool(models or {})))).warm()
+            pool = await (await stack.enter_async_context(aclosing(_pool(models or {})))).warm()
             if record:
-                recording = stack.enter_context(Recording.writing(Path(record), describe_tiers(roster)))
-                recorder = Recorder(recording, roster)
+                recording = stack.enter_context(Recording.writing(Path(record), describe_tiers(pool)))
+                recorder = Recorder(recording, pool)
         if recording and clock:
             tiers = ReplayBackend(recording, partial(clock.outside, recorder.record) if recorder else None).tiers()
         else:
-            tiers = _borrowed(roster)
+            tiers = _borrowed(pool)
 
         distinct = [tier for number, tier in enumerate(TIERS) if tiers[tier] not in map(tiers.get, TIERS[:number])]
         total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * (seed + bool(recorder)))
@@ -148,9 +148,9 @@ class _Borrowed(Backend):
         await self._endpoint.backend.stream(replace(request, model=self._endpoint.model), reply)
 
 
-def _borrowed(roster: Roster) -> dict[str, list[Model]]:
-    models = {endpoint: replace(endpoint.model, backend=_Borrowed(endpoint)) for endpoint in roster.endpoints}
-    return {tier: [models[endpoint] for endpoint in roster.own(tier)] for tier in TIERS}
+def _borrowed(pool: ModelPool) -> dict[str, list[Model]]:
+    models = {endpoint: replace(endpoint.model, backend=_Borrowed(endpoint)) for endpoint in pool.endpoints}
+    return {tier: [models[endpoint] for endpoint in pool.own(tier)] for tier in TIERS}
 
 
 def _warnings(scores: Sequence[Score], recording: Recording | None) -> list[str]:

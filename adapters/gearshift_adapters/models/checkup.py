@@ -50,9 +50,9 @@ async def check_up(pool: ModelPool, seconds: float) -> Checkup:
     """Two short calls to each model, one model at a time, each call within `seconds`. Closes the fleet."""
     findings = []
     try:
-        roster = await pool.roster()
-        for endpoint in dict.fromkeys(each for tier in TIERS for each in roster.own(tier)):
-            finding = Finding(endpoint.model.id, [tier for tier in TIERS if endpoint in roster.own(tier)])
+        pool = await pool.load()
+        for endpoint in dict.fromkeys(each for tier in TIERS for each in pool.own(tier)):
+            finding = Finding(endpoint.model.id, [tier for tier in TIERS if endpoint in pool.own(tier)])
             findings.append(finding)
             try:
                 await _examine(endpoint, finding, seconds)

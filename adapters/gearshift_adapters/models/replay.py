@@ -14,7 +14,7 @@ import anyio
 
 from gearshift import Model, ModelError, StorageError
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.models.endpoints import Roster
+from gearshift.models.pool import ModelPool
 from gearshift.types.model import TIERS
 from gearshift_adapters.models.recording import RecordedModel, RecordedReply, Recording, Tiers, fingerprint
 
@@ -61,11 +61,11 @@ def playback() -> Iterator[Playback]:
         _playback.reset(token)
 
 
-def describe_tiers(roster: Roster) -> Tiers:
+def describe_tiers(pool: ModelPool) -> Tiers:
     return {
         tier: [
             RecordedModel(name=each.name, lane=each.lane, prior=each.model.prior, profile=each.profile)
-            for each in roster.own(tier)
+            for each in pool.own(tier)
         ]
         for tier in TIERS
     }
@@ -74,9 +74,9 @@ def describe_tiers(roster: Roster) -> Tiers:
 class Recorder:
     """Makes the calls that a recording lacks, and adds them to it. A call that fails is not kept."""
 
-    def __init__(self, recording: Recording, roster: Roster) -> None:
+    def __init__(self, recording: Recording, pool: ModelPool) -> None:
         self._recording = recording
-        self._endpoints = {endpoint.name: endpoint for endpoint in roster.endpoints}
+        self._endpoints = {endpoint.name: endpoint for endpoint in pool.endpoints}
 
     async def record(self, request: Request, sample: int) -> RecordedReply:
         endpoint = self._endpoints[request.model.id]

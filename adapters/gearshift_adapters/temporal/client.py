@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
-from os import urandom
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from gearshift import Budget, ConfigError, Message, Model, Plan, Result, Route, Task
+from gearshift import Budget, Message, Model, Plan, Result, Route, Task
 from gearshift._util.validation import require_number
 from gearshift.bulk.results import Results
 from gearshift.engine.blocking import block_on
-from gearshift.runtime.request import TaskInput
+from gearshift.runtime.request import TaskInput, run_id_of
 from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import TemporalServer
@@ -69,7 +68,9 @@ class Client:
         Raises:
             GearshiftError: Whatever the worker's `run` raised, with its `.result`; or Temporal cannot be reached.
         """
-        return await self._submitter.run(RemoteRequest.of(task, output, options), output, _run_id(options))
+        return await self._submitter.run(
+            RemoteRequest.of(task, output, options), output, run_id_of(options.get("run_id"))
+        )
 
     @overload
     def run_sync(self, task: TaskInput, **options: Unpack[RemoteOptions]) -> Result[str]: ...
@@ -100,14 +101,7 @@ class Client:
             concurrency: The most tasks submitted and unfinished; 256 by default. Give more than the workers take.
             flex: Whether to use a model's slower, cheaper lane when the deadline allows.
         """
-        _run_id(options)
+        run_id_of(options.get("run_id"))
         concurrency = 256 if concurrency is None else concurrency
         runner = RemoteRunner(self._submitter, output, options, usd=usd, concurrency=concurrency, flex=flex)
         return Results(tasks, runner, options.get("run_id"))
-
-
-def _run_id(options: RemoteOptions) -> str:
-    run_id = options.get("run_id")
-    if run_id is not None and not (isinstance(run_id, str) and run_id):
-        raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
-    return run_id or urandom(8).hex()

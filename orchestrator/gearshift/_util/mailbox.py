@@ -11,8 +11,11 @@ T = TypeVar("T")
 
 
 class Mailbox(Generic[T]):
+    """A queue whose reader gets every item, and then `error`, if one has been set."""
+
     def __init__(self, size: int | None = None) -> None:
         self.unread: deque[T] = deque(maxlen=size)
+        self.error: Exception | None = None
         self._closed = False
         self._paused = False
         self._change: anyio.Event | None = None
@@ -31,12 +34,19 @@ class Mailbox(Generic[T]):
         self._closed = True
         self.pause(False)
 
+    def raise_error(self) -> None:
+        """It is raised only once."""
+        error, self.error = self.error, None
+        if error:
+            raise error
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         while self._paused or not self.unread:
             if self._closed:
+                self.raise_error()
                 raise StopAsyncIteration
             self._change = self._change or anyio.Event()
             await self._change.wait()

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import anyio
 
+from gearshift._util.mailbox import Mailbox
+from gearshift._util.task_set import TaskSet
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
@@ -46,61 +47,50 @@ class Results(Generic[T]):
         self._runner = runner
         self._run_id = run_id
         self._running = 0
-        self._unread: deque[Result[T]] = deque()
-        self._error: Exception | None = None
-        self._feeder: asyncio.Task[None] | None = None
+        self._results: Mailbox[Result[T]] = Mailbox()
+        self._feeder = TaskSet()
+        self._entered = False
         self._room = asyncio.Event()
-        self._arrival = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        if self._feeder:
+        if self._entered:
             raise GearshiftError("These results have been used. Call map again for another pass.")
         await self._runner.open(self._room.set)
-        self._scope = anyio.CancelScope()
-        self._feeder = asyncio.create_task(self._feed())
-        self._feeder.add_done_callback(lambda _: self._arrival.set())
+        self._entered = True
+        self._feeder.start(self._feed).add_done_callback(lambda _: self._results.close())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        assert self._feeder
-        self._scope.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([self._feeder])
+        await self._feeder.aclose()
         self._runner.close()
 
     def __aiter__(self) -> Self:
-        if self._feeder is None:
+        if not self._entered:
             raise GearshiftError("Enter the results first: `async with agent.map(tasks) as results:`.")
         return self
 
     async def __anext__(self) -> Result[T]:
-        while not self._unread:
-            if self._feeder is None or self._feeder.done():
-                error, self._error = self._error, None
-                raise error or StopAsyncIteration
-            self._arrival.clear()
-            await self._arrival.wait()
+        result = await anext(aiter(self)._results)
         self._room.set()
-        return self._unread.popleft()
+        return result
 
     async def _feed(self) -> None:
         """If reading the input fails, the tasks that have started still finish before the error is raised."""
         source = _each(self._tasks)
-        with self._scope:
-            async with anyio.create_task_group() as group:
-                try:
-                    for position in itertools.count():
-                        while self._running and not self._runner.has_room(self._running):
-                            await self._wait_for_room()
-                        while len(self._unread) >= _MOST_UNREAD:
-                            await self._wait_for_room()
-                        task, run_id = self._name(await anext(source), position)
-                        self._running += 1
-                        group.start_soon(self._do, task, self._runner.run(task, run_id))
-                except StopAsyncIteration:
-                    pass
-                except Exception as error:
-                    self._error = error
+        async with anyio.create_task_group() as group:
+            try:
+                for position in itertools.count():
+                    while self._running and not self._runner.has_room(self._running):
+                        await self._wait_for_room()
+                    while len(self._results.unread) >= _MOST_UNREAD:
+                        await self._wait_for_room()
+                    task, run_id = self._name(await anext(source), position)
+                    self._running += 1
+                    group.start_soon(self._do, task, self._runner.run(task, run_id))
+            except StopAsyncIteration:
+                pass
+            except Exception as error:
+                self._results.error = error
 
     async def _wait_for_room(self) -> None:
         self._room.clear()
@@ -121,8 +111,7 @@ class Results(Generic[T]):
             result.error = type(error).__name__
         result.task_id = task.id
         self._running -= 1
-        self._unread.append(result)
-        self._arrival.set()
+        self._results.put(result)
         self._room.set()
 
 

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from gearshift._util.validation import require_count, require_number
+from gearshift.engine.engine import Engine
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.models.spending import SpendTracker
-from gearshift.runtime.request import BulkTerms, RunOptions, RunRequest
-from gearshift.runtime.run import Run, enclosing_step
+from gearshift.runtime.request import BulkTerms, RunOptions, RunRequest, TaskInput
+from gearshift.runtime.run import Run
+from gearshift.strategies.context import enclosing_step
 from gearshift.types.model import TIERS
 from gearshift.types.result import Result
 from gearshift.types.task import Task
@@ -25,11 +27,12 @@ _MOST_RUNNING = 2_048
 
 
 class LocalRunner:
+    """The `TaskRunner` of `Orchestrator.map`."""
+
     def __init__(
         self,
-        request: Callable[[Any, RunOptions], RunRequest],
-        prepare: Callable[[RunRequest], Awaitable[Run]],
-        run: Callable[[RunRequest], Awaitable[Result[Any]]],
+        engine: Engine,
+        output: Any,
         options: RunOptions,
         *,
         usd: float | None,
@@ -40,23 +43,25 @@ class LocalRunner:
             require_number("usd", usd)
         if concurrency is not None:
             require_count("concurrency", concurrency)
-        self._request, self._prepare, self._run = request, prepare, run
+        self._engine = engine
+        self._output = output
         self._options = options
         self._concurrency = concurrency
-        self._bulk = BulkTerms(SpendTracker(usd, caller.run.spend if (caller := enclosing_step.get()) else None), flex)
-        self._sample = replace(request("any task", {"run_id": "any", **options}), bulk=self._bulk)
+        self._bulk = BulkTerms(SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None), flex)
+        self._sample = self._request("any task", {"run_id": "any", **options})
         self._starting = 0
         """Tasks that have yet to reach a model, and so show in no queue."""
 
     async def open(self, wake: Callable[[], None]) -> None:
-        run = self._view = await self._prepare(self._sample)
-        tiers = ([each for each in run.roster.own(tier) if run.allows(each)] for tier in TIERS)
+        await self._engine.warm()
+        models = self._models = (await self._engine.preview(self._sample)).models
+        tiers = ([each for each in models.pool.own(tier) if each in models.allowed] for tier in TIERS)
         self._tiers = [tier for tier in tiers if tier]
         self._wake = wake
-        run.limiters.watchers.add(wake)
+        models.limiters.watchers.add(wake)
 
     def close(self) -> None:
-        self._view.limiters.watchers.discard(self._wake)
+        self._models.limiters.watchers.discard(self._wake)
 
     def has_room(self, running: int) -> bool:
         """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
@@ -71,7 +76,7 @@ class LocalRunner:
     async def _do(self, task: Task, run_id: str | None) -> Result[Any]:
         pending = [task]
 
-        def started() -> None:
+        def started(_: Run | None = None) -> None:
             if pending:
                 pending.clear()
                 self._starting -= 1
@@ -81,17 +86,18 @@ class LocalRunner:
             options: RunOptions = {**self._options, "run_id": run_id}
             if task.deps is not None:
                 options["deps"] = task.deps
-            return await self._run(
-                replace(self._request(task.input, options), bulk=replace(self._bulk, started=started))
-            )
+            return await self._engine.run(replace(self._request(task.input, options), on_start=started))
         finally:
             started()
 
+    def _request(self, task: TaskInput, options: RunOptions) -> RunRequest:
+        return replace(RunRequest.of(self._engine.config, task, self._output, options), bulk=self._bulk)
+
     def _room(self, endpoint: Endpoint) -> float:
-        run = self._view
-        if run.health[Target(endpoint, run.lane(endpoint))].cool_down.until > run.now():
+        models = self._models
+        if models.health[Target(endpoint, models.lane(endpoint))].cool_down.until > models.run.now():
             return 0
-        limiter = run.limiters.of(endpoint)
+        limiter = models.limiters.of(endpoint)
         places = (self._concurrency or _UNSTATED_PLACES) if limiter.places == math.inf else limiter.places
         spare = math.ceil(_SPARE * places)
         # A queue beside free places means that a limit on the rate is holding calls back.

@@ -12,15 +12,14 @@ from typing import Any
 
 import anyio
 
+from gearshift._util.task_set import join
 from gearshift._util.validation import unknown
 from gearshift.conversation.saved import SavedWork
 from gearshift.conversation.state import ConversationState
-from gearshift.conversation.task_set import join
 from gearshift.conversation.transcript import retold
 from gearshift.errors import ConfigError, ToolError
 from gearshift.events import WorkFinished
 from gearshift.prompts import clip, paragraphs, prompt
-from gearshift.runtime.host import Host
 from gearshift.runtime.request import RunOptions, RunRequest
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import effects_notice
@@ -34,12 +33,14 @@ _STOPPING_SECONDS = 0.05
 
 
 @dataclass(eq=False)
-class _BackgroundTask(Host):
+class _BackgroundTask:
+    """One piece of background work."""
+
     id: str
     task: str
     earlier: Sequence[Effect] = ()
     """What it did before the conversation was restored."""
-    tool_calls: Sequence[Effect] = ()
+    current: Sequence[Effect] = ()
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     worker: asyncio.Task[None] | None = None
     result: Result[str] | None = None
@@ -48,10 +49,10 @@ class _BackgroundTask(Host):
     note: str = ""
 
     def begin(self, run: Run) -> None:
-        self.tool_calls = run.effects
+        self.current = run.effects
 
     def effects(self) -> list[Effect]:
-        return [*self.earlier, *self.tool_calls]
+        return [*self.earlier, *self.current]
 
 
 class BackgroundWork:
@@ -62,7 +63,7 @@ class BackgroundWork:
         self._context = Context()
         names = (START, CANCEL) if offered else ()
         self.tools: Toolset = {name: replace(_template(name), function=getattr(self, name)) for name in names}
-        toolsets = state.config.tools, *state.config.specialist_tools.values()
+        toolsets = state.engine.config.tools, *state.engine.config.specialist_tools.values()
         if taken := [name for name in names if any(name in each for each in toolsets)]:
             raise ConfigError(f"A conversation has its own tool named {taken[0]!r}. Rename yours: tool(f, name=...).")
         self._only_reads = all(each.read_only for tools in toolsets for each in tools.values())
@@ -125,12 +126,13 @@ class BackgroundWork:
         return self._only_reads or bool(work.worker and work.worker.done())
 
     def _start(self, work: _BackgroundTask) -> None:
-        work.attributes = self._state.attributes
         history = retold(self._state.transcript.messages(), without=(START, CANCEL))
         if done := effects_notice(work.earlier):
             history.append(Message("notice", done))
         request = replace(
-            RunRequest.of(self._state.config, work.task, str, {**self._options, "history": history}), host=work
+            RunRequest.of(self._state.engine.config, work.task, str, {**self._options, "history": history}),
+            on_start=work.begin,
+            attributes=self._state.attributes,
         )
         self.pending[work.id] = work
         work.worker = self._state.tasks.start(partial(self._do, work, request), work.scope, self._context.copy())
@@ -138,7 +140,7 @@ class BackgroundWork:
     async def _do(self, work: _BackgroundTask, request: RunRequest) -> None:
         event = WorkFinished(work.id, work.task, "cancelled")
         try:
-            result = await self._state.run(request, None, partial(setattr, work, "result"))
+            result = await self._state.engine.run(request, None, partial(setattr, work, "result"))
             event.status, event.output, event.reason = result.status, result.output, result.reason
         except Exception as error:  # nobody is awaiting it, so the event is the only way to be heard
             event.status, event.reason = "failed", str(error) or type(error).__name__
@@ -149,7 +151,7 @@ class BackgroundWork:
                 self._report(work, event)
 
     def _report(self, work: _BackgroundTask, event: WorkFinished) -> None:
-        output = clip(event.output or "", self._state.config.limits.tool_output)
+        output = clip(event.output or "", self._state.engine.config.limits.tool_output)
         outcome = paragraphs(event.reason, output, effects_notice(work.effects()))
         work.note = prompt("work_ended", id=work.id, task=clip(work.task, 300), status=event.status, outcome=outcome)
         self._state.announce(event, work.note)

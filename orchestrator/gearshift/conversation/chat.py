@@ -17,33 +17,30 @@ from gearshift.conversation.background import BackgroundWork
 from gearshift.conversation.prepared import PreparedReplies, normalize
 from gearshift.conversation.response import Response
 from gearshift.conversation.saved import SavedConversation, SavedNews
-from gearshift.conversation.state import ConversationState, News, Runner
+from gearshift.conversation.state import ConversationState, News
 from gearshift.conversation.transcript import Transcript, last_heard
 from gearshift.conversation.turn import ConversationTurn
+from gearshift.engine.engine import Engine
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
-from gearshift.models.pool import ModelPool
 from gearshift.prompts import prompt
-from gearshift.runtime.config import AgentConfig
-from gearshift.runtime.host import Host
 from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
 from gearshift.types.budget import Budget
 from gearshift.types.conversation import ConversationOptions, PreparedReply
 from gearshift.types.messages import Message
-from gearshift.types.tool import Toolset
 
 _FIRST_TOKEN = 0.5
 _GUESS_SECONDS = 10
 """How long a reply that was started early waits to be wanted, before what it has read counts as stale."""
 _LONGEST_GUESS = 10_000
-_written: WeakKeyDictionary[ModelPool, dict[str, str]] = WeakKeyDictionary()
+_written: WeakKeyDictionary[Engine, dict[str, str]] = WeakKeyDictionary()
 """Each orchestrator's generated replies, by utterance."""
 
 
 class Conversation:
     """Made by `Orchestrator.conversation`. Its methods must be called on the event loop that entered it."""
 
-    def __init__(self, config: AgentConfig, pool: ModelPool, run: Runner, options: ConversationOptions) -> None:
+    def __init__(self, engine: Engine, options: ConversationOptions) -> None:
         if stray := options.keys() - ConversationOptions.__annotations__.keys():
             raise ConfigError(unknown("option", stray.pop(), ConversationOptions.__annotations__))
         history, thinking = options.get("history"), options.get("thinking", True)
@@ -59,15 +56,15 @@ class Conversation:
         shared: RunOptions = {"deps": options.get("deps"), "allow": options.get("allow")}
         self._options: RunOptions = {**shared, "route": options.get("route"), "plan": False}
         checked = RunRequest.of(
-            config, "?", str, {**self._options, "budget": options.get("budget"), "history": history}
+            engine.config, "?", str, {**self._options, "budget": options.get("budget"), "history": history}
         )
         budget = checked.budget
         self._options["budget"] = replace(budget, first_token=_FIRST_TOKEN) if budget.first_token is None else budget
         unhurried = thinking if isinstance(thinking, Budget) else replace(budget, first_token=None, seconds=None)
 
-        self._pool = pool
+        self._engine = engine
         self._id = saved.id or urandom(8).hex()
-        self._state = ConversationState(config, run, Transcript(checked.history), {"conversation_id": self._id})
+        self._state = ConversationState(engine, Transcript(checked.history), {"conversation_id": self._id})
         self._background = BackgroundWork(self._state, {**shared, "budget": unhurried}, offered=thinking is not False)
         self._replies = PreparedReplies(options.get("replies"))
         self._unresumed = saved.work
@@ -95,11 +92,11 @@ class Conversation:
         if self._used:
             raise GearshiftError("This conversation has been used. Go on with agent.conversation(history=chat.save()).")
         self._used = True
-        await self._state.config.stats.prepare(await self._pool.warm(), simulate=True)
+        await self._engine.warm()
         await self._replies.prepare(self._write_reply)
         self._background.open(self._unresumed)
         self._unresumed, self._open = [], True
-        self._state.tasks.start(self._pool.keep_warm, anyio.CancelScope())
+        self._state.tasks.start(self._engine.pool.keep_warm)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -168,7 +165,7 @@ class Conversation:
 
     def _request(self, text: TaskInput) -> RunRequest:
         self._require_open()
-        return RunRequest.of(self._state.config, text, str, self._options)
+        return RunRequest.of(self._engine.config, text, str, self._options)
 
     async def _answer(self, request: RunRequest) -> Response:
         is_users, asked = request.task.role == "user", anyio.current_time()
@@ -235,21 +232,12 @@ class Conversation:
         self._early = self._expiry = None
 
     async def _write_reply(self, utterance: str) -> str:
-        known = _written.setdefault(self._pool, {})
+        """It is written for every user, long before it is needed, so it may use no tools."""
+        known = _written.setdefault(self._engine, {})
         if utterance not in known:
             request = RunRequest.of(
-                self._state.config, utterance, str, {"allow": self._options["allow"], "plan": False}
+                self._engine.config, utterance, str, {"allow": self._options["allow"], "plan": False}
             )
-            result = await self._state.run(replace(request, host=_Rehearsal()), None, None)
+            result = await self._engine.run(replace(request, instructions=prompt("talk"), uses_tools=False))
             known[utterance] = str(result.raise_for_status().output)
         return known[utterance]
-
-
-class _Rehearsal(Host):
-    """A reply that is written for every user, long before it is needed, may use no tools."""
-
-    def __init__(self) -> None:
-        self.instructions = prompt("talk")
-
-    def tools(self, usual: Toolset) -> Toolset:
-        return {}

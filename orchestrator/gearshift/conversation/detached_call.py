@@ -10,21 +10,23 @@ from typing import Any
 
 import anyio
 
+from gearshift._util.task_set import join
 from gearshift._util.text import as_text, to_jsonable
 from gearshift.conversation.state import ConversationState
-from gearshift.conversation.task_set import join
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished
 from gearshift.prompts import clip, prompt
-from gearshift.runtime.locks import LockQueue, held_lock
+from gearshift.runtime.locks import held_lock
 from gearshift.tools.calling import describe, is_our_cancellation
 from gearshift.types.result import Effect
 
 
 class DetachedCall:
-    def __init__(self, state: ConversationState, locks: LockQueue, effect: Effect) -> None:
+    """A tool call in a task of the conversation's, which reports to the conversation if its reply is gone."""
+
+    def __init__(self, state: ConversationState, effect: Effect, timeout: float | None) -> None:
         self._state = state
-        self._locks = locks
+        self._timeout = math.inf if timeout is None else timeout
         self._effect = effect
         self._lock = held_lock.get()
         self._started = anyio.current_time()
@@ -33,14 +35,14 @@ class DetachedCall:
         self._error: BaseException | None = None
         self._returned = False
 
-    async def run(self, call: Callable[[], Awaitable[Any]], timeout: float | None, spared: Callable[[], bool]) -> Any:
+    async def run(self, call: Callable[[], Awaitable[Any]], spared: Callable[[], bool]) -> Any:
         """Like `await call()`, except that it goes on if it is cancelled while `spared()` is true."""
         task = self._state.tasks.start(lambda: self._work(call), self._scope)
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
             if spared() and not task.done():
-                self._go_on_alone(task, timeout)
+                self._go_on_alone(task)
                 raise
             self._scope.cancel()
             await join(task)
@@ -58,16 +60,16 @@ class DetachedCall:
                 raise
             self._error = error if isinstance(error, Exception) else ToolError(describe(error))
 
-    def _go_on_alone(self, task: asyncio.Task[None], timeout: float | None) -> None:
+    def _go_on_alone(self, task: asyncio.Task[None]) -> None:
         assert self._lock
         self._lock.holders += 1
-        self._scope.deadline = math.inf if timeout is None else self._started + timeout
+        self._scope.deadline = self._started + self._timeout
         self._state.transcript.note(prompt("effect_running", call=self._describe()))
         task.add_done_callback(self._land)
 
     def _land(self, task: asyncio.Task[None]) -> None:
         assert self._lock
-        self._locks.leave(self._lock)
+        self._lock.release()
         effect, error = self._effect, self._error
         if self._returned:
             ending, output = "has finished", "Done." if self._value is None else as_text(self._value)
@@ -78,7 +80,7 @@ class DetachedCall:
         effect.status = "unknown" if ending == "was cut short" else "done"
         effect.output, effect.is_error = clip(output, 1_000), not self._returned
         seconds = task.get_loop().time() - self._started
-        shown = clip(output, self._state.config.limits.tool_output)
+        shown = clip(output, self._state.engine.config.limits.tool_output)
         self._state.announce(
             ToolFinished(effect.step_id, effect.call_id, effect.tool, output, effect.is_error, seconds),
             prompt("effect_ended", call=self._describe(), ending=ending, output=shown),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,37 +17,36 @@ from gearshift.conversation.speech import Speech
 from gearshift.conversation.state import ConversationState
 from gearshift.conversation.transcript import as_heard
 from gearshift.events import Event, TextDelta, ToolStarted
+from gearshift.models.call import Completion, ModelCall
 from gearshift.prompts import prompt
-from gearshift.runtime.host import Host
+from gearshift.runtime.hooks import Hooks, Next
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import effects_notice
+from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
 from gearshift.types.conversation import PreparedReply
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Result
-from gearshift.types.tool import Toolset
+from gearshift.types.tool import ToolInvocation, Toolset
 
 _SLOW_TOOL_SECONDS = 0.3
 _LAST_MOMENT = 0.8
 """The share of the first-token budget after which a turn that has called a tool waits no longer for the model."""
 
 
-class Response(Host):
-    provisional = True
+class Response:
+    """The reply to one utterance: its run, the hooks on that run, and what the user has had of it."""
 
     def __init__(
         self,
         state: ConversationState,
         request: RunRequest,
-        own: Toolset,
+        tools: Toolset,
         acknowledgement: str | None,
         prepared: PreparedReply | None = None,
     ) -> None:
-        self.instructions = prompt("talk")
-        self.own = self._own_tools = own
-        self.attributes = state.attributes
         self.request = request
         self.prepared = prepared
         self.speech = Speech()
@@ -56,8 +55,8 @@ class Response(Host):
         self.asked = math.inf
         self.first_text: float | None = None
         self.result: Result[str] | None = None
-        self.error: Exception | None = None
         self._state = state
+        self._tools = tools
         self._acknowledgement = acknowledgement
         self._utterance = request.task
         self._written: list[Message] | None = None
@@ -70,7 +69,7 @@ class Response(Host):
         self._scope = anyio.CancelScope()
         if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
             self.speech.recite(prepared.text)
-            self._keep(_unaided(request, prepared.text, self.attributes))
+            self._keep(_unaided(request, prepared.text, state.attributes))
         self.task = state.tasks.start(self._work, self._scope)
 
     @property
@@ -111,32 +110,47 @@ class Response(Host):
         if self.result:
             self.result.messages = [*self.request.history, *self.messages()]
 
-    def begin(self, run: Run) -> None:
+    def _begin(self, run: Run) -> None:
         self._run, self._effects = run, run.effects
         if self.asked < math.inf:
             run.confirm(self.asked)
 
-    def tools(self, usual: Toolset) -> Toolset:
+    def _steered(self) -> RunRequest:
         """Tools of our own would rule out a fast model that takes none."""
-        assert self._run
-        return {**usual, **self._own_tools} if self._run.endpoints("fast")[0].profile.tools else usual
+        allow, fast = self.request.allow, self._state.engine.pool.with_fallbacks("fast")
+        takes_tools = next((each.profile.tools for each in fast if allow is None or allow(each.model)), False)
+        return replace(
+            self.request,
+            hooks=Hooks(self._model_call, self._tool_call),
+            on_start=self._begin,
+            provisional=True,
+            instructions=prompt("talk"),
+            builtin_tools=self._tools if takes_tools else {},
+            attributes=self._state.attributes,
+        )
 
-    def calling(self) -> None:
+    def _calling(self) -> None:
         self.speech.pause()
         self._called = min(self._called, self._loop.time())
         self._await_silence()
 
-    async def carry(self, call: Callable[[], Awaitable[Any]], effect: Effect, timeout: float | None) -> Any:
-        assert self._run
-        detached = DetachedCall(self._state, self._run.locks, effect)
-        return await detached.run(call, timeout, lambda: self.speech.stopped and not self._state.closed)
+    def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Awaitable[Completion]:
+        return next(replace(call, on_tool_call=self._calling))
+
+    def _tool_call(self, call: ToolInvocation, next: Next[ToolInvocation, Any]) -> Awaitable[Any]:
+        """An effect outside the workspace goes on when the user speaks over it."""
+        running = running_call.get()
+        if running is None or running.effect is None or running.in_fork or running.builtin:
+            return next(call)
+        detached = DetachedCall(self._state, running.effect, running.tool.timeout if running.tool else None)
+        return detached.run(lambda: next(call), lambda: self.speech.stopped and not self._state.closed)
 
     async def _work(self) -> None:
         try:
             if not self.prepared:
-                await self._state.run(replace(self.request, host=self), self._hear, self._keep)
+                await self._state.engine.run(self._steered(), self._hear, self._keep)
         except Exception as error:
-            self.error = error
+            self.speech.events.error = error
         finally:
             if self._timer:
                 self._timer.cancel()
@@ -151,7 +165,7 @@ class Response(Host):
         if isinstance(event, ToolStarted):
             if event.name == START:
                 self._patience = 0
-            self.calling()
+            self._calling()
         self.speech.add(event)
         self._time_first_text()
 

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from gearshift._util.mailbox import Mailbox
-from gearshift.conversation.task_set import TaskSet
+from gearshift._util.task_set import TaskSet
 from gearshift.conversation.transcript import Transcript
-from gearshift.events import Event, ToolFinished, WorkFinished
-from gearshift.runtime.config import AgentConfig
-from gearshift.runtime.request import RunRequest
-from gearshift.types.result import Result
+from gearshift.engine.engine import Engine
+from gearshift.events import ToolFinished, WorkFinished
 
-Runner = Callable[
-    [RunRequest, Callable[[Event], None] | None, Callable[[Result[Any]], None] | None], Awaitable[Result[Any]]
-]
 News = WorkFinished | ToolFinished
 _MOST_UNREAD = 100
 
 
 @dataclass(slots=True)
 class ConversationState:
-    config: AgentConfig
-    run: Runner
+    """The engine, history, tasks and news of one conversation."""
+
+    engine: Engine
     transcript: Transcript
     attributes: Mapping[str, str]
     """For the span of each of its runs."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gearshift.inference.compaction import compact
 from gearshift.prompts import clip
-from gearshift.types.messages import Message, ToolCall, message_tokens
+from gearshift.types.messages import Message, ToolCall, message_tokens, without_tool_turns
 
 _MOST_TOKENS = 64_000
 _RESULT_CHARACTERS = 2_000
@@ -72,8 +72,7 @@ def retold(messages: Iterable[Message], *, without: Collection[str]) -> list[Mes
     told = []
     for message in messages:
         calls |= {call.id: call for call in message.calls if call.name not in without}
-        if message.role != "tool" and (message.text or message.images):
-            told.append(Message(message.role, message.text, message.images))
-        elif call := calls.get(message.call_id or ""):
+        told += without_tool_turns([message])
+        if call := calls.get(message.call_id or ""):
             told.append(Message("notice", f"{call.name}({call.arguments}): {clip(message.text, _RESULT_CHARACTERS)}"))
     return told

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Self
 
+from gearshift._util.task_set import join
 from gearshift.conversation.response import Response
-from gearshift.conversation.task_set import join
 from gearshift.errors import GearshiftError
 from gearshift.events import Event
 from gearshift.types.conversation import PreparedReply
@@ -63,7 +63,9 @@ class ConversationTurn:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._response.stop()
         await join(self._response.task)
-        self._finish(quietly=kind is not None)
+        self._finish()
+        if kind is None:
+            self._response.speech.events.raise_error()
 
     def __aiter__(self) -> Self:
         return self
@@ -71,10 +73,9 @@ class ConversationTurn:
     async def __anext__(self) -> Event:
         try:
             return await self._response.speech.read()
-        except StopAsyncIteration:
-            pass
-        self._finish(quietly=False)
-        raise StopAsyncIteration
+        except Exception:  # the end of the events, or what ended them
+            self._finish()
+            raise
 
     @property
     def _response(self) -> Response:
@@ -82,10 +83,6 @@ class ConversationTurn:
             raise GearshiftError("Enter the turn first: `async with chat.say(text) as turn:`.")
         return self._begun
 
-    def _finish(self, *, quietly: bool) -> None:
-        response = self._response
-        response.amend_result()
-        self._end(response)
-        error, response.error = response.error, None
-        if error and not quietly:
-            raise error
+    def _finish(self) -> None:
+        self._response.amend_result()
+        self._end(self._response)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from gearshift.runtime.run import enclosing_step
+from gearshift.strategies.context import enclosing_step
 
 T = TypeVar("T")
 _CLEAN_UP_SECONDS = 5
@@ -24,7 +24,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Sync calls share one background loop, so connections stay warm. Inside a tool, they use their parent run's."""
-    parent = enclosing_step.get()
+    parent = enclosing_step()
     loop = parent.run.loop if parent and parent.run.loop.is_running() else _background_loop()
     if loop is asyncio._get_running_loop():  # blocking this loop on its own work would never end
         with ThreadPoolExecutor(1) as pool:

@@ -1,149 +1,107 @@
-"""One run from start to result: the deadline, the workspace's fork, and the report of what was done."""
+"""The one path of every run, however it was started."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
+from gearshift._util.loop_local import LoopLocal
 from gearshift._util.text import as_text
-from gearshift.errors import GearshiftError, WorkspaceError
-from gearshift.events import TextDelta
-from gearshift.planning.solve import Answer, Solver
-from gearshift.planning.steps import best_answer
-from gearshift.runtime.fork import TrackedFork
-from gearshift.runtime.run import Run, enclosing_step
-from gearshift.runtime.step import Attempt, effects_notice
-from gearshift.telemetry.trace import Trace
-from gearshift.types.messages import Message
+from gearshift.engine.execution import Execution
+from gearshift.errors import GearshiftError
+from gearshift.events import Event, Notice, TextDelta
+from gearshift.inference.client import ModelClient
+from gearshift.journal.checkpoints import JournalCheckpoints
+from gearshift.journal.resume import finish, holding, stored_result
+from gearshift.models.pool import ModelPool
+from gearshift.runtime.config import AgentConfig
+from gearshift.runtime.locks import LockQueue
+from gearshift.runtime.request import RunRequest
+from gearshift.runtime.run import Run
+from gearshift.strategies.context import RunContext, enclosing_step
+from gearshift.telemetry.export import Exporters
+from gearshift.tools.runner import ToolRunner
+from gearshift.types.budget import Budget
 from gearshift.types.result import Result
 
 
 class Engine:
-    """`result` can be called however `go` ended: it returned, raised or was cancelled."""
+    """What an orchestrator's runs share, and the means of starting one."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._solver = Solver(run)
-        self._patch: str | None = None
+    def __init__(self, config: AgentConfig, pool: ModelPool, exporters: Exporters) -> None:
+        self.config = config
+        self.pool = pool
+        self._exporters = exporters
+        self._locks = LoopLocal(LockQueue)
 
-    async def go(self) -> None:
-        run, solver = self._run, self._solver
-        run.request.host.begin(run)
-        with run.span(
-            "run", "run", budget_seconds=_finite(run.request.budget.seconds), **run.request.host.attributes
-        ) as span:
-            try:
-                with run.scope as scope:
-                    if run.replay:
-                        run.replay.begin()
-                    await self._fork()
-                    await solver.solve()
-                    await self._commit()
-                if scope.cancelled_caught:
-                    solver.status, solver.reason = "deadline", "The deadline passed."
-            except BaseException as raised:
-                error = _first_error(raised)
-                solver.status = "deadline" if run.too_late_after(error) else "partial"
-                solver.reason = str(error) if isinstance(error, Exception) else "The run was cancelled."
-                if error is raised:
-                    raise
-                raise error from error.__cause__
-            finally:
-                span.attributes["outcome"] = solver.status
-                if run.replay:
-                    run.replay.tool_calls.complete(run.effects)
-                await self._discard()
-        if solver.status == "ok":
-            run.time_first_text()
-        if solver.status == "ok" and run.listener and (answer := solver.answer()):
-            attempt = answer.state.answer
-            if not (attempt and attempt.spoken):
-                run.emit(TextDelta(as_text(answer.value)))
+    async def warm(self, *, simulate: bool = True) -> None:
+        await self.config.stats.prepare(await self.pool.warm(), simulate=simulate)
 
-    def result(self) -> Result[Any]:
-        run, solver = self._run, self._solver
-        answer, spans = solver.answer(), run.recorder.spans
-        spans[0].content = {"task": run.request.task.text, "output": answer.value if answer else None}
-        return Result.model_construct(
-            output=answer.value if answer else None,
-            status=solver.status,
-            reason=solver.reason,
-            run_id=run.request.run_id,
-            steps=[state.result for state in run.steps.values()],
-            messages=self._messages(answer),
-            effects=run.effects,
-            patch=self._patch,
-            risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
-            trace=Trace(run.request.run_id, spans, run.recorder.started_at),
+    async def aclose(self) -> None:
+        await self.pool.aclose()
+        await self.config.stats.flush()
+        await self._exporters.flush()
+
+    def feedback(self, run_id: str, *, correct: bool) -> None:
+        for outcome in self.config.stats.feedback(run_id, correct):
+            self.config.policy.observe(outcome)
+
+    async def preview(self, request: RunRequest) -> RunContext:
+        """A run that is never started, for asking what one would do."""
+        await self.config.stats.prepare(await self.pool.load(), simulate=True)
+        return await self._context(request, None)
+
+    async def run(
+        self,
+        request: RunRequest,
+        listener: Callable[[Event], None] | None = None,
+        keep: Callable[[Result[Any]], None] = lambda result: None,
+    ) -> Result[Any]:
+        """`keep` is given the result even when the run fails or is cancelled."""
+        if request.journal is None:
+            return await self._execute(await self._begin(request, listener), keep)
+        async with holding(request.journal, request) as log:
+            if log.result is None:
+                ctx = await self._begin(request, listener)
+                checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log)
+                ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
+                result = await self._execute(ctx, keep)
+                await finish(ctx.run, log, result, starved=checkpoints.starved)
+                return result
+            result = stored_result(log, request)
+        result._feedback = self.feedback
+        if listener:
+            listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
+            if result.status == "ok":
+                listener(TextDelta(as_text(result.output)))
+        keep(result)
+        return result
+
+    async def _begin(self, request: RunRequest, listener: Callable[[Event], None] | None) -> RunContext:
+        await self.warm(simulate=bool(request.check or self.config.checks) or request.budget != Budget())
+        return await self._context(request, listener)
+
+    async def _context(self, request: RunRequest, listener: Callable[[Event], None] | None) -> RunContext:
+        traffic, locks, parent = await self.pool.traffic.get(), await self._locks.get(), enclosing_step()
+        run = Run(request, self.config, parent.run if parent else None, listener)
+        return RunContext(
+            run, ModelClient(run, self.pool, traffic, parent.models if parent else None), ToolRunner(run, locks)
         )
 
-    async def _fork(self) -> None:
-        """A run started inside one of its own orchestrator's tools works on the caller's fork."""
-        run, caller = self._run, enclosing_step.get()
-        if run.config.workspace is not None:
-            inherited = caller.fork if caller and caller.run.config is run.config else None
-            run.fork = await (inherited or TrackedFork(run.config.workspace, run.locks)).branch()
-
-    async def _commit(self) -> None:
-        run, solver = self._run, self._solver
-        if run.fork and solver.status == "ok":
-            await run.fork.quiesce()
-            self._patch = run.replay.patch(await run.fork.diff()) if run.replay else await run.fork.diff()
-            try:
-                await (run.replay.commit(run.fork, self._patch) if run.replay else run.fork.commit())
-            except WorkspaceError as error:
-                solver.status, solver.reason = "partial", f"The changes were not applied, and are in the patch: {error}"
-
-    async def _discard(self) -> None:
-        run, solver = self._run, self._solver
-        if run.fork and solver.status != "ok":
-            try:
-                if run.seconds_left():
-                    await run.fork.diff()  # in full, since there is time
-            finally:
-                await run.fork.discard()
-            self._patch = self._patch or await self._best_patch(run.fork)
-
-    async def _best_patch(self, kept: TrackedFork) -> str | None:
-        """The changes of the most promising candidate that holds all the work in `kept`, or else just that work."""
-        run = self._run
-
-        def promise(attempt: Attempt) -> tuple[bool, bool, bool, float]:
-            reliability = -run.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
-            return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
-
-        attempts = [each for state in run.steps.values() if state.result.status != "ok" for each in state.attempts]
-        own = await kept.diff()
-        for attempt in reversed(sorted(attempts, key=promise)):  # noqa: C413 - the latest wins a tie
-            if (
-                attempt.fork
-                and attempt.fork.builds_on(kept)
-                and (patch := await attempt.fork.diff()) not in (None, own)
-            ):
-                return patch
-        return own
-
-    def _messages(self, answer: Answer | None) -> list[Message]:
-        run, whole = self._run, self._solver.whole
-        if whole:
-            accepted = whole.answer if whole.answer and whole.answer.accepted else None
-            if attempt := accepted or whole.lead or best_answer(run, whole):
-                return attempt.messages
-        messages = [*run.request.history, run.request.task]
-        if effects := effects_notice(run.effects):
-            messages.append(Message("notice", effects))
-        if answer:
-            messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))
-        return messages
-
-
-def _finite(seconds: float | None) -> float | None:
-    return None if seconds == math.inf else seconds
-
-
-def _first_error(error: BaseException) -> BaseException:
-    """Task groups wrap errors in groups. Callers get the one that matters."""
-    while isinstance(error, BaseExceptionGroup):
-        leaves = [_first_error(each) for each in error.exceptions]
-        error = min(leaves, key=lambda leaf: (not isinstance(leaf, Exception), not isinstance(leaf, GearshiftError)))
-    return error
+    async def _execute(self, ctx: RunContext, keep: Callable[[Result[Any]], None]) -> Result[Any]:
+        execution, failure = Execution(ctx), None
+        try:
+            await execution.go()
+        except GearshiftError as error:
+            failure = error
+            raise
+        finally:
+            self.config.stats.finish_run(ctx.run.request.run_id)
+            result = execution.result()
+            result._feedback = self.feedback
+            self._exporters.send(result.trace)
+            if failure:
+                failure.result = result
+            keep(result)
+        ctx.run.release()
+        return result

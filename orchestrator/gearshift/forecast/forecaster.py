@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gearshift.forecast.compiled_route import CompiledRoute, compile_route
 from gearshift.forecast.learning.estimates import normal_tail
 from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario
+from gearshift.forecast.stats import ModelStats
 from gearshift.forecast.step_profile import StepProfile
 from gearshift.models.endpoints import Endpoint
 from gearshift.telemetry.spans import Usage
@@ -19,7 +20,6 @@ from gearshift.types.routes import Route, Single
 
 if TYPE_CHECKING:
     from gearshift.forecast.simulation import Simulation
-    from gearshift.forecast.stats import ModelStats
 
 _TURNS_WITH_TOOLS = 2.0
 _COMMON_LENGTH = 0.75

@@ -17,7 +17,8 @@ from gearshift.forecast.learning.error_model import FeedbackObservation
 from gearshift.forecast.learning.features import Features
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord, Store
-from gearshift.models.endpoints import Endpoint, Roster
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.pool import ModelPool
 from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Purpose, Request
 from gearshift.types.messages import Message, message_tokens
@@ -52,10 +53,10 @@ class ModelStats:
         self._running: dict[str, dict[str, StepRecord]] = {}
         self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
 
-    async def prepare(self, roster: Roster, *, simulate: bool) -> None:
+    async def prepare(self, pool: ModelPool, *, simulate: bool) -> None:
         """Do in a thread whatever would otherwise hold up a first decision."""
         if not self._priors:
-            self._priors = {endpoint: _prior(endpoint, roster) for endpoint in roster.endpoints}
+            self._priors = {endpoint: _prior(endpoint, pool) for endpoint in pool.endpoints}
         if self._unloaded:
             await threads.in_thread(self._load)
         if simulate and not self._simulating:
@@ -210,12 +211,12 @@ def _sort_of(purpose: Purpose) -> str:
     return purpose if purpose in ("plan", "distill") else "step"
 
 
-def _prior(endpoint: Endpoint, roster: Roster) -> tuple[float, float, float]:
+def _prior(endpoint: Endpoint, pool: ModelPool) -> tuple[float, float, float]:
     """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast.
 
     The user speaks of the model's usual lane, and the others of the standard one.
     """
-    tier = next((tier for tier in _PRIORS if endpoint in roster.own(tier)), "fast")
+    tier = next((tier for tier in _PRIORS if endpoint in pool.own(tier)), "fast")
     first_token, rate, error_rate = _overridden(_PRIORS[tier], endpoint.profile.prior)
     return _overridden((*on_lane(first_token, rate, "standard", endpoint.lane), error_rate), endpoint.model.prior)
 

@@ -1,113 +1,97 @@
-"""Gets a call answered: tries a model again where that can help, and fails over where that is better."""
+"""The one way in which a run calls models."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-import anyio
-import tenacity
+from gearshift._util.validation import require_choice
+from gearshift.errors import ConfigError
+from gearshift.inference.window import complete_in_window
+from gearshift.models.call import Completion, Listener, ModelCall
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.pool import ModelPool, Traffic
+from gearshift.models.rate_limits import Priority
+from gearshift.models.spending import SpendTracker
+from gearshift.runtime.run import Run
+from gearshift.telemetry.spans import current_step
+from gearshift.types.model import TIERS, Lane
 
-from gearshift.errors import Fault, ModelError
-from gearshift.inference.failover import Failover
-from gearshift.inference.hedged_request import HedgedRequest
-from gearshift.inference.in_flight import InFlightRequest
-from gearshift.models.call import Completion, ModelCall
-from gearshift.models.endpoints import Needs
-from gearshift.models.health import Target
-from gearshift.prompts import prompt
-from gearshift.types.messages import Message
-
-if TYPE_CHECKING:
-    from gearshift.runtime.run import Run
+_FLEX_SECONDS = 1_200
+"""The time that a run must have left to take the flex lane, whose queue may last 15 minutes."""
 
 
-async def complete(run: Run, call: ModelCall, needs: Needs) -> Completion:
-    """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
-    endpoints = [each for each in run.endpoints(call.tier, call.prefer) if each not in call.avoid]
-    fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
-    if not fitting:
-        reasons = "; ".join(endpoint.misfit(needs) or "" for endpoint in endpoints)
-        fault: Fault = (
-            "bad_request" if all(endpoint.misfit(replace(needs, tokens=0)) for endpoint in endpoints) else "window"
-        )
-        raise ModelError(f"No model can take this call: {reasons}.", fault=fault)
-    return await _Tries(Failover(run, call, needs, fitting)).answer()
+class ModelClient:
+    """A run's access to models: its endpoints and lanes, their health, its retries and its money."""
 
+    def __init__(self, run: Run, pool: ModelPool, traffic: Traffic, parent: ModelClient | None) -> None:
+        allow, bulk = run.request.allow, run.request.bulk
+        self.run = run
+        self.pool = pool
+        self.stats = run.config.stats
+        self.limiters = traffic.limiters
+        self.health = traffic.health
+        funds = bulk or parent
+        self.spend: SpendTracker = SpendTracker(run.request.budget.usd, funds.spend if funds else None)
+        self.priority: Priority = Priority.BULK if bulk else parent.priority if parent else Priority.INTERACTIVE
+        self.allowed = {each for each in pool.endpoints if allow is None or allow(each.model)}
+        self.retries = (run.limits.attempts - 1) * len(self.allowed)
+        """Retries that the run may still make: all of one call's, and one more for each call."""
+        self._bulk = bulk
+        self._require_usable_models()
 
-class _Tries:
-    """The tries of one call. Text that the user has been given is carried from each to the next."""
+    async def complete(self, call: ModelCall) -> Completion:
+        """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
+        if (hook := self.run.hooks.model_call) is None:
+            return await complete_in_window(self, call)
+        listener = call.listener
+        streamed: str | None = None
 
-    def __init__(self, failover: Failover) -> None:
-        self._failover = failover
-        self._run = failover.run
-        self._call = failover.call
-        self._target: Target
-        self._said = ""
+        async def send(changed: ModelCall) -> Completion:
+            nonlocal streamed
+            require_choice("tier", changed.tier, [*TIERS, *self.run.config.specialists])
+            if changed.tier != call.tier:
+                changed = replace(changed, prefer=None)
+            if not changed.stream:
+                return await complete_in_window(self, replace(changed, listener=Listener()))
+            if streamed is not None:  # a hook is asking again
+                listener.failed()
+            completion = await complete_in_window(self, replace(changed, listener=listener))
+            streamed = completion.text
+            return completion
 
-    async def answer(self) -> Completion:
-        self._run.retries += 1
-        if not self._move_on(None):
-            raise self._failover.failure()
-        try:
-            return await self._try()
-        except ModelError as error:
-            failures = [error]
-
-        async def again() -> Completion:
-            if failures:  # tenacity is only set up once it is needed, so it has yet to see the first try
-                raise failures.pop()
-            return await self._try()
-
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and self._move_on(error)),
-            wait=lambda _: self._failover.wait(self._target),
-            sleep=self._sleep,
-        )
-        try:
-            return await retrying(again)
-        except ModelError:
-            failure = self._failover.failure()
-        raise failure
-
-    async def _try(self) -> Completion:
-        run, failover = self._run, self._failover
-        while not await (request := InFlightRequest(run, self._target, failover.call, failover.needs)).admit():
-            if not self._move_on(None):
-                raise ModelError("Every model is cooling down.", fault="rate_limit")
-        failover.sending(request)
-        try:
-            completion = await HedgedRequest(failover, request).send_all()
-        except ModelError:
-            self._go_on_from(self._call.listener.failed())
-            raise
-        if self._said:
-            completion.text = self._said + completion.text.removeprefix(self._said)
+        context = self.run.context(current_step() or "")
+        completion = await hook(replace(call, messages=tuple(call.messages), context=context), send)
+        if completion.text != (streamed or "") and not (streamed and listener.failed()):
+            listener.text(completion.text)
+        if completion.endpoint not in self.allowed:  # it was made up, or kept from a run with other models
+            calls = [replace(each, opaque={}) for each in completion.calls]
+            return replace(completion, calls=calls, opaque={}, endpoint=self.endpoints(call.tier, call.prefer)[0])
         return completion
 
-    def _go_on_from(self, said: str) -> None:
-        if said:
-            so_far = Message("assistant", said), Message("notice", prompt("continue"))
-            call = self._failover.call = replace(self._call, messages=[*self._call.messages, *so_far])
-            self._failover.needs, self._said = call.needs(), said
+    def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:
+        """The allowed endpoints in the order to try them."""
+        allowed = [each for each in self.pool.with_fallbacks(tier) if each in self.allowed and each is not prefer]
+        if self._bulk:  # throughput matters more than preference, so a full model spills over to the tier's next
+            own = self.pool.own(tier)
+            allowed.sort(key=lambda each: self.limiters.of(each).backlog if each in own else math.inf)
+        return [prefer, *allowed] if prefer else allowed
 
-    def _move_on(self, error: ModelError | None) -> bool:
-        """Choose the next target, and tell the user of anything off the straight path. False if there is none."""
-        if (target := self._failover.choose(after_failure=error is not None)) is None:
-            return False
-        self._target = target
-        model, wait = target.endpoint.model.id, self._failover.wait(target)
-        if error and error.model == model and self._failover.has_failed(target):
-            self._run.notice("retry", f"{error} Trying again in {wait:,.1f} s.")
-        elif error:
-            self._run.notice("failover", f"{error} Trying {model}{f' in {wait:,.1f} s' if wait else ''}.")
-        elif wait:
-            self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
-        elif (passed := self._failover.preferred) is not target.endpoint:
-            self._run.notice("failover", f"{passed.model.id} is failing or over its limits. Trying {model}.")
-        return True
+    def lane(self, endpoint: Endpoint) -> Lane:
+        """The lane that this run asks for, unless its route names one."""
+        patient = self._bulk and self._bulk.flex and self.run.seconds_left() >= _FLEX_SECONDS
+        return (
+            "flex" if patient and endpoint.lane == "standard" and "flex" in endpoint.profile.prices else endpoint.lane
+        )
 
-    async def _sleep(self, seconds: float) -> None:
-        if seconds:
-            with self._run.span("wait", "backoff", model=self._target.endpoint.model.id):
-                await anyio.sleep(seconds)
+    def _require_usable_models(self) -> None:
+        if not self.endpoints("standard"):
+            names = ", ".join(endpoint.model.id for endpoint in self.pool.endpoints)
+            raise ConfigError(f"allow rules out the models of every tier ({names}). Let at least one through.")
+        if self.spend.left < math.inf:
+            for endpoint in self.pool.endpoints:
+                if endpoint in self.allowed and endpoint.price() is None:
+                    raise ConfigError(
+                        f"A usd budget needs the price of {endpoint.model.id}, which is unknown. Give it in dollars "
+                        f"per million tokens: Model({endpoint.model.id!r}, price=(usd_in, usd_out))."
+                    )

@@ -15,7 +15,7 @@ from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
 
 if TYPE_CHECKING:
-    from gearshift.runtime.run import Run
+    from gearshift.inference.client import ModelClient
 
 _SHORT_WAIT = 1.0
 """A wait up to this is better than leaving the preferred model."""
@@ -38,27 +38,28 @@ class _Candidate:
 class Failover:
     """Each endpoint gets at most `Limits.attempts` requests, hedges included."""
 
-    def __init__(self, run: Run, call: ModelCall, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
-        self.run = run
+    def __init__(self, client: ModelClient, call: ModelCall, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
+        self.client = client
+        self.run = client.run
         self.call = call
         self.needs = needs
         self.preferred = endpoints[0]
-        self.own = run.roster.own(call.tier)
+        self.own = client.pool.own(call.tier)
         self._candidates = {
-            each: _Candidate(Target(each, call.lane if call.lane and each in self.own else run.lane(each)))
+            each: _Candidate(Target(each, call.lane if call.lane and each in self.own else client.lane(each)))
             for each in endpoints
         }
 
     def choose(self, *, after_failure: bool) -> Target | None:
         """Going back to an endpoint that has failed this call takes one of the run's retries."""
-        target = self._best(may_retry=not after_failure or self.run.retries > 0)
+        target = self._best(may_retry=not after_failure or self.client.retries > 0)
         if after_failure and target and self.has_failed(target):
-            self.run.retries -= 1
+            self.client.retries -= 1
         return target
 
     def ready(self) -> list[Target]:
         """The targets that could take a second request at once, in order of preference."""
-        now, health = self.run.now(), self.run.health
+        now, health = self.run.now(), self.client.health
         targets = (candidate.target for candidate in self._candidates.values() if self._has_tries(candidate))
         return [each for each in targets if not self.wait(each) and not health[each].breaker.resting(now)]
 
@@ -66,7 +67,7 @@ class Failover:
         return self._candidates[target.endpoint].error is not None
 
     def wait(self, target: Target) -> float:
-        ready = max(self._candidates[target.endpoint].not_before, self.run.health[target].cool_down.until)
+        ready = max(self._candidates[target.endpoint].not_before, self.client.health[target].cool_down.until)
         return max(0.0, ready - self.run.now())
 
     def sending(self, request: InFlightRequest, *, hedge: bool = False) -> None:
@@ -89,14 +90,14 @@ class Failover:
         candidate.error, candidate.not_before = error, now + pause
         candidate.full = error.fault == "rate_limit" or (target.lane != "standard" and error.status in _FULL)
         if candidate.full or (error.retryable and asked is not None):
-            self.run.health[target].cool_down.begin(now, pause)
+            self.client.health[target].cool_down.begin(now, pause)
 
     def failure(self) -> ModelError:
         """Why the call has nowhere left to go."""
         first, *others = [candidate.error or self._cooling(candidate.target) for candidate in self._candidates.values()]
         text = f"No model could answer. {' '.join(map(str, [first, *others]))}" if others else str(first)
         if first.retryable and self._has_tries(next(iter(self._candidates.values()))):
-            text += " The run has used up its retries." if self.run.retries <= 0 else f" {self._too_long()}"
+            text += " The run has used up its retries." if self.client.retries <= 0 else f" {self._too_long()}"
         first.args = (text,)
         return first
 
@@ -122,9 +123,11 @@ class Failover:
         """It keeps failing, has timed out on this call, or has used up its rates until after the deadline."""
         run, endpoint = self.run, candidate.target.endpoint
         return (
-            run.health[candidate.target].breaker.resting(run.now())
+            self.client.health[candidate.target].breaker.resting(run.now())
             or bool(candidate.error and candidate.error.fault == "timeout")
-            or run.limiters.of(endpoint).is_shut(endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline)
+            or self.client.limiters.of(endpoint).is_shut(
+                endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline
+            )
         )
 
     def _has_tries(self, candidate: _Candidate) -> bool:
@@ -132,10 +135,12 @@ class Failover:
 
     def _leave_full_lane(self, candidate: _Candidate) -> None:
         run, (endpoint, lane) = self.run, candidate.target
-        if lane == "standard" or not (candidate.full or run.health[candidate.target].cool_down.until > run.now()):
+        if lane == "standard" or not (
+            candidate.full or self.client.health[candidate.target].cool_down.until > run.now()
+        ):
             return
         reply_tokens = self.call.max_tokens or USUAL_REPLY_TOKENS
-        if lane == "priority" or run.spend.affords(endpoint.price("standard"), self.needs.tokens, reply_tokens):
+        if lane == "priority" or self.client.spend.affords(endpoint.price("standard"), self.needs.tokens, reply_tokens):
             run.notice("lane", f"The {lane} lane of {endpoint.model.id} is full, so this call takes the standard one.")
             candidate.target, candidate.not_before = Target(endpoint, "standard"), -math.inf
 

@@ -154,7 +154,7 @@ class HedgedRequest:
         """Send a hedge to the first target that has room and money for it."""
         run, failover = self._run, self._failover
         for target in targets:
-            hedge = InFlightRequest(run, target, failover.call, failover.needs)
+            hedge = InFlightRequest(failover.client, target, failover.call, failover.needs)
             if hedge.try_admit():
                 failover.sending(hedge, hedge=True)
                 self._in_flight.append(hedge)

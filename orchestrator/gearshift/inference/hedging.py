@@ -33,12 +33,12 @@ class HedgePlan:
     """The plan for one request. `hedge_after` and `rescue_after` are seconds of silence."""
 
     def __init__(self, failover: Failover, target: Target, seconds_left: float, first_text_left: float) -> None:
-        run = self._run = failover.run
+        client = self._client = failover.client
         self._failover = failover
         self._target = target
         self._urgent = first_text_left < math.inf
-        self._alone = len(run.endpoints(failover.call.tier)) == 1
-        self.learned = len(run.stats.latency(*target).starts) >= _ENOUGH_CALLS
+        self._alone = len(client.endpoints(failover.call.tier)) == 1
+        self.learned = len(client.stats.latency(*target).starts) >= _ENOUGH_CALLS
         # A tail made of stalls is no reason to wait for one, hence the bound by the bulk of the calls.
         tail = _MARGIN * min(self._quantile(target, 0.95), 2 * self._quantile(target, 0.8))
         self.hedge_after = max(EARLIEST, tail if self.learned else 2 * tail)
@@ -54,7 +54,7 @@ class HedgePlan:
                 self.hedge_after = max(self.hedge_after, halfway)
             elif prior is None or prior.first_token is None:
                 self.hedge_after = min(self.hedge_after, halfway)
-        if run.health[target].breaker.open:
+        if client.health[target].breaker.open:
             self.rescue_after = self.hedge_after
 
     def hedges(self) -> list[Target]:
@@ -71,13 +71,13 @@ class HedgePlan:
 
     def rescues(self, silent: Collection[Endpoint]) -> list[Target]:
         """Where a rescue may go. Only a budget of time justifies a weaker tier."""
-        run, tier = self._run, self._failover.call.tier
+        client, tier = self._client, self._failover.call.tier
         targets = [each for each in self._failover.ready() if may_hedge(each) and each.endpoint not in silent]
-        if self._urgent or run.deadline < math.inf or tier not in TIERS:
+        if self._urgent or client.run.deadline < math.inf or tier not in TIERS:
             return targets
-        as_strong = {endpoint for name in TIERS[TIERS.index(tier) :] for endpoint in run.roster.own(name)}
+        as_strong = {endpoint for name in TIERS[TIERS.index(tier) :] for endpoint in client.pool.own(name)}
         return [each for each in targets if each.endpoint in as_strong]
 
     def _quantile(self, target: Target, share: float) -> float:
         tokens = self._failover.needs.tokens
-        return self._run.stats.first_token_quantile(target.endpoint, share, prompt_tokens=tokens, lane=target.lane)
+        return self._client.stats.first_token_quantile(target.endpoint, share, prompt_tokens=tokens, lane=target.lane)

@@ -19,7 +19,7 @@ from gearshift.types.backend import Request
 from gearshift.types.reply import Reply
 
 if TYPE_CHECKING:
-    from gearshift.runtime.run import Run
+    from gearshift.inference.client import ModelClient
 
 USUAL_REPLY_TOKENS = 500
 _CHARACTERS_PER_TOKEN = 4
@@ -30,19 +30,20 @@ _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 class InFlightRequest:
     """Once admitted it holds money and a place at the gate, which `stream` gives back."""
 
-    def __init__(self, run: Run, target: Target, call: ModelCall, needs: Needs) -> None:
+    def __init__(self, client: ModelClient, target: Target, call: ModelCall, needs: Needs) -> None:
         self.target = target
-        self.health = run.health[target]
+        self.health = client.health[target]
         self.marks: dict[str, object] = {}
         """Attributes for its span."""
-        self.started = run.now()
+        self.started = client.run.now()
         self.reply: Reply | None = None
         self.outrun = False
         """It was still silent when a later request began to answer."""
-        self._run = run
+        self._client = client
+        self._run = client.run
         self._call = call
         self._needs = needs
-        self._limiter = run.limiters.of(target.endpoint)
+        self._limiter = client.limiters.of(target.endpoint)
         self._most_tokens = _most_tokens(target.endpoint, call)
         self._permit = Permit(target.endpoint, needs.tokens + int(min(self._most_tokens, USUAL_REPLY_TOKENS)))
         self._reservation: Reservation
@@ -67,11 +68,11 @@ class InFlightRequest:
         if not self._reserve():
             with run.span("wait", "money", model=model):
                 while not self._reserve():
-                    await run.spend.settlement()
+                    await self._client.spend.settlement()
         if not self._limiter.try_enter(self._permit):
             try:
                 with run.span("wait", "queue", model=model):
-                    await self._limiter.wait(self._permit, run.priority, run.deadline)
+                    await self._limiter.wait(self._permit, self._client.priority, run.deadline)
             except BaseException:
                 self._refund()
                 raise
@@ -94,7 +95,11 @@ class InFlightRequest:
         paid_for = math.inf if self._reservation.tokens is None else self._reservation.tokens * _CHARACTERS_PER_TOKEN
         listener, limit = self._call.listener, int(min(run.limits.reply, paid_for))
         reply = self.reply = Reply(
-            limit=limit, on_start=on_start, on_text=listener.text, on_calling=listener.calling, on_call=listener.call
+            limit=limit,
+            on_start=on_start,
+            on_text=listener.text,
+            on_calling=self._call.on_tool_call,
+            on_call=listener.call,
         )
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -108,12 +113,12 @@ class InFlightRequest:
             budget_set_limit = request.max_tokens != self._call.max_tokens
             if reply.finished == "length" and (budget_set_limit or reply.size > paid_for):
                 raise OverBudget("The reply was cut off at its share of the usd budget.")
-            return Completion(endpoint, reply, reply.text, usage.output)
+            return Completion(reply.text, reply.calls, reply.finished or "stop", usage, reply.opaque, endpoint)
         finally:
             self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
-            run.spend.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
+            self._client.spend.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
             if span:
-                run.stats.observe_call(endpoint, request, span)
+                self._client.stats.observe_call(endpoint, request, span)
 
     async def _observe(self, request: Request, reply: Reply, span: Span, paid_for: float) -> Usage:
         """Receive the reply. However that ends, tell the span and the breaker."""
@@ -189,12 +194,12 @@ class InFlightRequest:
 
     def _reserve(self) -> bool:
         price = self.target.endpoint.price(self.target.lane)
-        if reservation := self._run.spend.reserve(price, self._needs.tokens, self._most_tokens):
+        if reservation := self._client.spend.reserve(price, self._needs.tokens, self._most_tokens):
             self._reservation = reservation
         return reservation is not None
 
     def _refund(self) -> bool:
-        self._run.spend.settle(self._reservation, 0.0)
+        self._client.spend.settle(self._reservation, 0.0)
         return False
 
     def _account(self, span: Span, reply: Reply) -> Usage:

@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gearshift.errors import ModelError
-from gearshift.inference.client import complete
 from gearshift.inference.compaction import compact
+from gearshift.inference.retries import complete
 from gearshift.models.call import Completion, ModelCall, measure
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.types.messages import Message
 
 if TYPE_CHECKING:
+    from gearshift.inference.client import ModelClient
     from gearshift.runtime.run import Run
 
 _NOTE = "window"
@@ -25,24 +26,20 @@ _SHRINK = (0.7, 0.5, 0.5, 0.5, 0.5)
 _NOTABLE_TOKENS = 2_000
 
 
-async def complete_in_window(run: Run, call: ModelCall) -> Completion:
+async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
-    return await (run.replay.model_calls.complete(call, _fit_and_ask) if run.replay else _fit_and_ask(run, call))
-
-
-async def _fit_and_ask(run: Run, call: ModelCall) -> Completion:
     needs = call.needs()
     abilities = Needs(tools=needs.tools, images=needs.images)
-    able = [each for each in run.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
+    able = [each for each in client.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
     if not able:
-        return await complete(run, call, needs)
-    fit = _WindowFit(run, call, able, needs.tokens)
+        return await complete(client, call, needs)
+    fit = _WindowFit(client.run, call, able, needs.tokens)
     fit.choose()
     shares, first = iter(_SHRINK), None
     while True:
         fit.announce()
         try:
-            completion = await complete(run, fit.call, needs if fit.call is call else fit.call.needs())
+            completion = await complete(client, fit.call, needs if fit.call is call else fit.call.needs())
         except ModelError as error:
             if error.fault == "window":
                 shorter = (share := next(shares, None)) is not None and fit.shrink(share)
@@ -51,8 +48,7 @@ async def _fit_and_ask(run: Run, call: ModelCall) -> Completion:
             if not shorter or call.listener.failed():
                 raise (failure := first or error) from failure.__cause__
         else:
-            fit.close(completion)
-            return completion
+            return fit.close(completion)
 
 
 class _WindowFit:
@@ -115,16 +111,18 @@ class _WindowFit:
                 f"(messages left out: {left_out}, shortened: {clipped}).",
             )
 
-    def close(self, completion: Completion) -> None:
-        reply = completion.reply
-        if self._ceilings or any(self._cuts):
-            reply.opaque[_NOTE] = {"ceilings": self._ceilings, "cuts": self._cuts}
-        if self._tokens >= _NOTABLE_TOKENS and reply.usage and 0 < reply.usage.input < self._tokens / 2:
+    def close(self, completion: Completion) -> Completion:
+        if self._tokens >= _NOTABLE_TOKENS and completion.endpoint and 0 < completion.usage.input < self._tokens / 2:
             self._run.notice(
                 "truncated",
-                f"{completion.endpoint.model.id} read {reply.usage.input:,} tokens of about {self._tokens:,}, so its "
-                "server may have cut the prompt. Raise the server's context size, or state it: Model(window=...).",
+                f"{completion.endpoint.model.id} read {completion.usage.input:,} tokens of about {self._tokens:,}, so "
+                "its server may have cut the prompt. Raise the server's context size, or state it: Model(window=...).",
             )
+        if self._ceilings or any(self._cuts):
+            return replace(
+                completion, opaque={**completion.opaque, _NOTE: {"ceilings": self._ceilings, "cuts": self._cuts}}
+            )
+        return completion
 
     def _room(self, endpoint: Endpoint) -> float:
         """The tokens of prompt that leave room for a reply."""

@@ -1,11 +1,11 @@
-"""What the stages of a journalled run talk to. Each fact is taken from the journal if it is there, and noted if not."""
+"""The checkpoints and hooks of a journalled run."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -14,50 +14,64 @@ from gearshift.journal.keys import JournalKeys, digest
 from gearshift.journal.log import JournalLog, Kind
 from gearshift.journal.model_calls import ModelCallLog
 from gearshift.journal.tool_calls import ToolCallLog
+from gearshift.runtime.checkpoints import Checkpoints, DraftOrder, PinnedChoice
 from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.hooks import Hooks, Next
 from gearshift.runtime.step import StepState, effects_notice
+from gearshift.runtime.tool_call import ToolExecution
+from gearshift.strategies.context import RunContext
 from gearshift.telemetry.spans import Span
 from gearshift.types.checks import Verdict
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
-
-if TYPE_CHECKING:
-    from gearshift.runtime.run import Run
+from gearshift.types.result import Effect
+from gearshift.types.routes import Route
 
 T = TypeVar("T")
 
 
-class JournalCheckpoints:
-    def __init__(self, run: Run, log: JournalLog) -> None:
-        self.log = log
-        self.keys = JournalKeys(run.recorder.spans)
-        self.model_calls = ModelCallLog(run, log, self.keys)
+class JournalCheckpoints(Checkpoints):
+    """Checkpoints that take each fact from the journal if it is there, and note it if not."""
+
+    def __init__(self, ctx: RunContext, log: JournalLog) -> None:
+        self._run = ctx.run
+        self._log = log
+        self._keys = JournalKeys(ctx.run.recorder.spans)
+        self._model_calls = ModelCallLog(ctx.models, log, self._keys)
         with log.reading():
-            self.tool_calls = ToolCallLog(log)
-            run.skip_call_ids(self.tool_calls.last_call_number())
-        self._run = run
+            self._tool_calls = ToolCallLog(log)
         self._told: set[str] = set()
+        self.hooks = Hooks(model_call=self._model_calls.complete, check=self._check)
+        ctx.runner.avoid_ids(self._tool_calls.used_ids())
+        ctx.run.recorder.observers.append(self._model_calls.bill)
+
+    @property
+    def starved(self) -> bool:
+        return self._model_calls.starved
 
     def begin(self) -> None:
-        """Call it inside the run's span."""
-        if self.log.facts:
-            self._run.notice("resumed", f"Resuming run {self.log.run_id} from its journal.")
-            with self.log.reading():
-                self.model_calls.carry_bills()
+        if self._log.facts:
+            self._run.notice("resumed", f"Resuming run {self._log.run_id} from its journal.")
+            with self._log.reading():
+                self._model_calls.carry_bills()
 
-    def same(self, name: str, value: T, kind: Kind = "tentative") -> T:
-        """What `value` was when the run last came this way. It must be JSON data."""
-        return self._same(self.keys.take(name), value, kind)
+    def end(self) -> None:
+        self._tool_calls.complete(self._run.effects)
+
+    def enter(self, span: Span, subject: Route | bool) -> None:
+        self._keys.label(span, subject)
+
+    def pin(self, choice: PinnedChoice, value: T) -> T:
+        return self._same(self._keys.take(choice), value, "tentative")
 
     def step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None, final: bool) -> bool:
-        """Name a step that is ready. Returns whether it is final, which depends on how far the planner had got."""
-        return self._same(f"{self.keys.name_step(state, inputs, earlier)}/final", final, "tentative")
+        return self._same(f"{self._keys.name_step(state, inputs, earlier)}/final", final, "tentative")
 
     def decision(self, fresh: Decision) -> Decision:
         data = _decisions().dump_python(replace(fresh, alternatives=()), mode="json")
-        if (kept := self.same("route", data)) is data:
+        if (kept := self._same(self._keys.take("route"), data, "tentative")) is data:
             return fresh
-        with self.log.reading():
+        with self._log.reading():
             decision = _decisions().validate_python(kept)
         try:  # the fresh one may hold a function, which no journal can
             return fresh if self._run.config.route(decision.route) == fresh.route else decision
@@ -65,51 +79,82 @@ class JournalCheckpoints:
             return fresh
 
     def replayed(self, span: Span) -> bool:
-        """Whether any reply inside `span` came from the journal."""
-        return self.model_calls.any_replayed_in(self.keys.of(span))
+        return self._model_calls.any_replayed_in(self._keys.of(span))
 
     def before_turn(self, messages: list[Message]) -> None:
         """A model that is really asked hears of any effect that the replay has not come to."""
-        if self.model_calls.align(messages):
-            if (here := self.keys.here()) not in self._told and (effects := effects_notice(self.tool_calls.unreached)):
+        if self._model_calls.align(messages):
+            if (here := self._keys.here()) not in self._told and (
+                effects := effects_notice(self._tool_calls.unreached)
+            ):
                 self._told.add(here)
                 messages.append(Message("notice", effects))
-            self.model_calls.keep_prompt(messages)
+            self._model_calls.keep_prompt(messages)
 
-    async def verdict(self, judge: Callable[[str], Awaitable[Verdict]], fork: TrackedFork | None) -> Verdict:
-        """`judge` is given a name for its call. A fork that was rebuilt must pass again before it is applied."""
-        key = self.keys.take("check")
-        kept = self.log.facts.get(key)
-        if kept and not (kept[0] and fork and not self.tool_calls.workspace_changed):
-            return Verdict(*kept)
-        verdict = await judge(f"check_{digest(key)[:12]}")
-        self.log.note(key, [bool(verdict), verdict.feedback])
-        return verdict
+    def hung_up(self, text: str) -> None:
+        self._model_calls.hung_up(text)
+
+    def draft_order(self) -> DraftOrder:
+        key = self._keys.take("drafts")
+        with self._log.reading():
+            heard, chosen = self._log.facts.get(key, (None, None))
+        return DraftOrder(
+            heard, chosen, lambda *end: self._log.note(key, end, "tentative" if end[1] is None else "fact")
+        )
+
+    def call_id(self, fresh: str) -> str:
+        return self._same(self._keys.take("call"), fresh, "fact")
+
+    def recall(self, call: ToolExecution) -> None:
+        if call.tool and (outcome := self._tool_calls.recall(call)):
+            call.settle(outcome.output, outcome.status, is_error=outcome.is_error)
+            call.value, call.seconds, call.status = outcome.typed_value(call.tool.function), outcome.seconds, None
+            call.end()
+
+    async def starting(self, effect: Effect) -> None:
+        await self._tool_calls.starting(effect)
+
+    def ended(self, call: ToolExecution) -> None:
+        if call.status and not call.builtin:
+            self._tool_calls.ended(call)
+
+    def landed(self, call: ToolExecution) -> bool:
+        return self._same(self._keys.take(f"landed {call.id}"), call.over, "tentative") and call.over
 
     def patch(self, fresh: str | None) -> str | None:
-        kept: str | None = self.log.facts.get("commit", fresh)
+        kept: str | None = self._log.facts.get("commit", fresh)
         return kept
 
     async def commit(self, fork: TrackedFork, patch: str | None) -> None:
         """Applying the run's fork to the real files is an effect like any other."""
-        if not self.tool_calls.workspace_changed:
-            if any(effect.call_id in self.tool_calls.stale for effect in fork.effects):
+        if not self._tool_calls.workspace_changed:
+            if any(effect.call_id in self._tool_calls.stale for effect in fork.effects):
                 raise WorkspaceError("the files that the run worked on have changed since it was interrupted.")
-            self.log.note("commit", patch)
-            await self.log.flush()
+            self._log.note("commit", patch)
+            await self._log.flush()
             await fork.commit()
-            self.log.note("committed", True)
-        elif "committed" in self.log.facts or not (patch or fork.effects):
+            self._log.note("committed", True)
+        elif "committed" in self._log.facts or not (patch or fork.effects):
             fork.effects.clear()  # they stand, though this copy goes
             await fork.discard()
         else:
             raise WorkspaceError("the run was interrupted while applying them, so some may be in place already.")
 
+    async def _check(self, call_id: str, judge: Next[str, Verdict]) -> Verdict:
+        """A fork that was rebuilt must pass again before it is applied."""
+        key = self._keys.take("check")
+        kept = self._log.facts.get(key)
+        if kept and not (kept[0] and self._run.fork and not self._tool_calls.workspace_changed):
+            return Verdict(*kept)
+        verdict = await judge(f"check_{digest(key)[:12]}")
+        self._log.note(key, [bool(verdict), verdict.feedback])
+        return verdict
+
     def _same(self, key: str, value: T, kind: Kind) -> T:
-        if key in self.log.facts:
-            kept: T = self.log.facts[key]
+        if key in self._log.facts:
+            kept: T = self._log.facts[key]
             return kept
-        self.log.note(key, value, kind)
+        self._log.note(key, value, kind)
         return value
 
 

@@ -6,19 +6,22 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from gearshift.runtime.step import StepState
 from gearshift.telemetry.spans import Span, current_container
 from gearshift.types.plan import Step
+from gearshift.types.routes import Route, Single
 
-if TYPE_CHECKING:
-    from gearshift.runtime.step import StepState
+_OPTIONS = {"agree": 1, "drafts": 4, "rounds": 1, "drafter": "standard", "refiner": "standard", "distill": "summary"}
+_OPTIONS |= {"summary_tokens": 1_000, "draft_tokens": None, "quorum": None, "draft_seconds": None, "keep": 2}
+"""The options of routes that go into a key, in order, each with the value at which it is left out."""
 
 
 class JournalKeys:
-    """A place is the path of the spans around it, as in `/step main/route fast#0/attempt fast#0/reply#2`.
+    """The keys of a run's facts. Each is a path of spans, as in `/step main/route fast#0/attempt fast#0/reply#2`.
 
     Whatever runs side by side has a span of its own, so things inside one span happen in order and can be counted.
     """
@@ -29,6 +32,11 @@ class JournalKeys:
         self._counts: Counter[str] = Counter()
         self._names: dict[StepState, str] = {}
         self._latest: dict[str, str] = {}
+        self._labels: dict[int, str] = {}
+
+    def label(self, span: Span, subject: Route | bool) -> None:
+        """Name the span of a route, or of a plan that is or is not a revision."""
+        self._labels[span.id] = _route_label(subject) if isinstance(subject, Route) else "revise" if subject else "plan"
 
     def here(self) -> str:
         span = current_container()
@@ -58,10 +66,25 @@ class JournalKeys:
             if span.kind == "step":
                 self._paths[span.id] = f"/step {self._latest.get(span.name, span.name)}"
             else:
-                parent, like = span.parent or 0, (span.parent, span.kind, span.name)
-                number = sum((each.parent, each.kind, each.name) == like for each in self._spans[parent : span.id])
-                self._paths[span.id] = f"{self.of(self._spans[parent])}/{span.kind} {span.name}#{number}"
+                parent, name = span.parent or 0, self._name(span)
+                number = sum(
+                    each.parent == parent and self._name(each) == name for each in self._spans[parent : span.id]
+                )
+                self._paths[span.id] = f"{self.of(self._spans[parent])}/{name}#{number}"
         return self._paths[span.id]
+
+    def _name(self, span: Span) -> str:
+        """A span's kind is part of the trace format, and an attempt's name is its tier."""
+        return f"{span.kind} {span.name if span.kind == 'attempt' else self._labels.get(span.id, span.kind)}"
+
+
+def _route_label(route: Route) -> str:
+    """It reads like `str(route)`, but that may be reworded and this is stored."""
+    if isinstance(route, Single):
+        return f"{route.tier} ({route.lane} lane)" if route.lane else route.tier
+    parts = [_route_label(part) for part in getattr(route, "routes", ())]
+    parts += [f"{name}={value}" for name, usual in _OPTIONS.items() if (value := getattr(route, name, usual)) != usual]
+    return f"{route.kind}({', '.join(parts)})" if parts else route.kind
 
 
 def outline(step: Step) -> list[Any]:

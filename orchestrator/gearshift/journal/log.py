@@ -42,7 +42,7 @@ class JournalLog:
             self.result: Any = json.loads(entries[RESULT]) if RESULT in entries else None
             self.facts: dict[str, Any] = {} if self.result else _facts(entries)
         self.execution = urandom(4).hex()
-        """Tells this go at the run from earlier ones."""
+        """Tells this execution of the run from earlier ones."""
         self._journal = journal
         self._numbers = itertools.count()
         self._queue: deque[tuple[str, str | list[str]]] = deque()

@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from gearshift.errors import ModelError
+from gearshift.inference.client import ModelClient
 from gearshift.journal.keys import JournalKeys
 from gearshift.journal.log import JournalLog
 from gearshift.models.call import Completion, ModelCall
 from gearshift.models.spending import OverBudget
+from gearshift.runtime.hooks import Next
 from gearshift.telemetry.cost import Cost
-from gearshift.telemetry.spans import Span
+from gearshift.telemetry.spans import Span, Usage
 from gearshift.types.messages import Message
-from gearshift.types.reply import CallDraft, Reply
-
-if TYPE_CHECKING:
-    from gearshift.runtime.run import Run
+from gearshift.types.reply import CallDraft
 
 
 class ModelCallLog:
-    def __init__(self, run: Run, log: JournalLog, keys: JournalKeys) -> None:
+    """The model calls of a run, over all its executions."""
+
+    def __init__(self, models: ModelClient, log: JournalLog, keys: JournalKeys) -> None:
         self.starved = False
-        """A call went unanswered for want of a model or of money, so another go may get further."""
-        self._run = run
+        """A call went unanswered for want of a model or of money, so another execution may get further."""
+        self._models = models
         self._log = log
         self._keys = keys
         self._replayed: list[str] = []
 
-    async def complete(self, call: ModelCall, live: Callable[[Run, ModelCall], Awaitable[Completion]]) -> Completion:
+    async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
+        """The hook on model calls."""
         key = self._keys.take("reply")
         if (kept := self._log.facts.get(key)) is not None:
             self._replayed.append(key)
             await anyio.lowlevel.checkpoint()
             with self._log.reading():
-                completion = self._restore(kept, call)
-            if completion.text:
-                call.listener.text(completion.text)
-            return completion
+                return self._restore(kept, call)
         self._log.require_working()
         try:
-            completion = await live(self._run, call)
+            completion = await live(call)
         except (ModelError, OverBudget) as error:
             self.starved = True
             self._log.note(key, {"error": str(error), "fault": getattr(error, "fault", None)}, "tentative")
@@ -52,7 +50,6 @@ class ModelCallLog:
         return completion
 
     def hung_up(self, text: str) -> None:
-        """The listener cut the last call off on purpose. What it had heard stands as the reply."""
         if (key := self._keys.peek("reply", -1)) not in self._log.facts:
             self._log.note(key, {"text": text}, "reply")
 
@@ -90,41 +87,39 @@ class ModelCallLog:
             self._log.note(f"bill {self._log.execution}.{span.id}", {"usd": span.usd, "usage": asdict(span.usage)})
 
     def carry_bills(self) -> None:
-        """What earlier goes spent is in this one's budget and result. It has no spans, which would count it twice."""
+        """Earlier executions' costs count in this one's budget and result. As spans, they would count twice."""
         costs = [
             Cost(bill["usd"], 1, bill["usage"]["input"], bill["usage"]["output"], bill["usage"]["estimated"])
             for key, bill in self._log.facts.items()
             if key.startswith("bill ")
         ]
         if costs:
-            self._run.recorder.spans[0].attributes["earlier"] = asdict(sum(costs[1:], costs[0]))
-            self._run.spend.carry(sum(cost.usd or 0.0 for cost in costs))
+            self._models.run.recorder.spans[0].attributes["earlier"] = asdict(sum(costs[1:], costs[0]))
+            self._models.spend.carry(sum(cost.usd or 0.0 for cost in costs))
 
     def _restore(self, kept: dict[str, Any], call: ModelCall) -> Completion:
         if "error" in kept:
             raise ModelError(kept["error"], fault=kept["fault"]) if kept["fault"] else OverBudget(kept["error"])
-        endpoints = self._run.endpoints(call.tier, call.prefer)
+        endpoints = self._models.endpoints(call.tier, call.prefer)
         author = next((each for each in endpoints if each.name == kept.get("endpoint")), None)
-        reply = Reply(limit=len(kept["text"]))
-        reply.add_text(kept["text"])
-        reply.finished = kept.get("finished", "stop")
-        reply.opaque = dict(kept["opaque"]) if author else {}  # only its author can read it
-        reply.calls = [
-            CallDraft(id, name, [arguments], opaque if author else {}, position=position, closed=True, cut=cut)
+        if not isinstance(kept["text"], str):
+            raise TypeError("a reply is not text")
+        calls = [
+            CallDraft(id, name, [arguments], opaque, position=position, closed=True, cut=cut)
             for position, (id, name, arguments, opaque, cut) in enumerate(kept.get("calls", ()))
         ]
-        return Completion(author or endpoints[0], reply, kept["text"], kept.get("tokens", 0))
+        usage, opaque = Usage(output=kept.get("tokens", 0)), dict(kept["opaque"]) if author else {}
+        return Completion(kept["text"], calls, kept.get("finished", "stop"), usage, opaque, author)
 
 
-def _stored(completion: Completion) -> dict[str, Any]:
-    reply = completion.reply
+def _stored(reply: Completion) -> dict[str, Any]:
     return {
-        "endpoint": completion.endpoint.name,
-        "text": completion.text,
+        "endpoint": reply.endpoint.name if reply.endpoint else None,
+        "text": reply.text,
         "calls": [
             [each.provider_id, each.name, "".join(each.fragments), each.opaque, each.cut] for each in reply.calls
         ],
-        "finished": reply.finished,
+        "finished": reply.finish,
         "opaque": reply.opaque,
-        "tokens": completion.output_tokens,
+        "tokens": reply.usage.output,
     }

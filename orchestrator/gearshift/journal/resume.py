@@ -59,19 +59,18 @@ def stored_result(log: JournalLog, request: RunRequest) -> Result[Any]:
     return result
 
 
-async def finish(run: Run, result: Result[Any]) -> None:
+async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: bool) -> None:
     """Store the result, unless more time, more money or a model that works could better it."""
-    assert run.replay
-    if final := result.status == "ok" or not (result.status == "deadline" or run.replay.model_calls.starved):
+    if final := result.status == "ok" or not (result.status == "deadline" or starved):
         # The model's own text is kept too, since a type's validators need not accept what it dumps.
         attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
         typed = run.request.output.schema is not None
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
         data = result.model_dump(mode="json", exclude={"timing", "cost", "final"})
-        run.replay.log.write(RESULT, {"result": data, "text": text})
+        log.write(RESULT, {"result": data, "text": text})
     try:
         with anyio.CancelScope(shield=True):
-            await run.replay.log.flush()
+            await log.flush()
     except StorageError as error:
         error.result = result
         raise

@@ -7,25 +7,25 @@ import typing
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from gearshift._util.text import to_jsonable
 from gearshift.journal.log import JournalLog
 from gearshift.prompts import clip
+from gearshift.runtime.locks import Key, LockRequest
+from gearshift.runtime.tool_call import EffectStatus, ToolExecution
 from gearshift.types.result import Effect
-
-if TYPE_CHECKING:
-    from gearshift.runtime.locks import Key, LockRequest
-    from gearshift.tools.runner import ToolExecution
 
 
 @dataclass(frozen=True, slots=True)
 class ToolOutcome:
+    """How a tool call ended. It is stored as a list of these fields, in this order."""
+
     output: str
     is_error: bool
-    status: Literal["done", "unknown", "not_started"]
+    status: EffectStatus
     seconds: float = 0.0
     value: Any = None
 
@@ -46,6 +46,8 @@ _RESTATED = ToolOutcome(
 
 
 class ToolCallLog:
+    """The tool calls of a run, over all its executions."""
+
     def __init__(self, log: JournalLog) -> None:
         self._log = log
         self._unreached = {
@@ -61,7 +63,7 @@ class ToolCallLog:
 
     @property
     def unreached(self) -> list[Effect]:
-        """The effects of earlier goes that this one has not come to."""
+        """The effects of earlier executions that this one has not come to."""
         return list(self._unreached.values())
 
     @property
@@ -69,10 +71,10 @@ class ToolCallLog:
         """Whether the run's fork has been applied to the real files, or may have been."""
         return "commit" in self._log.facts
 
-    def last_call_number(self) -> int:
+    def used_ids(self) -> list[str]:
         facts = self._log.facts
-        ids = [key for key in facts if key.startswith("ending ")] + [facts[key] for key in facts if "/call#" in key]
-        return max((int(each.rpartition("_")[2]) for each in ids if isinstance(each, str)), default=0)
+        ended = [key.removeprefix("ending ") for key in facts if key.startswith("ending ")]
+        return ended + [value for key, value in facts.items() if "/call#" in key and isinstance(value, str)]
 
     def recall(self, call: ToolExecution) -> ToolOutcome | None:
         """How the call ended before. A fork dies with its process, so the calls in it are made again."""
@@ -80,7 +82,7 @@ class ToolCallLog:
         if ending and ending.status != "not_started" and call.in_fork:
             return ending if self.workspace_changed else None
         self._unreached.pop(call.id, None)
-        if ending is None and call.is_step and self._in_doubt(call):
+        if ending is None and call.step.state.step.tool and self._in_doubt(call):
             return _RESTATED  # a planner retries what failed, and unlike a model with tools it cannot look first
         return ending
 
@@ -93,28 +95,28 @@ class ToolCallLog:
             self._log.note(key, None)
             raise
 
-    def ended(self, call: ToolExecution, status: str, claim: LockRequest | None) -> None:
+    def ended(self, call: ToolExecution) -> None:
         before = self._ending(call.id) if call.in_fork else None
         first = before if before and before.status == "done" else None
-        if call.in_fork and claim:
-            self._compare(call, claim, first)
+        if call.in_fork and call.lock:
+            self._compare(call, call.lock, first)
         if not first and call.id not in self._earlier:
-            value = to_jsonable(call.value) if call.is_step else None
-            self._log.note(f"ending {call.id}", [call.output, call.is_error, status, call.seconds, value])
+            value = to_jsonable(call.value) if call.step.state.step.tool else None
+            self._log.note(f"ending {call.id}", [call.output, call.is_error, call.status, call.seconds, value])
 
     def complete(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
 
-    def _compare(self, call: ToolExecution, claim: LockRequest, first: ToolOutcome | None) -> None:
+    def _compare(self, call: ToolExecution, lock: LockRequest, first: ToolOutcome | None) -> None:
         """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of."""
         if call.has_effects:
-            if self._changed.intersection(claim.writes) or (first and call.is_error and not first.is_error):
+            if self._changed.intersection(lock.writes) or (first and call.is_error and not first.is_error):
                 self.stale.add(call.id)
         elif first is None:
-            self._changed.difference_update(claim.reads)
+            self._changed.difference_update(lock.reads)
         elif first.output != call.output:
-            self._changed.update(claim.reads)
+            self._changed.update(lock.reads)
 
     def _in_doubt(self, call: ToolExecution) -> bool:
         doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from gearshift.models.endpoints import Endpoint, Needs
+from gearshift.telemetry.spans import Usage
 from gearshift.types.backend import Purpose, ToolSpec
-from gearshift.types.messages import Message, message_tokens, text_tokens
+from gearshift.types.context import Context
+from gearshift.types.messages import Message, ToolCall, message_tokens, text_tokens
 from gearshift.types.model import Lane
-from gearshift.types.reply import CallDraft, Reply
+from gearshift.types.reply import CallDraft, Finish
 
 
 class Listener:
-    """Hears a reply as it streams. This one ignores it."""
+    """The receiver of a reply while it streams. This one ignores it."""
 
     def text(self, delta: str) -> None:
         """More visible text."""
-
-    def calling(self) -> None:
-        """A tool call has begun."""
 
     def call(self, draft: CallDraft) -> None:
         """A tool call's arguments are complete."""
@@ -30,7 +29,7 @@ class Listener:
         return ""
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCall:
     """A request that is not yet bound to a model. `tier` names the models to try first."""
 
@@ -43,10 +42,15 @@ class ModelCall:
     purpose: Purpose = "step"
     lane: Lane | None = None
     """The lane to ask the tier's own models for, in place of their usual one."""
-    listener: Listener = Listener()  # noqa: RUF009
-    prefer: Endpoint | None = None
+    stream: bool = True
+    """Whether the reply is passed on as it is written. If not, it is once every hook has returned."""
+    context: Context[Any] = field(default=Context(deps=None), repr=False, compare=False)
+    listener: Listener = field(default=Listener(), repr=False, compare=False)
+    on_tool_call: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    """Called when the model begins to write a tool call."""
+    prefer: Endpoint | None = field(default=None, repr=False, compare=False)
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""
-    avoid: Sequence[Endpoint] = ()
+    avoid: Sequence[Endpoint] = field(default=(), repr=False, compare=False)
     """Those that have already failed it."""
 
     def needs(self) -> Needs:
@@ -61,11 +65,18 @@ def measure(system: str, messages: Sequence[Message], tools: Sequence[ToolSpec])
     return Needs(tokens, bool(tools), any(message.images for message in messages))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Completion:
-    """A whole reply, and who wrote it."""
+    """A model's whole reply."""
 
-    endpoint: Endpoint
-    reply: Reply
     text: str
-    output_tokens: int
+    calls: Sequence[CallDraft] = ()
+    finish: Finish = "stop"
+    usage: Usage = Usage()  # noqa: RUF009
+    opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What only its author can read, such as signed reasoning."""
+    endpoint: Endpoint | None = field(default=None, repr=False)
+
+    def as_message(self, calls: tuple[ToolCall, ...] = ()) -> Message:
+        model = self.endpoint.model.id if self.endpoint else None
+        return Message("assistant", self.text, calls=calls, model=model, opaque=self.opaque)

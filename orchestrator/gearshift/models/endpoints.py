@@ -1,31 +1,12 @@
-"""The models of an orchestrator, by tier, each joined to its backend."""
+"""An endpoint: a model joined to its backend."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gearshift._util import registry
-from gearshift.errors import ConfigError
 from gearshift.types.backend import Backend, Price, Profile
-from gearshift.types.model import TIERS, Lane, Model, Tier
-
-_NEAREST: dict[str, tuple[str, ...]] = {
-    "fast": ("fast", "standard", "planner"),
-    "standard": ("standard", "planner", "fast"),
-    "planner": ("planner", "standard", "fast"),
-}
-
-
-def as_models(name: str, tier: Tier) -> tuple[Model, ...]:
-    entries: Sequence[object] = tier if isinstance(tier, list | tuple) else [tier]
-    models = tuple(
-        each if isinstance(each, Model) else Model(each) for each in entries if isinstance(each, str | Model)
-    )
-    if not models or len(models) < len(entries):
-        raise ConfigError(f"{name} must be a model id, a Model, or a non-empty list of them.")
-    return models
+from gearshift.types.model import Lane, Model
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +47,10 @@ class Endpoint:
     def lane(self) -> Lane:
         return "standard" if self.model.lane == "auto" else self.model.lane
 
+    async def warm(self) -> None:
+        if warm := getattr(self.backend, "warm", None):
+            await warm(self.model)
+
     def price(self, lane: Lane | None = None) -> Price | None:
         return self.profile.prices.get(lane or self.lane) or self.profile.prices.get("standard")
 
@@ -79,48 +64,3 @@ class Endpoint:
         if needs.tools and not profile.tools:
             return f"{self.model.id} cannot call tools"
         return None
-
-
-class Roster:
-    """Endpoints by the name of their tier or specialist. Building one may block."""
-
-    def __init__(self, tiers: Mapping[str, Sequence[Model]], specialists: Mapping[str, str | Model]) -> None:
-        self._backends: dict[str, Backend] = {}
-        self.endpoints: list[Endpoint] = []
-        given = {name: self._join(models) for name, models in tiers.items()}
-        self._named = {tier: next(given[name] for name in _NEAREST[tier] if name in given) for tier in TIERS}
-        self._fallbacks = dict(_NEAREST)
-        for name, model in specialists.items():
-            tier = model if isinstance(model, str) and model in TIERS else None
-            self._named[name] = self._named[tier] if tier else self._join(as_models(f"Specialist {name!r}", model))
-            self._fallbacks[name] = (name, *_NEAREST[tier or "standard"])
-
-    @property
-    def backends(self) -> list[Backend]:
-        return list({id(endpoint.backend): endpoint.backend for endpoint in self.endpoints}.values())
-
-    def own(self, name: str) -> Sequence[Endpoint]:
-        """A tier's own endpoints, in order of preference."""
-        return self._named[name]
-
-    def with_fallbacks(self, name: str) -> list[Endpoint]:
-        """A tier's own endpoints, then those of the other tiers, nearest first."""
-        return list(dict.fromkeys(endpoint for tier in self._fallbacks[name] for endpoint in self._named[tier]))
-
-    def _join(self, models: Iterable[Model]) -> tuple[Endpoint, ...]:
-        return tuple(map(self._endpoint, models))
-
-    def _endpoint(self, model: Model) -> Endpoint:
-        for endpoint in self.endpoints:
-            if endpoint.model == model:
-                return endpoint
-        self.endpoints.append(Endpoint.of(model, self._backend(model)))
-        return self.endpoints[-1]
-
-    def _backend(self, model: Model) -> Backend:
-        if not isinstance(model.backend, str):
-            return model.backend
-        name = registry.find("adapter", "backend_name")(model) if model.backend == "auto" else model.backend
-        if name not in self._backends:
-            self._backends[name] = registry.create("backend", name)
-        return self._backends[name]

@@ -1,11 +1,13 @@
-"""Brings an orchestrator's models up when they are first needed, and shuts them down."""
+"""An orchestrator's models: found by tier, brought up when first needed, and shut down."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Self
 
 import anyio
 
@@ -13,78 +15,139 @@ from gearshift._util import registry, threads
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, GearshiftError
-from gearshift.models.endpoints import Roster, as_models
-from gearshift.types.model import Model, Tier
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.health import Health, Target
+from gearshift.models.rate_limits import RateLimiters
+from gearshift.types.backend import Backend
+from gearshift.types.model import TIERS, Model, Tier
 
 _REWARM_SECONDS = 10
+_NEAREST: dict[str, tuple[str, ...]] = {
+    "fast": ("fast", "standard", "planner"),
+    "standard": ("standard", "planner", "fast"),
+    "planner": ("planner", "standard", "fast"),
+}
+
+
+@dataclass(slots=True)
+class Traffic:
+    """The rate limits and health of the endpoints, which all runs on one event loop share."""
+
+    limiters: RateLimiters = field(default_factory=RateLimiters)
+    health: defaultdict[Target, Health] = field(default_factory=lambda: defaultdict(Health))
 
 
 @dataclass(slots=True)
 class _WarmUp:
     lock: anyio.Lock = field(default_factory=anyio.Lock)
-    warm: bool = False
+    done: bool = False
     due: float = 0.0
     """When the connections are next reopened, by whichever conversation wakes first."""
 
 
 class ModelPool:
-    """Making one does no I/O."""
+    """The endpoints of each tier and specialist. Making one does no I/O, and it has none until `load` or `warm`."""
 
     def __init__(
         self, tiers: Mapping[str, Tier | None], preset: str | None, specialists: Mapping[str, str | Model]
     ) -> None:
-        self._tiers = {name: as_models(name, tier) for name, tier in tiers.items() if tier is not None}
+        self._tiers = {name: _models(name, tier) for name, tier in tiers.items() if tier is not None}
         if preset is not None:
             require_choice("preset", preset, registry.find("adapter", "presets").NAMES)
         elif not self._tiers:
             raise ConfigError(
                 "There are no models. Give fast=, standard= or planner=, or a preset such as preset='auto'."
             )
+        self.endpoints: list[Endpoint] = []
+        self.traffic = LoopLocal(Traffic)
         self._preset = preset
         self._specialists = specialists
-        self._roster: Roster | None = None
-        self._building = threading.Lock()
-        self._warmth = LoopLocal(_WarmUp)
+        self._backends: dict[str, Backend] = {}
+        self._named: dict[str, Sequence[Endpoint]] = {}
+        self._fallbacks = dict(_NEAREST)
+        self._loading = threading.Lock()
+        self._warm_up = LoopLocal(_WarmUp)
 
-    async def roster(self) -> Roster:
-        """Built in a thread, since it imports backends and reads prices."""
-        return self._roster or await threads.in_thread(self._build)
+    def own(self, name: str) -> Sequence[Endpoint]:
+        """A tier's own endpoints, in order of preference."""
+        return self._named[name]
 
-    async def warm(self) -> Roster:
-        warmth = await self._warmth.get()
-        if not warmth.warm:
-            async with warmth.lock:
-                for endpoint in () if warmth.warm else (await self.roster()).endpoints:
-                    if warm := getattr(endpoint.backend, "warm", None):
-                        await warm(endpoint.model)
-                warmth.warm = True
-        return await self.roster()
+    def with_fallbacks(self, name: str) -> list[Endpoint]:
+        """A tier's own endpoints, then those of the other tiers, nearest first."""
+        return list(dict.fromkeys(endpoint for tier in self._fallbacks[name] for endpoint in self._named[tier]))
+
+    async def load(self) -> Self:
+        """Find the endpoints. That imports backends and reads prices, so it is done in a thread."""
+        if not self._named:
+            await threads.in_thread(self._load)
+        return self
+
+    async def warm(self) -> Self:
+        warm_up = await self._warm_up.get()
+        if not warm_up.done:
+            async with warm_up.lock:
+                for endpoint in () if warm_up.done else (await self.load()).endpoints:
+                    await endpoint.warm()
+                warm_up.done = True
+        return self
 
     async def keep_warm(self) -> None:
         """Until cancelled, reopen connections as they lapse, so that a call after a pause waits for no handshake."""
-        endpoints, warmth = (await self.warm()).endpoints, await self._warmth.get()
+        endpoints, warm_up = (await self.warm()).endpoints, await self._warm_up.get()
         while True:
-            due = warmth.due = warmth.due or anyio.current_time() + _REWARM_SECONDS
+            due = warm_up.due = warm_up.due or anyio.current_time() + _REWARM_SECONDS
             await anyio.sleep_until(due)
-            if warmth.due != due:
+            if warm_up.due != due:
                 continue
-            warmth.due = anyio.current_time() + _REWARM_SECONDS
+            warm_up.due = anyio.current_time() + _REWARM_SECONDS
             for endpoint in endpoints:
-                if warm := getattr(endpoint.backend, "warm", None):
-                    with suppress(GearshiftError):  # the next call reports it
-                        await warm(endpoint.model)
+                with suppress(GearshiftError):  # the next call reports it
+                    await endpoint.warm()
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            await self._warmth.aclose()
-            for backend in self._roster.backends if self._roster else ():
+            await self._warm_up.aclose()
+            for backend in {id(endpoint.backend): endpoint.backend for endpoint in self.endpoints}.values():
                 if close := getattr(backend, "aclose", None):
                     await close()
 
-    def _build(self) -> Roster:
-        with self._building:
-            if self._roster is None:
-                preset = registry.find("adapter", "presets").load(self._preset) if self._preset else {}
-                tiers = {name: as_models(name, tier) for name, tier in preset.items()} | self._tiers
-                self._roster = Roster(tiers, self._specialists)
-            return self._roster
+    def _load(self) -> None:
+        with self._loading:
+            if self._named:
+                return
+            preset = registry.find("adapter", "presets").load(self._preset) if self._preset else {}
+            tiers = {name: _models(name, tier) for name, tier in preset.items()} | self._tiers
+            given = {name: tuple(map(self._endpoint, models)) for name, models in tiers.items()}
+            named = {tier: next(given[name] for name in _NEAREST[tier] if name in given) for tier in TIERS}
+            for name, model in self._specialists.items():
+                tier = model if isinstance(model, str) and model in TIERS else None
+                named[name] = (
+                    named[tier] if tier else tuple(map(self._endpoint, _models(f"Specialist {name!r}", model)))
+                )
+                self._fallbacks[name] = (name, *_NEAREST[tier or "standard"])
+            self._named = dict(named)
+
+    def _endpoint(self, model: Model) -> Endpoint:
+        for endpoint in self.endpoints:
+            if endpoint.model == model:
+                return endpoint
+        self.endpoints.append(Endpoint.of(model, self._backend(model)))
+        return self.endpoints[-1]
+
+    def _backend(self, model: Model) -> Backend:
+        if not isinstance(model.backend, str):
+            return model.backend
+        name = registry.find("adapter", "backend_name")(model) if model.backend == "auto" else model.backend
+        if name not in self._backends:
+            self._backends[name] = registry.create("backend", name)
+        return self._backends[name]
+
+
+def _models(name: str, tier: Tier) -> tuple[Model, ...]:
+    entries: Sequence[object] = tier if isinstance(tier, list | tuple) else [tier]
+    models = tuple(
+        each if isinstance(each, Model) else Model(each) for each in entries if isinstance(each, str | Model)
+    )
+    if not models or len(models) < len(entries):
+        raise ConfigError(f"{name} must be a model id, a Model, or a non-empty list of them.")
+    return models

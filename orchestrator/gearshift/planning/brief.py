@@ -12,7 +12,7 @@ from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepState, effects_notice
-from gearshift.types.messages import Message
+from gearshift.types.messages import Message, without_tool_turns
 
 _OUTPUT_CHARACTERS = 1_500
 _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
@@ -20,7 +20,7 @@ _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
 
 def planner_call(run: Run) -> ModelCall:
     request, config = run.request, run.config
-    talk = [Message(m.role, m.text) for m in request.history if m.role in ("user", "assistant") and m.text]
+    talk = without_tool_turns(request.history, dialogue_only=True)
     checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in config.checks.items()]
     messages = [
         *_example(checked=bool(checks)),

@@ -7,7 +7,6 @@ from dataclasses import replace
 import anyio
 
 from gearshift.errors import ModelError, PlanError
-from gearshift.inference.window import complete_in_window
 from gearshift.models.call import Listener
 from gearshift.models.spending import OverBudget
 from gearshift.planning.brief import planner_call, progress
@@ -22,10 +21,10 @@ from gearshift.types.messages import Message
 class Planner:
     """One run's conversation with the planner."""
 
-    def __init__(self, run: Run, scheduler: Scheduler) -> None:
-        self._run = run
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._run = scheduler.run
         self._scheduler = scheduler
-        self._call = planner_call(run)
+        self._call = planner_call(scheduler.run)
         self._messages = list(self._call.messages)
 
     async def plan(self) -> bool:
@@ -64,6 +63,7 @@ class Planner:
             reading = _PlanListener(self._run, Schedule(self._scheduler, tasks))
             try:
                 with self._run.span("plan", "revise" if revising else "plan") as span:
+                    self._run.checkpoints.enter(span, revising)
                     span.content = {"system": self._call.system, "messages": self._messages}
                     await self._listen(reading)
                     reading.finish(may_be_empty=revising)
@@ -76,17 +76,12 @@ class Planner:
 
     async def _listen(self, reading: _PlanListener) -> None:
         message = None
-        if replay := self._run.replay:
-            replay.before_turn(self._messages)
+        self._run.checkpoints.before_turn(self._messages)
         with reading.scope:
-            completion = await complete_in_window(
-                self._run, replace(self._call, messages=self._messages, listener=reading)
-            )
-            message = Message(
-                "assistant", completion.text, model=completion.endpoint.model.id, opaque=completion.reply.opaque
-            )
-        if replay and message is None:
-            replay.model_calls.hung_up("".join(reading.written))
+            call = replace(self._call, messages=self._messages, listener=reading)
+            message = (await self._scheduler.ctx.models.complete(call)).as_message()
+        if message is None:
+            self._run.checkpoints.hung_up("".join(reading.written))
         self._messages.append(message or Message("assistant", "".join(reading.written)))
 
 

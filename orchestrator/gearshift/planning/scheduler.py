@@ -9,20 +9,20 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.errors import PlanError
 from gearshift.events import StepFinished, StepPlanned
-from gearshift.planning.steps import perform, planned_job
+from gearshift.planning.steps import perform, planned_step
 from gearshift.routing.context import Position
-from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepState
-from gearshift.types.plan import Step, dependencies, names_in
+from gearshift.strategies.context import RunContext
+from gearshift.types.plan import Step, dependencies, names_in, require_new_id
 
 
 class Scheduler:
     """The graph of a run's steps, over its first plan and every revision."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, ctx: RunContext) -> None:
+        self.ctx = ctx
+        self.run = ctx.run
         self.needs: dict[str, list[str]] = {}
         """What each step that still counts needs: the finished steps, and all of the latest plan's."""
         self.ends: list[StepState] = []
@@ -87,8 +87,7 @@ class Schedule:
         return len(self._nodes)
 
     def add(self, step: Step) -> None:
-        if step.id in self.steps:
-            raise PlanError(f"Two steps have the id {step.id!r}. Give each its own.")
+        require_new_id(step, self.steps)
         self.steps[step.id] = step
         done = self._finished.get(step.id)
         if done and done.step == step and (done.rejection is None or step.tool):
@@ -141,9 +140,7 @@ class Schedule:
                 self._end_unstarted(state)
                 raise
             state.needs = [each.step.id for each in inputs]
-            final = state is self._only_end
-            if run.replay:
-                final = run.replay.step(state, inputs, node.earlier, final)
+            final = run.checkpoints.step(state, inputs, node.earlier, state is self._only_end)
             if blocker := next((each.result for each in inputs if each.result.status != "ok"), None):
                 state.result.status = "skipped"
                 state.result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."
@@ -153,7 +150,9 @@ class Schedule:
                 await perform(
                     run,
                     state,
-                    lambda: planned_job(run, state, inputs, node.earlier, final=final, plan_valid=self._sealed),
+                    lambda: planned_step(
+                        self._scheduler.ctx, state, inputs, node.earlier, final=final, sealed=self._sealed
+                    ),
                     lambda: self._position(state.step),
                 )
             self._open_model_steps -= state.step.task is not None

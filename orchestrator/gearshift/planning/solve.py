@@ -12,9 +12,9 @@ from gearshift.planning.steps import best_answer, perform, whole_task
 from gearshift.planning.triage import worth_planning
 from gearshift.prompts import prompt
 from gearshift.routing.context import Position
-from gearshift.runtime.run import Run
+from gearshift.runtime.checkpoints import PinnedChoice
 from gearshift.runtime.step import StepState
-from gearshift.strategies.context import StepContext
+from gearshift.strategies.context import RunContext
 from gearshift.types.output import InvalidOutput
 from gearshift.types.plan import Plan, Step
 from gearshift.types.result import Status
@@ -31,13 +31,14 @@ class Answer:
 class Solver:
     """What it has found can be read at any moment, so a deadline loses nothing."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, ctx: RunContext) -> None:
         self.status: Status = "partial"
         self.reason: str | None = None
         self.whole: StepState | None = None
         """The one step, when there is no plan."""
-        self._run = run
-        self._scheduler = Scheduler(run)
+        self._ctx = ctx
+        self._run = ctx.run
+        self._scheduler = Scheduler(ctx)
         self._answer: Answer | None = None
 
     async def solve(self) -> None:
@@ -45,7 +46,9 @@ class Solver:
         if isinstance(plan, Plan):
             await self._scheduler.follow(plan.steps)
             await self._conclude()
-        elif run.same("planned", plan is True or (plan == "auto" and worth_planning(run))):
+        elif run.checkpoints.pin(
+            PinnedChoice.PLANNED, plan is True or (plan == "auto" and worth_planning(run, self._ctx.models))
+        ):
             await self._by_planner()
         else:
             await self._as_one_step()
@@ -65,7 +68,7 @@ class Solver:
         return self._answer
 
     async def _by_planner(self) -> None:
-        planner = Planner(self._run, self._scheduler)
+        planner = Planner(self._scheduler)
         if not await planner.plan():
             await self._as_one_step()
             return
@@ -76,7 +79,7 @@ class Solver:
             await self._conclude()
 
     async def _as_one_step(self) -> None:
-        work = whole_task(self._run)
+        work = whole_task(self._ctx)
         state = self.whole = self._run.steps[work.ctx.step_id] = work.ctx.state
         state.planned = self._run.recorder.elapsed()
         await perform(self._run, state, lambda: work, Position)
@@ -103,9 +106,7 @@ class Solver:
                 return
             answer = Answer(run.steps[writer.id].result.output, run.steps[writer.id])
         self._answer = answer
-        verdict = await StepContext(run=run, state=answer.state, check=run.request.check, fork=run.fork).judge(
-            answer.value
-        )
+        verdict = await self._ctx.step(answer.state, check=run.request.check).judge(answer.value)
         self.status, self.reason = ("ok", None) if verdict else ("check_failed", verdict.feedback)
         answer.state.rejection = self.reason
 

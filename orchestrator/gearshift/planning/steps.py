@@ -14,12 +14,12 @@ from gearshift.events import StepFinished
 from gearshift.prompts import prompt
 from gearshift.routing.context import Position
 from gearshift.routing.router import route_and_run
+from gearshift.runtime.gate import Signal
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import Attempt, StepState, failure_notice
 from gearshift.runtime.vetting import check_of, tools_of
-from gearshift.strategies.context import StepContext
+from gearshift.strategies.context import RunContext, StepContext
 from gearshift.strategies.race import vote_key
-from gearshift.tools.runner import ToolExecution
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT, output_type
 from gearshift.types.plan import Step
@@ -34,39 +34,30 @@ class PreparedStep:
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-def whole_task(run: Run) -> PreparedStep:
+def whole_task(root: RunContext) -> PreparedStep:
     """The task as one step, which sees the history and answers to the final check."""
-    request = run.request
+    request = root.run.request
     state = StepState.of(Step(id="main", task=request.task.text if request.task.text.strip() else "(an image)"))
     live = request.check is None and request.output is TEXT
     messages = (*request.history, request.task)
-    return PreparedStep(
-        StepContext(
-            run=run,
-            state=state,
-            messages=messages,
-            output=request.output,
-            check=request.check,
-            fork=run.fork,
-            live=live,
-        )
-    )
+    return PreparedStep(root.step(state, messages=messages, output=request.output, check=request.check, live=live))
 
 
-def planned_job(
-    run: Run,
+def planned_step(
+    root: RunContext,
     state: StepState,
     inputs: Sequence[StepState],
     earlier: StepState | None,
     *,
     final: bool,
-    plan_valid: anyio.Event,
+    sealed: anyio.Event,
 ) -> PreparedStep:
     """A step of a plan. It sees the task and the outputs that it needs, and nothing of how they were reached."""
-    step, request = state.step, run.request
+    run, step, request = root.run, state.step, root.run.request
     outputs = {each.step.id: each.result.output for each in inputs}
     check = check_of(step, run.config)
-    ctx = StepContext(run=run, state=state, fork=run.fork, plan_valid=plan_valid)
+    ctx = root.step(state)
+    ctx.gate = ctx.gate.after(Signal("plan", sealed, holds_approvals=step.tool is not None))
     ctx.check = check.given(fill(step.check_args, outputs)) if check else None
     if step.tool is not None:
         ctx.tools = tools_of([step.tool], run.config)
@@ -123,7 +114,7 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
     votes = [vote_key(attempt.value) for attempt in state.attempts if attempt.valid]
 
     def merit(attempt: Attempt) -> tuple[bool, float, bool, int]:
-        reliability = -run.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
+        reliability = -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
         return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(vote_key(attempt.value))
 
     return max((attempt for attempt in reversed(state.attempts) if attempt.valid), key=merit, default=None)
@@ -132,14 +123,11 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
 async def _call_tool(work: PreparedStep) -> None:
     ctx, result = work.ctx, work.ctx.state.result
     assert ctx.tools
-    call = ToolExecution(ctx, ctx.tools, next(iter(ctx.tools)), work.arguments)
+    call = ctx.runner.prepare(ctx, ctx.tools, next(iter(ctx.tools)), work.arguments)
     try:
-        if call.has_effects or call.needs_approval:
-            await ctx.await_plan()
-        call.record()
-        await call.seek_approval()
-        call.enqueue()
-        await call.perform()
+        await ctx.gate.wait(ctx.run, [call])
+        call.issue()
+        await ctx.runner.execute(call)
     finally:
         call.abandon()
     if call.is_error:

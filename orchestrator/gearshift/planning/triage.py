@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from gearshift.inference.client import ModelClient
 from gearshift.models.call import measure
 from gearshift.runtime.run import Run
 
@@ -25,13 +26,13 @@ _SEQUENCE = re.compile(r"\b(?:then|finally|after that|afterwards)\b|然后|最�
 _EDGE = 600
 
 
-def worth_planning(run: Run) -> bool:
+def worth_planning(run: Run, models: ModelClient) -> bool:
     request = run.request
     if request.budget.first_token is not None:
         return False
     # One step that a final check can race and escalate usually beats a plan whose steps nothing can judge.
     threshold = 5 if request.check and not run.config.checks else 3
-    return _parts(request.task.text) >= threshold and _fits_deadline(run)
+    return _parts(request.task.text) >= threshold and _fits_deadline(run, models)
 
 
 def _parts(task: str) -> int:
@@ -49,9 +50,9 @@ def _parts(task: str) -> int:
     return len(orders) + broad + bool(_SEQUENCE.search(text)) + (len(_ITEM.findall(text)) > 1)
 
 
-def _fits_deadline(run: Run) -> bool:
+def _fits_deadline(run: Run, models: ModelClient) -> bool:
     """Whether there is time for the planner and two steps in a row, with half as much again to spare."""
     tokens = measure(run.config.instructions, [*run.request.history, run.request.task], ()).tokens
-    planning = run.stats.call_seconds(run.endpoints("planner")[0], tokens, "plan")
-    step = run.stats.call_seconds(run.endpoints("standard")[0], tokens)
+    planning = models.stats.call_seconds(models.endpoints("planner")[0], tokens, "plan")
+    step = models.stats.call_seconds(models.endpoints("standard")[0], tokens)
     return 1.5 * (planning + 2 * step) <= run.seconds_left()

@@ -10,6 +10,7 @@ from gearshift.forecast.forecaster import Forecaster
 from gearshift.forecast.learning.features import features_of
 from gearshift.forecast.stats import ask_tokens
 from gearshift.forecast.step_profile import StepProfile
+from gearshift.inference.client import ModelClient
 from gearshift.models.call import measure
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
@@ -38,19 +39,19 @@ class Position:
 def build_route_context(
     ctx: StepContext, position: Position, tried: Sequence[Route]
 ) -> tuple[RouteContext, Forecaster]:
-    run, step, budget = ctx.run, ctx.state.step, ctx.run.request.budget
+    run, models, step, budget = ctx.run, ctx.models, ctx.state.step, ctx.run.request.budget
     tools = list(ctx.toolset().values())
     needs = measure(ctx.system(), ctx.messages, [tool.spec for tool in tools])
-    usable = {each for each in run.roster.endpoints if run.allows(each) and not each.misfit(needs)}
+    usable = {each for each in models.allowed if not each.misfit(needs)}
     serving = {}
     for name in (*TIERS, *run.config.specialists):
-        in_order = run.endpoints(name)
+        in_order = models.endpoints(name)
         serving[name] = next((each for each in in_order if each in usable), in_order[0])
-    tiers = {name: models for name in TIERS if (models := [e.model for e in run.roster.own(name) if e in usable])}
+    tiers = {name: own for name in TIERS if (own := [e.model for e in models.pool.own(name) if e in usable])}
 
     left = run.seconds_left()
     if position.after:
-        later = position.after * run.stats.call_seconds(serving["standard"], needs.tokens)
+        later = position.after * models.stats.call_seconds(serving["standard"], needs.tokens)
         left = max(left - later, left / (1 + position.after))
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
     profile = StepProfile(
@@ -67,10 +68,10 @@ def build_route_context(
         seconds_left=left,
         first_token_left=first_token_left if first_token_left > 0 else math.inf,
         endpoints=serving,
-        backlog={each: run.limiters.of(each).backlog for each in usable},
+        backlog={each: models.limiters.of(each).backlog for each in usable},
         rejected=[each.endpoint for each in ctx.state.attempts if each.endpoint and each.status == "check_failed"],
     )
-    forecaster = Forecaster(run.stats, profile, run.config.route)
+    forecaster = Forecaster(models.stats, profile, run.config.route)
     context = RouteContext(
         task=run.request.task.text,
         step=step,
@@ -80,10 +81,10 @@ def build_route_context(
         has_check=ctx.check is not None,
         tried=tuple(tried),
         seconds_left=left,
-        usd_left=run.spend.left / position.unfinished,
+        usd_left=models.spend.left / position.unfinished,
         risk=_risk_share(run, position),
         tiers=tiers or {"standard": [serving["standard"].model]},
-        lanes={name: _other_lanes(run, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
+        lanes={name: _other_lanes(models, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
         budget=budget,
         limits=_limits(run, serving["standard"]),
         forecast=forecaster.forecast,
@@ -101,11 +102,11 @@ def _limits(run: Run, endpoint: Endpoint) -> Limits:
     return replace(limits, drafts=places) if places and places < limits.drafts else limits
 
 
-def _other_lanes(run: Run, endpoint: Endpoint) -> tuple[Lane, ...]:
+def _other_lanes(models: ModelClient, endpoint: Endpoint) -> tuple[Lane, ...]:
     """Those that have a price and are not known to be full."""
     lanes: tuple[Lane, ...] = ("priority", "flex")
     priced = (lane for lane in lanes if lane in endpoint.profile.prices)
-    return tuple(lane for lane in priced if run.health[Target(endpoint, lane)].cool_down.until <= run.now())
+    return tuple(lane for lane in priced if models.health[Target(endpoint, lane)].cool_down.until <= models.run.now())
 
 
 def _risk_share(run: Run, position: Position) -> float | None:

@@ -16,7 +16,7 @@ from gearshift.types.routes import Ensemble
 class OutcomeRecorder:
     def __init__(self, ctx: StepContext) -> None:
         self._ctx = ctx
-        self._stats = ctx.run.stats
+        self._stats = ctx.models.stats
         self._heard = 0
         self._judged: list[Attempt] = []
         self._last: tuple[Forecaster, Outcome] | None = None

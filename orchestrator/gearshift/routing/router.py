@@ -53,7 +53,7 @@ async def decide(ctx: StepContext, position: Position, tried: Sequence[Route] = 
     else:
         decision = await run.config.policy.decide(context, run.config.route)
     decision = decision if decision.forecast else replace(decision, forecast=context.forecast(decision.route))
-    return run.replay.decision(decision) if run.replay else decision, forecaster
+    return run.checkpoints.decision(decision), forecaster
 
 
 async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, outcomes: OutcomeRecorder) -> Attempt:
@@ -66,14 +66,16 @@ async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, 
     answer = None
     try:
         with run.span("route", str(decision.route), reason=decision.reason, forecast=forecast) as span:
+            run.checkpoints.enter(span, decision.route)
             answer = await execute(decision.route, ctx)
-        await run.await_confirmation()
+        if run.confirmation:
+            await run.confirmation.wait(run)
         return answer
     finally:
         span.usd = Cost.of(run.recorder.since(span)).usd
         span.attributes["outcome"] = answer.status if answer else "cancelled"
         outcome = Outcome(decision, bool(answer and answer.accepted), None, span.seconds, span.usd)
-        if run.replay and run.replay.replayed(span):
+        if run.checkpoints.replayed(span):
             outcomes.after_replay(forecaster, outcome)
         elif run.confirmed:  # that nobody wanted the answer says nothing of the route
             outcomes.after_route(forecaster, outcome)

@@ -9,6 +9,7 @@ from typing import Any
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
+from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.types.budget import Limits
 from gearshift.types.checks import Check
@@ -22,6 +23,8 @@ from gearshift.types.workspace import Forkable
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentConfig:
+    """An orchestrator's settings, and what it has learned."""
+
     tools: Toolset
     """The workspace's tools too."""
     instructions: str
@@ -32,6 +35,7 @@ class AgentConfig:
     policy: LoadedPolicy
     limits: Limits
     approve: Callable[..., Any] | None
+    hooks: Hooks
     stats: ModelStats
     journal: Journal | None = None
     """Keeps the runs that are given a `run_id`."""

@@ -97,4 +97,4 @@ class TrackedFork:
                 await lock.turn.wait()
             yield
         finally:
-            self._locks.leave(lock)
+            lock.release()

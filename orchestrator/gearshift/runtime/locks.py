@@ -56,6 +56,7 @@ class LockRequest:
     turn: anyio.Event | None = None
     """Set when every blocker is gone; None when there never was one."""
     has_effects: bool = False
+    queue: LockQueue | None = None
 
     @classmethod
     def of(cls, tool: Tool[..., Any], values: Mapping[str, Any], scope: object) -> LockRequest:
@@ -74,6 +75,12 @@ class LockRequest:
     @property
     def waiting(self) -> bool:
         return self.turn is not None and not self.turn.is_set()
+
+    def release(self) -> None:
+        """Let go of it. It leaves the queue when the last of its `holders` has."""
+        self.holders -= 1
+        if self.queue and not self.holders:
+            self.queue.remove(self)
 
     def groups(self) -> Iterator[Hashable]:
         """The groups that it belongs to while it is in line."""
@@ -129,14 +136,12 @@ class LockQueue:
         if blockers:
             lock.turn = anyio.Event()
             _last(blockers).followers.append(lock)
+        lock.queue = self
         for name in lock.groups():
             self._groups.setdefault(name, OrderedDict())[lock] = None
         self.writes += lock.scope is None and lock.has_effects
 
-    def leave(self, lock: LockRequest) -> None:
-        lock.holders -= 1
-        if lock.holders:
-            return
+    def remove(self, lock: LockRequest) -> None:
         for name in set(lock.groups()):
             del self._groups[name][lock]
             if not self._groups[name]:

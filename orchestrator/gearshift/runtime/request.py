@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from os import urandom
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from gearshift._util.threads import is_async
 from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError
 from gearshift.models.spending import SpendTracker
 from gearshift.runtime.config import AgentConfig
-from gearshift.runtime.host import Host
+from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.vetting import vet
 from gearshift.types.budget import Budget
 from gearshift.types.checks import Check, CheckFunction
@@ -22,23 +22,22 @@ from gearshift.types.model import Allow
 from gearshift.types.output import OutputType, output_type
 from gearshift.types.plan import Plan
 from gearshift.types.routes import Route
+from gearshift.types.tool import Toolset
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
 
 TaskInput = str | Sequence[str | Image]
 _NO_BUDGET = Budget()
-_NO_HOST = Host()
-
-
-FLEX_SECONDS = 1_200
-"""The time that a run must have left to take the flex lane, whose queue may last 15 minutes."""
 
 
 @dataclass(frozen=True, slots=True)
 class BulkTerms:
+    """What sets a run of a map apart from an interactive one."""
+
     spend: SpendTracker
     """The whole map's."""
     flex: bool
-    started: Callable[[], None] = lambda: None
-    """Called when the run's clock starts."""
 
 
 class RunOptions(TypedDict, total=False):
@@ -57,6 +56,8 @@ class RunOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunRequest:
+    """What one run is asked to do. The fields after `journal` are for conversations and maps to set."""
+
     task: Message
     output: OutputType
     budget: Budget
@@ -67,9 +68,18 @@ class RunRequest:
     deps: Any
     allow: Allow | None
     run_id: str
-    host: Host = _NO_HOST
     journal: Journal | None = None
     bulk: BulkTerms | None = None
+    hooks: Hooks | None = None
+    on_start: Callable[[Run], None] | None = None
+    provisional: bool = False
+    """The run may not be wanted. Until `Run.confirm` it only reads and writes text, and its clock stands still."""
+    instructions: str = ""
+    """Added to the orchestrator's own."""
+    uses_tools: bool = True
+    builtin_tools: Toolset = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Added to the run's span."""
 
     @classmethod
     def of(cls, config: AgentConfig, task: TaskInput, output: Any, options: RunOptions) -> RunRequest:
@@ -88,8 +98,7 @@ class RunRequest:
             raise ConfigError(
                 "allow must be a plain function, not an async one, that takes a Model and returns a bool."
             )
-        if run_id is not None and not (isinstance(run_id, str) and run_id):
-            raise ConfigError(f"run_id is {run_id!r}. Give some text, or leave it out.")
+        name = run_id_of(run_id)
         journal = options.get("journal", config.journal if run_id else None)
         if journal is not None and not all(hasattr(journal, name) for name in ("open", "append", "close")):
             raise ConfigError(f"journal is {journal!r}. Give a Journal, which has open, append and close.")
@@ -105,9 +114,15 @@ class RunRequest:
             history=history_of(options.get("history") or ()),
             deps=options.get("deps"),
             allow=allow,
-            run_id=run_id or urandom(8).hex(),
+            run_id=name,
             journal=journal,
         )
+
+
+def run_id_of(given: str | None) -> str:
+    if given is not None and not (isinstance(given, str) and given):
+        raise ConfigError(f"run_id is {given!r}. Give some text, or leave it out.")
+    return given or urandom(8).hex()
 
 
 def task_message(task: TaskInput, limit: int) -> Message:

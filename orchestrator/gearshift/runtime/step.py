@@ -12,12 +12,17 @@ from gearshift.errors import ModelError
 from gearshift.models.endpoints import Endpoint
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.gate import EffectGate
 from gearshift.types.backend import Purpose
+from gearshift.types.context import Context
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, StepResult, StepStatus
 
 if TYPE_CHECKING:
     from gearshift.types.plan import Step
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
 
 _QUOTE_CHARACTERS = 4_000
 
@@ -86,6 +91,23 @@ class StepState:
     @classmethod
     def of(cls, step: Step) -> StepState:
         return cls(step, StepResult(step.id, "cancelled"))
+
+
+@dataclass(slots=True, kw_only=True)
+class StepScope:
+    """Where a tool call happens: its run and step, its copy of the workspace, and the gate on its effects."""
+
+    run: Run
+    state: StepState
+    fork: TrackedFork | None
+    gate: EffectGate
+
+    @property
+    def step_id(self) -> str:
+        return self.state.step.id
+
+    def context(self, call_id: str) -> Context[Any]:
+        return self.run.context(self.step_id, call_id, self.fork)
 
 
 def failure_notice(answer: str, reason: str, effects: Sequence[Effect]) -> str:

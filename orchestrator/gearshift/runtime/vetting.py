@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, PlanError, ToolError
+from gearshift.runtime.config import AgentConfig
 from gearshift.types.checks import Check
 from gearshift.types.output import output_type
 from gearshift.types.plan import Step
 from gearshift.types.references import mentions
 from gearshift.types.tool import Tool, Toolset, toolset
-
-if TYPE_CHECKING:
-    from gearshift.runtime.config import AgentConfig
 
 
 def vet(step: Step, config: AgentConfig) -> None:

@@ -27,8 +27,8 @@ def _already_down(rung: Route, failed: Attempt, ctx: StepContext) -> bool:
     """Whether failover has just used up its tries of every model that `rung` could call."""
     if failed.error is None or not (failed.error.retryable or failed.error.fault in ("auth", "billing")):
         return False
-    tried = ctx.run.endpoints(failed.tier)
-    return all(endpoint in tried for tier in rung.tiers() for endpoint in ctx.run.endpoints(tier))
+    tried = ctx.models.endpoints(failed.tier)
+    return all(endpoint in tried for tier in rung.tiers() for endpoint in ctx.models.endpoints(tier))
 
 
 async def _rung(route: Route, ctx: StepContext, execute: Execute) -> Attempt:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gearshift.errors import ModelError
-from gearshift.inference.window import complete_in_window
 from gearshift.models.call import ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
@@ -32,8 +31,8 @@ async def council(route: Council, ctx: StepContext, execute: Execute) -> Attempt
         async for draft in drafts:
             if drafts.has_majority(draft) and ctx.output is TEXT and ctx.check is None:
                 return await drafts.choose(draft)
-        accounts = [(member, await draft.account()) for member, draft in zip(members, drafts.all, strict=True)]
-    answers = "\n\n".join(f"{member}:\n{account}" for member, account in accounts if account)
+        texts = [(member, await draft.summary()) for member, draft in zip(members, drafts.all, strict=True)]
+    answers = "\n\n".join(f"{member}:\n{text}" for member, text in texts if text)
     # The merger gets every member's tools, so that it can carry out what one of them proposed.
     tiers = [route.merger, *(tier for member in members for tier in member.tiers())]
     tools = {name: tool for tier in tiers for name, tool in ctx.toolset(tier).items()}
@@ -60,7 +59,7 @@ async def _picked_by_model(seats: Mapping[str, str], task: str, ctx: StepContext
     question = Message("user", prompt("select", task=task, specialists=listing))
     call = ModelCall(tier="fast", messages=[question], schema=schema, purpose="select")
     try:
-        reply = await complete_in_window(ctx.run, call)
+        reply = await ctx.models.complete(call)
     except (ModelError, OverBudget):
         return set()
     return {name for name in seats if f'"{name}"' in reply.text}

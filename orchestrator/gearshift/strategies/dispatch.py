@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gearshift.errors import ConfigError
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.agent_loop import single
+from gearshift.strategies.agent_loop import AgentLoop
 from gearshift.strategies.cascade import cascade
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.council import council
@@ -17,7 +17,7 @@ async def execute(route: Route, ctx: StepContext) -> Attempt:
     """The attempt that the route ends with, accepted or not."""
     match route:
         case Single():
-            return await single(route, ctx)
+            return await AgentLoop(route, ctx).run()
         case Cascade():
             return await cascade(route, ctx, execute)
         case Race():

@@ -7,12 +7,11 @@ import re
 from collections.abc import Sequence
 
 from gearshift.errors import ModelError
-from gearshift.inference.window import complete_in_window
 from gearshift.models.call import ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import clip, prompt
 from gearshift.strategies.context import StepContext
-from gearshift.types.messages import Message, text_tokens
+from gearshift.types.messages import Message, text_tokens, without_tool_turns
 from gearshift.types.routes import Ensemble
 
 
@@ -40,10 +39,10 @@ async def _best(route: Ensemble, ctx: StepContext, drafts: Sequence[str]) -> Seq
 
 async def _consult(route: Ensemble, ctx: StepContext, question: str, max_tokens: int) -> str:
     """The refiner's answer, or nothing if it fails: the drafts are still worth passing on."""
-    messages = [*ctx.talk(), Message("notice", question)]
+    messages = [*without_tool_turns(ctx.messages), Message("notice", question)]
     try:
         call = ModelCall(tier=route.refiner, messages=messages, max_tokens=max_tokens, purpose="distill")
-        return (await complete_in_window(ctx.run, call)).text
+        return (await ctx.models.complete(call)).text
     except (ModelError, OverBudget) as error:
         ctx.run.notice("distill_failed", f"The drafts could not be distilled, so they are passed on cut short. {error}")
         return ""

@@ -2,75 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.journal.draft_order import DraftOrder
-from gearshift.prompts import paragraphs
-from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.gate import Draft
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext, keep_changes
-from gearshift.telemetry.spans import Span
-from gearshift.tools.runner import ToolExecution
 from gearshift.types.routes import Route
 
 Execute = Callable[[Route, StepContext], Awaitable[Attempt]]
-Reads = dict[Hashable, ToolExecution]
-Proposal = tuple[tuple[str, str], ...]
-"""The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
-
-
-class Draft:
-    """It has an `attempt` once it has finished, or a `proposal` while it waits at its first effect."""
-
-    def __init__(self, report: Callable[[Draft], None], reads: Reads) -> None:
-        self.reads = reads
-        self._repeats: Counter[Hashable] = Counter()
-        self.attempt: Attempt | None = None
-        self.proposal: Proposal | None = None
-        self.fork: TrackedFork | None = None
-        self.span: Span | None = None
-        self.writing: list[str] = []
-        """The text of its current turn, so far."""
-        self.scope = anyio.CancelScope()
-        self.chosen = anyio.Event()
-        self.ended = anyio.Event()
-        self._report = report
-
-    async def propose(self, proposal: Proposal) -> None:
-        """Returns only if this draft is chosen to go on alone."""
-        if not self.chosen.is_set():
-            assert self.span
-            self.proposal, self.span.attributes["outcome"] = proposal, "proposed"
-            self._report(self)
-            await self.chosen.wait()
-
-    def share(self, key: Hashable, call: ToolExecution) -> ToolExecution | None:
-        """The same read by another draft, if one came first. A draft's own repeats are separate, so it can poll."""
-        self._repeats[key] += 1
-        first = self.reads.setdefault((key, self._repeats[key]), call)
-        return None if first is call else first
-
-    async def account(self) -> str:
-        """What it has to say so far, for another model to read; empty if nothing."""
-        attempt = self.attempt
-        calls = ", ".join(f"{name}({arguments})" for name, arguments in self.proposal or ())
-        changes = await self.fork.diff() if self.fork else None
-        return paragraphs(
-            attempt.text if attempt else "".join(self.writing),
-            calls and f"It proposes to call {calls}. That has not been done.",
-            changes and f"It tried these changes, which have been undone:\n{changes}",
-            f"It was not accepted: {attempt.reason}" if attempt and attempt.status == "check_failed" else None,
-        )
 
 
 class Drafts:
-    """Iterate to get each draft as it finishes or proposes, then `choose` at most one."""
+    """A round of drafts. Iterate to get each draft as it finishes or proposes, then `choose` at most one."""
 
     def __init__(self, ctx: StepContext, execute: Execute, tasks: TaskGroup) -> None:
         self.all: list[Draft] = []
@@ -80,8 +29,8 @@ class Drafts:
         self._news: deque[Draft] = deque()
         self._arrival = anyio.Event()
         self._heard: list[Draft] = []
-        self._order = DraftOrder(ctx.run.replay) if ctx.run.replay else None
-        self._reads: Reads = ctx.draft.reads if ctx.draft else {}
+        self._order = ctx.run.checkpoints.draft_order()
+        self._reads = ctx.gate.draft.reads if ctx.gate.draft else {}
 
     def start(self, route: Route, ctx: StepContext) -> Draft:
         draft = Draft(self._report, self._reads)
@@ -93,7 +42,8 @@ class Drafts:
         return self
 
     async def __anext__(self) -> Draft:
-        order = self._order.order(self.all) if self._order else None
+        numbers = self._order.heard
+        order = None if numbers is None else [self.all[number] for number in numbers if number < len(self.all)]
         if len(self._heard) == len(self.all if order is None else order):
             raise StopAsyncIteration
         while len(self._news) < (1 if order is None else len(order) - len(self._heard)):
@@ -105,9 +55,13 @@ class Drafts:
 
     def conclude(self, chosen: Draft | None = None) -> Draft | None:
         """Returns `chosen`; but in a resumed run, the draft that was chosen the first time."""
-        if self._order is None:
-            return chosen
-        return self._order.end(self.all, [*self._heard, *(self._news if chosen else ())], chosen)
+        order, heard = self._order, [*self._heard, *(self._news if chosen else ())]
+        if chosen and order.chosen is not None and order.chosen < len(self.all):
+            chosen = self.all[order.chosen]
+        if order.pin:
+            order.pin(list(map(self.all.index, heard)), self.all.index(chosen) if chosen else None)
+            order.pin = None
+        return chosen
 
     def has_majority(self, draft: Draft) -> bool:
         """Whether most of the drafts make the same proposal as this one."""
@@ -119,8 +73,8 @@ class Drafts:
         for other in self.all:
             if other is not draft:
                 other.scope.cancel()
-        if draft.proposal and self._ctx.draft:
-            await self._ctx.draft.propose(draft.proposal)
+        if draft.proposal and self._ctx.gate.draft:
+            await self._ctx.gate.draft.propose(draft.proposal)
         assert draft.span
         draft.span.attributes["chosen"] = True
         draft.chosen.set()
@@ -135,10 +89,13 @@ class Drafts:
     async def _write(self, draft: Draft, route: Route, ctx: StepContext) -> None:
         with draft.scope, ctx.run.span("draft", str(route)) as span:
             draft.span = span
-            if self._order and self._order.cut_off(self.all.index(draft)):
-                return
+            ctx.run.checkpoints.enter(span, route)
+            if self._order.heard is not None and self.all.index(draft) not in self._order.heard:
+                return  # the round ended without it before, so nothing is spent on it again
             draft.fork = await ctx.fork.branch() if ctx.fork else None
-            draft.attempt = await self._execute(route, replace(ctx, draft=draft, fork=draft.fork, live=False))
+            draft.attempt = await self._execute(
+                route, replace(ctx, gate=replace(ctx.gate, draft=draft), fork=draft.fork, live=False)
+            )
             span.attributes["outcome"] = draft.attempt.status
             draft.ended.set()
             self._report(draft)

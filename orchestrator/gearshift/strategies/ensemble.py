@@ -8,10 +8,12 @@ from dataclasses import replace
 import anyio
 
 from gearshift.prompts import prompt
+from gearshift.runtime.checkpoints import PinnedChoice
+from gearshift.runtime.gate import Draft
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.distill import distill
-from gearshift.strategies.drafts import Draft, Drafts, Execute, drafting
+from gearshift.strategies.drafts import Drafts, Execute, drafting
 from gearshift.strategies.race import vote_key
 from gearshift.types.routes import Ensemble, Single
 
@@ -31,15 +33,17 @@ async def ensemble(route: Ensemble, ctx: StepContext, execute: Execute) -> Attem
             heard = (
                 drafts.all if route.draft_seconds is not None else [d for d in drafts.all if d.attempt or d.proposal]
             )
-            accounts = run.same("accounts", [account for draft in heard if (account := await draft.account())])
+            texts = run.checkpoints.pin(
+                PinnedChoice.DRAFT_SUMMARIES, [text for draft in heard if (text := await draft.summary())]
+            )
         attempts = [draft.attempt for draft in drafts.all if draft.attempt]
         answers += [attempt for attempt in attempts if attempt.accepted]
         if len(attempts) == route.drafts and all(attempt.error for attempt in attempts):
             break
-        if accounts:
+        if texts:
             # Built from the task alone, so each round's summary replaces the last.
-            informed = ctx.told(prompt("refine", summary=await distill(route, ctx, accounts)))
-        if run.same("last round", run.seconds_left() < 2 * (run.now() - started)):
+            informed = ctx.told(prompt("refine", summary=await distill(route, ctx, texts)))
+        if run.checkpoints.pin(PinnedChoice.LAST_ROUND, run.seconds_left() < 2 * (run.now() - started)):
             break  # another round would leave the refiner no time
     refined = await execute(Single(route.refiner), replace(informed, purpose="refine"))
     if refined.accepted or refined.final or not answers or ctx.fork or ctx.state.effects:

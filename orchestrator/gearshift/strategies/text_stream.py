@@ -21,8 +21,12 @@ class TextStream:
         self._held: str | None = ""
         """The opening of a live stream, kept back until it is known to be neither a tool call nor a repeat."""
         self._before = ""
+        self._written: list[str] = []
+        if ctx.gate.draft:
+            ctx.gate.draft.writing = self._written
 
-    def hear(self, delta: str) -> None:
+    def add(self, delta: str) -> None:
+        self._written.append(delta)
         if self._emit is None:
             if self._live and not delta.isspace():
                 self._live = False

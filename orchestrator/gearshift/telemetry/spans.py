@@ -59,13 +59,14 @@ _container: ContextVar[Span | None] = ContextVar("gearshift_span", default=None)
 class SpanRecorder:
     """Collects the spans of one run."""
 
-    def __init__(self, clock: Callable[[], float], on_end: Callable[[Span], None]) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
         self.spans: list[Span] = []
         self._by_step: dict[str | None, list[Span]] = {}
         self._clock = clock
         self._origin = clock()
         self.started_at = time.time()
-        self.on_end: Callable[[Span], None] | None = on_end
+        self.observers: list[Callable[[Span], None]] = []
+        """Called with each span as it ends."""
 
     def elapsed(self) -> float:
         return self._clock() - self._origin
@@ -88,8 +89,8 @@ class SpanRecorder:
 
     def end(self, span: Span) -> None:
         span.end = self.elapsed()
-        if self.on_end:
-            self.on_end(span)
+        for observer in self.observers:
+            observer(span)
 
 
 class _OpenSpan:

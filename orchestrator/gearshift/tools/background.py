@@ -6,7 +6,7 @@ import anyio
 
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
-from gearshift.tools.runner import ToolExecution
+from gearshift.runtime.tool_call import ToolExecution
 
 
 class BackgroundCalls:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +13,25 @@ import anyio
 
 from gearshift._util import threads
 from gearshift.errors import ToolError
-from gearshift.runtime.locks import LockQueue, LockRequest
+from gearshift.runtime.hooks import Hook
+from gearshift.runtime.locks import LockRequest
+from gearshift.runtime.tool_call import ToolExecution
+from gearshift.types.tool import Tool, ToolInvocation
 
 
-async def call_in_thread(function: Callable[[], Any], locks: LockQueue, lock: LockRequest) -> Any:
+def call_tool(call: ToolExecution, tool: Tool[..., Any], hook: Hook[ToolInvocation, Any] | None) -> Awaitable[Any]:
+    context = call.step.context(call.id) if hook or tool.signature.wants_context else None
+
+    def start(values: Mapping[str, Any]) -> Awaitable[Any]:
+        function = tool.signature.bind(tool.function, values, context)
+        return function() if call.lock is None or threads.is_async(tool.function) else _in_thread(function, call.lock)
+
+    if hook and context:
+        return hook(ToolInvocation(call.name, call.values, tool.read_only, context), lambda each: start(each.arguments))
+    return start(call.values)
+
+
+async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
     """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
     loop, mutex, state = asyncio.get_running_loop(), threading.Lock(), "queued"
 
@@ -31,7 +46,7 @@ async def call_in_thread(function: Callable[[], Any], locks: LockQueue, lock: Lo
         finally:
             with mutex, suppress(RuntimeError):  # the loop may have closed by now
                 if state == "abandoned":
-                    loop.call_soon_threadsafe(locks.leave, lock)
+                    loop.call_soon_threadsafe(lock.release)
                 state = "ended"
 
     try:

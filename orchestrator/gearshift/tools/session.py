@@ -6,19 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from gearshift.prompts import prompt
+from gearshift.runtime.run import Run
+from gearshift.runtime.tool_call import ToolExecution
 from gearshift.tools.background import BackgroundCalls
 from gearshift.tools.outputs import LongOutputs, shares
-from gearshift.tools.runner import ToolExecution
 from gearshift.types.messages import Message
 from gearshift.types.tool import Tool, Toolset, tool
-
-if TYPE_CHECKING:
-    from gearshift.strategies.context import StepContext
 
 _WARN_AFTER, _STOP_AFTER = 2, 4
 """Turns in a row in which no call brought anything new."""
@@ -28,15 +26,17 @@ _MARGIN = 1.5
 
 
 class ToolSession:
-    def __init__(self, ctx: StepContext, tools: Toolset) -> None:
+    """The tools that one attempt offers its model, and the results and notices that the model hears back."""
+
+    def __init__(self, run: Run, tools: Toolset) -> None:
         self.tools = tools
         self.specs = tuple(each.spec for each in tools.values())
-        self.own = set(ctx.run.request.host.own)
-        """The tools that the session or the host adds. They wait for no lock, since a background job may hold it."""
+        self.builtin = set(run.request.builtin_tools)
+        """The tools that gearshift adds. They wait for no lock, since a background job may hold it."""
         self.background = BackgroundCalls()
         self.stuck = False
-        self._run = ctx.run
-        self._outputs = LongOutputs(ctx.run.limits.tool_output)
+        self._run = run
+        self._outputs = LongOutputs(run.limits.tool_output)
         self._seen: set[int] = set()
         self._stale_turns = 0
         self._hurried = False
@@ -121,7 +121,7 @@ class ToolSession:
             if method.__name__ not in self.tools:
                 added = replace(_template(method.__name__), function=method)
                 self.tools, self.specs = {**self.tools, added.name: added}, (*self.specs, added.spec)
-                self.own.add(added.name)
+                self.builtin.add(added.name)
 
 
 @cache

@@ -77,6 +77,13 @@ class Message:
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
+def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = False) -> list[Message]:
+    """A history for a call that is offered no tools. With `dialogue_only`, notices and images go too."""
+    hidden = ("tool", "notice") if dialogue_only else ("tool",)
+    kept = (Message(m.role, m.text, () if dialogue_only else m.images) for m in messages if m.role not in hidden)
+    return [message for message in kept if message.text or message.images]
+
+
 def text_tokens(text: str) -> int:
     """A rough token count that needs no tokenizer: four ASCII characters to a token, others about one each."""
     size = len(text)

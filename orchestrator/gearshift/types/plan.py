@@ -64,13 +64,17 @@ def names_in(step: Step) -> list[str]:
     return list(dict.fromkeys([*step.needs, *mentions([step.task, step.args, step.check_args])]))
 
 
+def require_new_id(step: Step, taken: Collection[str]) -> None:
+    if step.id in taken:
+        raise PlanError(f"Two steps have the id {step.id!r}. Give each its own.")
+
+
 def dependencies(steps: Sequence[Step], finished: Collection[str] = ()) -> dict[str, list[str]]:
     """The steps that each step needs, with every step after those. Raises `PlanError` if they cannot run."""
     ids = dict.fromkeys(finished)
-    seen = set()
+    seen: set[str] = set()
     for step in steps:
-        if step.id in seen:
-            raise PlanError(f"Two steps have the id {step.id!r}. Give each its own.")
+        require_new_id(step, seen)
         seen.add(step.id)
         ids[step.id] = None
     for step in steps:

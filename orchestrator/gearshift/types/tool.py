@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from gearshift._util.validation import require_number, unknown
 from gearshift.errors import ConfigError
 from gearshift.types.backend import ToolSpec
+from gearshift.types.context import Context
 from gearshift.types.signature import GivenSchema, Signature
 
 P = ParamSpec("P")
@@ -40,6 +41,17 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolInvocation:
+    """A tool call that is about to run, as a hook sees it."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    """As the tool will get them: validated, with defaults filled in."""
+    read_only: bool
+    context: Context[Any] = field(repr=False, compare=False)
 
 
 class _Options(TypedDict, total=False):

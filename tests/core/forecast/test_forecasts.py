@@ -89,9 +89,9 @@ async def test_a_heavy_tail_does_not_distort_the_first_token_quantile():
     times = itertools.cycle([0.5] * 10 + [0.8] * 9 + [100])
     agent = agent_with(model("f", seconds=lambda _: next(times)))
     await teach(agent, "fast", 100)
-    (endpoint,) = (await agent._pool.roster()).own("fast")
+    (endpoint,) = (await agent._engine.pool.load()).own("fast")
 
-    assert agent._config.stats.first_token_quantile(endpoint, 0.9) == pytest.approx(0.8, rel=0.02)
+    assert agent._engine.config.stats.first_token_quantile(endpoint, 0.9) == pytest.approx(0.8, rel=0.02)
 
 
 async def test_the_time_of_tools_and_checks_is_counted():

@@ -188,7 +188,7 @@ async def test_a_bug_of_ours_is_not_blamed_on_the_provider(link, monkeypatch):
     def broken(self, delta):
         raise KeyError("ours")
 
-    monkeypatch.setattr("gearshift.strategies.text_stream.TextStream.hear", broken)
+    monkeypatch.setattr("gearshift.strategies.text_stream.TextStream.add", broken)
     link.provider.play("one two", "unused")
     async with Orchestrator(standard=link.model) as agent:
         with pytest.raises(KeyError, match="ours"):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import AgentOptions, Json, TaskOptions
+from gearshift_adapters.cli.options import AgentOptions, Json, TaskOptions, state_folder
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -53,23 +53,24 @@ def code(
     from gearshift_adapters.coding.layout import Layout
     from gearshift_adapters.terminal.approval import ApprovalPrompt
 
-    workspace, attendant = Workspace(".", exclude=exclude or ()), ApprovalPrompt()
+    workspace, prompt = Workspace(".", exclude=exclude or ()), ApprovalPrompt()
     check = None if test is None else workspace.check(test)
     rule = f" The command `{test}` must then pass. Change tests only if the task asks for that." if test else ""
     agent, budget = options.build(
-        workspace=workspace, instructions=_INSTRUCTIONS + rule, approve=(lambda _: True) if yes else attendant.approve
+        workspace=workspace, instructions=_INSTRUCTIONS + rule, approve=(lambda _: True) if yes else prompt.approve
     )
     run_options = task.run_options(budget)
     run_options["check"] = check
     stream = agent.stream(task.read(), **run_options)
     Layout(workspace.root, exclude or ()).listing(workspace.root)  # refuse a huge folder before anything is spent
-    result = run_until_stopped(_follow(agent, stream, attendant, lambda result: _report(result, test, as_json)))
+    state = state_folder(options.state)
+    result = run_until_stopped(_follow(agent, stream, prompt, lambda result: _report(result, test, as_json, state)))
     if result.status != "ok":
         raise typer.Exit(FAILED)
 
 
 async def _follow(
-    agent: Orchestrator, stream: RunStream[str], attendant: ApprovalPrompt, report: Callable[[Result[str]], None]
+    agent: Orchestrator, stream: RunStream[str], prompt: ApprovalPrompt, report: Callable[[Result[str]], None]
 ) -> Result[str]:
     from contextlib import suppress
 
@@ -79,14 +80,14 @@ async def _follow(
     async with warmed(agent):
         try:
             async with stream:
-                await attendant.watch(stream)
+                await prompt.watch(stream)
         finally:
             with suppress(GearshiftError):  # it ended before it had a result
                 report(stream.result)
     return stream.result
 
 
-def _report(result: Result[str], test: str | None, as_json: bool) -> None:
+def _report(result: Result[str], test: str | None, as_json: bool, state: Path) -> None:
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.coding.tampering import changed_tests
     from gearshift_adapters.terminal import print_summary, printable
@@ -98,7 +99,7 @@ def _report(result: Result[str], test: str | None, as_json: bool) -> None:
     elif result.status == "ok":
         ending = "The changes were applied." if test else "The changes were applied, untested: no --test was given."
     else:
-        ending = f"Nothing was applied. {_keep(patch, result.run_id)}"  # first, since printing may fail
+        ending = f"Nothing was applied. {_keep(patch, result.run_id, state)}"  # first, since printing may fail
     if result.output:
         out.print(f"\n{printable(result.output)}\n", soft_wrap=True)
     if as_json:
@@ -117,11 +118,9 @@ def _report(result: Result[str], test: str | None, as_json: bool) -> None:
         out.print(printable(warning), style="bold yellow", soft_wrap=True)
 
 
-def _keep(patch: str, run_id: str) -> str:
+def _keep(patch: str, run_id: str, state: Path) -> str:
     """Save a patch, and say how to apply it."""
-    import platformdirs
-
-    file = platformdirs.user_state_path("gearshift") / "patches" / f"{run_id}.patch"
+    file = state / "patches" / f"{run_id}.patch"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file.write_bytes(patch.encode())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import Json, ModelOptions
+from gearshift_adapters.cli.options import Json, ModelOptions, state_folder
 
 if TYPE_CHECKING:
     from gearshift import Budget
@@ -80,8 +80,6 @@ def eval(
     The table goes to stdout. Only --seed changes what the router has learned. The exit status is 1 if a replay lacked
     a call, or every run failed.
     """
-    import platformdirs
-
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.evaluation import evaluate, plot_deadlines
     from gearshift_adapters.evaluation.display import print_scores, print_warnings, progress_bar
@@ -104,7 +102,7 @@ def eval(
             check=_function("--check", comparison.check),
             record=record,
             replay=replay,
-            state=state or platformdirs.user_state_path("gearshift"),
+            state=state_folder(state),
             seed=seed,
             concurrency=concurrency,
             progress=progress,

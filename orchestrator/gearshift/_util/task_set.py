@@ -1,4 +1,4 @@
-"""The tasks that a conversation owns."""
+"""Background tasks that an `async with` block owns."""
 
 from __future__ import annotations
 
@@ -10,22 +10,26 @@ import anyio
 
 
 class TaskSet:
-    """Tasks of their own rather than a task group, which would wrap the block's errors and cancel its body."""
+    """Tasks that are cancelled together. A task group would wrap the block's errors and cancel its body."""
 
     def __init__(self) -> None:
         self._scopes: dict[asyncio.Task[None], anyio.CancelScope] = {}
 
     def start(
-        self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope, context: Context | None = None
+        self,
+        work: Callable[[], Awaitable[object]],
+        scope: anyio.CancelScope | None = None,
+        context: Context | None = None,
     ) -> asyncio.Task[None]:
         """`work` always begins, so its clean-up runs even if `scope` is cancelled at once."""
+        own = scope or anyio.CancelScope()
 
         async def scoped() -> None:
-            with scope:
+            with own:
                 await work()
 
         task = asyncio.create_task(scoped(), context=context)
-        self._scopes[task] = scope
+        self._scopes[task] = own
         task.add_done_callback(self._scopes.pop)
         return task
 

@@ -1,0 +1,149 @@
+"""One run from start to result: the deadline, the workspace's fork, and the report of what was done."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gearshift._util.text import as_text
+from gearshift.errors import GearshiftError, WorkspaceError
+from gearshift.events import TextDelta
+from gearshift.planning.solve import Answer, Solver
+from gearshift.planning.steps import best_answer
+from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.step import Attempt, effects_notice
+from gearshift.strategies.context import RunContext, enclosing_step
+from gearshift.telemetry.trace import Trace
+from gearshift.types.messages import Message
+from gearshift.types.result import Result
+
+
+class Execution:
+    """One execution of a run. `result` can be called however `go` ended: it returned, raised or was cancelled."""
+
+    def __init__(self, ctx: RunContext) -> None:
+        self._ctx = ctx
+        self._run = ctx.run
+        self._solver = Solver(ctx)
+        self._patch: str | None = None
+
+    async def go(self) -> None:
+        run, solver = self._run, self._solver
+        if run.request.on_start:
+            run.request.on_start(run)
+        with run.span(
+            "run", "run", budget_seconds=_finite(run.request.budget.seconds), **run.request.attributes
+        ) as span:
+            try:
+                with run.scope as scope:
+                    run.checkpoints.begin()
+                    await self._fork()
+                    await solver.solve()
+                    await self._commit()
+                if scope.cancelled_caught:
+                    solver.status, solver.reason = "deadline", "The deadline passed."
+            except BaseException as raised:
+                error = _first_error(raised)
+                solver.status = "deadline" if run.too_late_after(error) else "partial"
+                solver.reason = str(error) if isinstance(error, Exception) else "The run was cancelled."
+                if error is raised:
+                    raise
+                raise error from error.__cause__
+            finally:
+                span.attributes["outcome"] = solver.status
+                run.checkpoints.end()
+                await self._discard()
+        if solver.status == "ok":
+            run.time_first_text()
+        if solver.status == "ok" and run.listener and (answer := solver.answer()):
+            attempt = answer.state.answer
+            if not (attempt and attempt.spoken):
+                run.emit(TextDelta(as_text(answer.value)))
+
+    def result(self) -> Result[Any]:
+        run, solver = self._run, self._solver
+        answer, spans = solver.answer(), run.recorder.spans
+        spans[0].content = {"task": run.request.task.text, "output": answer.value if answer else None}
+        return Result.model_construct(
+            output=answer.value if answer else None,
+            status=solver.status,
+            reason=solver.reason,
+            run_id=run.request.run_id,
+            steps=[state.result for state in run.steps.values()],
+            messages=self._messages(answer),
+            effects=run.effects,
+            patch=self._patch,
+            risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
+            trace=Trace(run.request.run_id, spans, run.recorder.started_at),
+        )
+
+    async def _fork(self) -> None:
+        """A run started inside one of its own orchestrator's tools works on the caller's fork."""
+        run, caller = self._run, enclosing_step()
+        if run.config.workspace is not None:
+            inherited = caller.fork if caller and caller.run.config is run.config else None
+            run.fork = await (inherited or TrackedFork(run.config.workspace, self._ctx.runner.locks)).branch()
+
+    async def _commit(self) -> None:
+        run, solver = self._run, self._solver
+        if run.fork and solver.status == "ok":
+            await run.fork.quiesce()
+            self._patch = run.checkpoints.patch(await run.fork.diff())
+            try:
+                await run.checkpoints.commit(run.fork, self._patch)
+            except WorkspaceError as error:
+                solver.status, solver.reason = "partial", f"The changes were not applied, and are in the patch: {error}"
+
+    async def _discard(self) -> None:
+        run, solver = self._run, self._solver
+        if run.fork and solver.status != "ok":
+            try:
+                if run.seconds_left():
+                    await run.fork.diff()  # in full, since there is time
+            finally:
+                await run.fork.discard()
+            self._patch = self._patch or await self._best_patch(run.fork)
+
+    async def _best_patch(self, kept: TrackedFork) -> str | None:
+        """The changes of the most promising candidate that holds all the work in `kept`, or else just that work."""
+        run = self._run
+
+        def promise(attempt: Attempt) -> tuple[bool, bool, bool, float]:
+            reliability = -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
+            return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
+
+        attempts = [each for state in run.steps.values() if state.result.status != "ok" for each in state.attempts]
+        own = await kept.diff()
+        for attempt in reversed(sorted(attempts, key=promise)):  # noqa: C413 - the latest wins a tie
+            if (
+                attempt.fork
+                and attempt.fork.builds_on(kept)
+                and (patch := await attempt.fork.diff()) not in (None, own)
+            ):
+                return patch
+        return own
+
+    def _messages(self, answer: Answer | None) -> list[Message]:
+        run, whole = self._run, self._solver.whole
+        if whole:
+            accepted = whole.answer if whole.answer and whole.answer.accepted else None
+            if attempt := accepted or whole.lead or best_answer(run, whole):
+                return attempt.messages
+        messages = [*run.request.history, run.request.task]
+        if effects := effects_notice(run.effects):
+            messages.append(Message("notice", effects))
+        if answer:
+            messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))
+        return messages
+
+
+def _finite(seconds: float | None) -> float | None:
+    return None if seconds == math.inf else seconds
+
+
+def _first_error(error: BaseException) -> BaseException:
+    """Task groups wrap errors in groups. Callers get the one that matters."""
+    while isinstance(error, BaseExceptionGroup):
+        leaves = [_first_error(each) for each in error.exceptions]
+        error = min(leaves, key=lambda leaf: (not isinstance(leaf, Exception), not isinstance(leaf, GearshiftError)))
+    return error

@@ -1,0 +1,97 @@
+"""The points at which a run pins what timing decided, so that a resumed run takes the same path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.step import StepState
+from gearshift.runtime.tool_call import ToolExecution
+from gearshift.telemetry.spans import Span
+from gearshift.types.messages import Message
+from gearshift.types.policy import Decision
+from gearshift.types.result import Effect
+from gearshift.types.routes import Route
+
+T = TypeVar("T")
+
+
+class PinnedChoice(StrEnum):
+    """A choice that depends on the clock or on what has been learned. The values are keys in stored journals."""
+
+    PLANNED = "planned"
+    DRAFT_SUMMARIES = "accounts"
+    LAST_ROUND = "last round"
+
+
+@dataclass(slots=True)
+class DraftOrder:
+    """How a round of drafts ended in an earlier execution, if it did. Drafts are numbered as they start."""
+
+    heard: Sequence[int] | None = None
+    chosen: int | None = None
+    pin: Callable[[list[int], int | None], None] | None = None
+    """Takes the same two for this execution."""
+
+
+class Checkpoints:
+    """The checkpoints of a run with no journal, which do nothing. A journal's give back what they were first given."""
+
+    def begin(self) -> None:
+        """The run's span has opened."""
+
+    def end(self) -> None:
+        """The run's span is about to close."""
+
+    def enter(self, span: Span, subject: Route | bool) -> None:
+        """A span has opened for a route, or for a plan that is or is not a revision."""
+
+    def replayed(self, span: Span) -> bool:
+        """Whether any reply inside `span` came from an earlier execution."""
+        return False
+
+    def pin(self, choice: PinnedChoice, value: T) -> T:
+        """`value` must be JSON data."""
+        return value
+
+    def step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None, final: bool) -> bool:
+        """A step is ready. Pins whether it is the last, which depends on how far the planner had got."""
+        return final
+
+    def decision(self, fresh: Decision) -> Decision:
+        return fresh
+
+    def draft_order(self) -> DraftOrder:
+        return DraftOrder()
+
+    def before_turn(self, messages: list[Message]) -> None:
+        """Pins, in place, the results and notices that a model is about to be sent."""
+
+    def hung_up(self, text: str) -> None:
+        """The last model call was cut off on purpose. What had been heard stands as its reply."""
+
+    def call_id(self, fresh: str) -> str:
+        return fresh
+
+    def recall(self, call: ToolExecution) -> None:
+        """Ends the call now, if it ended in an earlier execution."""
+
+    async def starting(self, effect: Effect) -> None:
+        """Returns once a crash would leave word that the effect may have happened."""
+
+    def ended(self, call: ToolExecution) -> None:
+        """A tool call has its result."""
+
+    def landed(self, call: ToolExecution) -> bool:
+        """Whether the model may now hear of a background call's end."""
+        return call.over
+
+    def patch(self, fresh: str | None) -> str | None:
+        return fresh
+
+    async def commit(self, fork: TrackedFork, patch: str | None) -> None:
+        """Apply the run's fork to the real files, unless that has been done."""
+        await fork.commit()

@@ -1,0 +1,103 @@
+"""The effect gate, and the two things that it waits for: signals, and the choice of a draft."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+
+from gearshift.prompts import paragraphs
+from gearshift.runtime.fork import TrackedFork
+from gearshift.telemetry.spans import Span
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
+    from gearshift.runtime.step import Attempt
+    from gearshift.runtime.tool_call import ToolExecution
+
+Proposal = tuple[tuple[str, str], ...]
+"""The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
+
+
+class Signal(NamedTuple):
+    """Something that must happen before any effect does. `name` is that of the span in which it is awaited."""
+
+    name: str
+    event: anyio.Event
+    holds_approvals: bool = True
+    """Until then, nobody is asked to approve a read either."""
+
+    async def wait(self, run: Run) -> None:
+        if not self.event.is_set():
+            with run.span("wait", self.name):
+                await self.event.wait()
+
+
+@dataclass(frozen=True, slots=True)
+class EffectGate:
+    """The one answer to "may this effect run yet?". Plans and drafts each pass a stricter copy to the work in them."""
+
+    signals: tuple[Signal, ...] = ()
+    draft: Draft | None = None
+    """The draft that must be chosen before any effect outside its fork."""
+
+    def after(self, signal: Signal) -> EffectGate:
+        return EffectGate((*self.signals, signal), self.draft)
+
+    async def wait(self, run: Run, calls: Sequence[ToolExecution]) -> None:
+        """Return once all of `calls` may run. A draft's become effects of the run only then."""
+        for signal in self.signals:
+            if any(call.has_effects or (call.needs_approval and signal.holds_approvals) for call in calls):
+                await signal.wait(run)
+        if self.draft and (outside := [call for call in calls if call.has_effects and not call.in_fork]):
+            with run.span("wait", "choice"):
+                await self.draft.propose(tuple((call.name, call.canonical_arguments) for call in outside))
+            for call in outside:
+                call.list_effect()
+
+
+class Draft:
+    """One of several routes that run side by side. It has an `attempt` once it ends, or a `proposal` while it waits."""
+
+    def __init__(self, report: Callable[[Draft], None], reads: dict[Hashable, ToolExecution]) -> None:
+        self.reads = reads
+        self._repeats: Counter[Hashable] = Counter()
+        self.attempt: Attempt | None = None
+        self.proposal: Proposal | None = None
+        self.fork: TrackedFork | None = None
+        self.span: Span | None = None
+        self.writing: list[str] = []
+        """The text of its current turn, so far."""
+        self.scope = anyio.CancelScope()
+        self.chosen = anyio.Event()
+        self.ended = anyio.Event()
+        self._report = report
+
+    async def propose(self, proposal: Proposal) -> None:
+        """Returns only if this draft is chosen to go on alone."""
+        if not self.chosen.is_set():
+            assert self.span
+            self.proposal, self.span.attributes["outcome"] = proposal, "proposed"
+            self._report(self)
+            await self.chosen.wait()
+
+    def share(self, key: Hashable, call: ToolExecution) -> ToolExecution | None:
+        """The same read by another draft, if one came first. A draft's own repeats are separate, so it can poll."""
+        self._repeats[key] += 1
+        first = self.reads.setdefault((key, self._repeats[key]), call)
+        return None if first is call else first
+
+    async def summary(self) -> str:
+        """What it has to say so far, for another model to read; empty if nothing."""
+        attempt = self.attempt
+        calls = ", ".join(f"{name}({arguments})" for name, arguments in self.proposal or ())
+        changes = await self.fork.diff() if self.fork else None
+        return paragraphs(
+            attempt.text if attempt else "".join(self.writing),
+            calls and f"It proposes to call {calls}. That has not been done.",
+            changes and f"It tried these changes, which have been undone:\n{changes}",
+            f"It was not accepted: {attempt.reason}" if attempt and attempt.status == "check_failed" else None,
+        )

@@ -1,0 +1,138 @@
+"""The state of one tool call, from its arguments to its result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+
+from gearshift.prompts import clip
+from gearshift.runtime.locks import LockRequest
+from gearshift.types.result import Effect
+from gearshift.types.tool import Tool
+
+if TYPE_CHECKING:
+    from gearshift.runtime.step import StepScope
+
+EffectStatus = Literal["done", "unknown", "not_started"]
+
+
+class CallState(Enum):
+    """Where a tool call stands. It only moves down this list, so a call runs at most once."""
+
+    PENDING = auto()
+    QUEUED = auto()
+    """It has been approved, and has its place among the calls that it conflicts with."""
+    EXECUTING = auto()
+    ENDED = auto()
+
+
+@dataclass(slots=True, eq=False)
+class ToolExecution:
+    """One call of one tool. `ToolRunner` makes it and moves it along."""
+
+    step: StepScope
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    tool: Tool[..., Any] | None
+    builtin: bool = False
+    """It is one of gearshift's own tools, which take no lock and no slot."""
+    in_fork: bool = False
+    state: CallState = CallState.PENDING
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments as the tool's own types."""
+    value: Any = None
+    output: str = "Not started: the run was stopped first."
+    is_error: bool = True
+    status: EffectStatus | None = None
+    """What its result says of its effect; None until that result is worth keeping."""
+    seconds: float = 0.0
+    effect: Effect | None = None
+    lock: LockRequest | None = None
+    twin: ToolExecution | None = None
+    """The same read by another draft."""
+    scope: anyio.CancelScope | None = None
+    _done: anyio.Event | None = None
+
+    @property
+    def pending(self) -> bool:
+        return self.state is CallState.PENDING
+
+    @property
+    def over(self) -> bool:
+        return self.state is CallState.ENDED
+
+    @property
+    def has_effects(self) -> bool:
+        return self.tool is not None and not self.tool.read_only
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.tool is not None and self.tool.approval
+
+    @property
+    def background(self) -> bool:
+        return self.tool is not None and self.tool.background
+
+    @property
+    def canonical_arguments(self) -> str:
+        return json.dumps(self.arguments, sort_keys=True)
+
+    def issue(self) -> None:
+        """The call is really meant: it gets its lasting id and, unless it is only a draft's proposal, is listed."""
+        self.id = self.step.run.checkpoints.call_id(self.id)
+        if self.in_fork or self.step.gate.draft is None:
+            self.list_effect()
+
+    def list_effect(self) -> None:
+        if self.has_effects and self.pending:
+            step = self.step
+            self.effect = Effect(self.name, self.arguments, "not_started", step.step_id, self.id)
+            step.run.effects.append(self.effect)
+            step.state.effects.append(self.effect)
+            if step.fork and self.in_fork:
+                step.fork.effects.append(self.effect)
+
+    def has_landed(self) -> bool:
+        """Whether the model may hear its result."""
+        return self.step.run.checkpoints.landed(self) if self.background else self.over
+
+    async def wait(self) -> None:
+        if not self.over:
+            self._done = self._done or anyio.Event()
+            await self._done.wait()
+
+    def settle(self, output: str, status: EffectStatus, *, is_error: bool = True) -> None:
+        self.output, self.is_error, self.status = output, is_error, status
+        if effect := self.effect:
+            effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error
+
+    def refuse(self, reason: str) -> None:
+        self.settle(reason, "not_started")
+        self.end()
+
+    def abandon(self) -> None:
+        """Stop it, or see that it never starts."""
+        if self.scope and not self.over:
+            self.scope.cancel()
+        else:
+            self.end()
+
+    def end(self) -> None:
+        if not self.over:
+            self.state = CallState.ENDED
+            self.step.run.checkpoints.ended(self)
+            if self.lock:
+                self.lock.release()
+            if self._done:
+                self._done.set()
+
+
+running_call: ContextVar[ToolExecution | None] = ContextVar("gearshift_running_call", default=None)
+"""Set inside a tool, so that a run started there can inherit from the run that called it."""
