@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from gearshift.types.plan import Step
-    from gearshift.types.policy import Decision
-    from gearshift.types.result import Result, Status, StepStatus
+from gearshift.types.plan import Step
+from gearshift.types.policy import Decision
+from gearshift.types.result import Result, Status, StepStatus
 
 __all__ = [
     "DraftDelta",

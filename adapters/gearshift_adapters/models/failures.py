@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from gearshift.errors import Fault, ModelError
+from gearshift import ModelError
+from gearshift.internal import Fault
 from gearshift_adapters.models.target import ProviderTarget
 
 _DETAIL_CHARACTERS = 400

@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from gearshift import Image, Message, ToolCall
 from gearshift.backend import Request, ToolSpec
-from gearshift.types.messages import Image, Message, ToolCall
 from gearshift_adapters.models.target import ProviderTarget
 
 Json = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gearshift.errors import ModelError
+from gearshift import ModelError
 from gearshift_adapters.models.failures import failure, http_failure
 from gearshift_adapters.models.target import ProviderTarget
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from gearshift.errors import ConfigError
+from gearshift import ConfigError
 
 # No .env file is read, and no price list, header list or tokenizer is fetched.
 _SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}

@@ -9,7 +9,7 @@ import urllib.request
 
 from yarl import URL
 
-from gearshift.errors import ConfigError
+from gearshift import ConfigError
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 

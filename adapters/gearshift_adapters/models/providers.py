@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gearshift.types.model import Lane, Model, Prior
+from gearshift import Model, Prior
+from gearshift.internal import Lane
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

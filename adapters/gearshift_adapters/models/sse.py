@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gearshift.errors import ModelError
+from gearshift import ModelError
 
 EVENT_BYTES = 8 * 2**20
 _BOM = b"\xef\xbb\xbf"

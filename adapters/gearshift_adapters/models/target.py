@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from gearshift.errors import ConfigError
-from gearshift.types.model import Model
+from gearshift import ConfigError, Model
 from gearshift_adapters.models.providers import Provider, provider_of, split_id
 
 _NOT_PARAMS = {"api_key": "api_key", "api_base": "base_url", "base_url": "base_url"}

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import ConfigError, StorageError
-from gearshift._util.threads import in_thread
-from gearshift.journal.log import HEADER, RESULT
+from gearshift.internal import HEADER, RESULT, in_thread
 from gearshift_adapters.state.database import BusyDatabase, Database
 from gearshift_adapters.state.run_locks import RunLocks
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gearshift import ConfigError, GearshiftError, ModelError, Result, StorageError, errors
-from gearshift.types.output import InvalidOutput, output_type
+import gearshift
+from gearshift import ConfigError, GearshiftError, ModelError, Result, StorageError
+from gearshift.internal import InvalidOutput, output_type
 from gearshift_adapters.temporal.payloads import OUTCOME_BYTES, pack, unpack
 
 _KINDS = {
-    name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, GearshiftError)
+    name: kind for name, kind in vars(gearshift).items() if isinstance(kind, type) and issubclass(kind, GearshiftError)
 }
 _MODEL_FIELDS = ("fault", "model", "status", "retry_after")
 

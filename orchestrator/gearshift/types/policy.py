@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from gearshift.types.budget import Budget, Limits
 from gearshift.types.messages import Message
+from gearshift.types.model import Lane, Model
+from gearshift.types.plan import Step
 from gearshift.types.routes import Route, as_route
-
-if TYPE_CHECKING:
-    from gearshift.types.model import Lane, Model
-    from gearshift.types.plan import Step
-    from gearshift.types.tool import Tool
+from gearshift.types.tool import Tool
 
 
 @dataclass(frozen=True, slots=True)

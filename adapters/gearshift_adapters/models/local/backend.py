@@ -9,9 +9,8 @@ from typing import Any
 
 import anyio
 
+from gearshift import Model, ModelError, Prior
 from gearshift.backend import Backend, Price, Profile, Reply, Request
-from gearshift.errors import ModelError
-from gearshift.types.model import Model, Prior
 from gearshift_adapters.models.chat_request import TOKEN_LIMITS
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.local.catalog import locate

@@ -5,9 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-from gearshift._util.validation import unknown
-from gearshift.errors import ConfigError
-from gearshift.types.model import Model
+from gearshift import ConfigError, Model
+from gearshift.internal import unknown
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 
 _PRESETS = {

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gearshift import Message, ToolCall
 from gearshift.backend import Request, ToolSpec
-from gearshift.prompts import paragraphs, prompt
-from gearshift.types.messages import Message, ToolCall
+from gearshift.internal import paragraphs, prompt
 
 _TOOLS = """\
 You have these tools:

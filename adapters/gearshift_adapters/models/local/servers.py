@@ -8,9 +8,8 @@ import secrets
 import threading
 from dataclasses import dataclass, field
 
-from gearshift._util.loop_local import LoopLocal
-from gearshift.errors import ConfigError
-from gearshift.types.model import Model
+from gearshift import ConfigError, Model
+from gearshift.internal import LoopLocal
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 from gearshift_adapters.models.local.child import ChildProcess
 

@@ -1,0 +1,32 @@
+"""The insides of the core that gearshift's own adapters may use. It is not public, and may change in any release."""
+
+# ruff: noqa: F401
+from typing import TYPE_CHECKING
+
+from gearshift._util import registry, threads
+from gearshift._util.json_scanner import JsonScanner
+from gearshift._util.loop_local import LoopLocal
+from gearshift._util.text import as_text, to_jsonable
+from gearshift._util.threads import in_thread
+from gearshift._util.validation import require_choice, require_count, require_number, summarize, unknown
+from gearshift.bulk.results import Results, never_ran
+from gearshift.engine.blocking import block_on
+from gearshift.engine.stream import RunStream
+from gearshift.errors import Fault
+from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
+from gearshift.journal.log import HEADER, RESULT
+from gearshift.models.endpoints import Endpoint
+from gearshift.models.pool import ModelPool
+from gearshift.prompts import paragraphs, prompt
+from gearshift.runtime.policy import LoadedPolicy
+from gearshift.runtime.request import RunOptions, TaskInput, history_of, run_id_of, task_message
+from gearshift.telemetry.graph import Graph
+from gearshift.telemetry.spans import Span
+from gearshift.types.model import TIERS, Lane
+from gearshift.types.output import InvalidOutput, output_type
+from gearshift.types.reply import Finish
+from gearshift.types.routes import as_route
+
+if TYPE_CHECKING:  # conversations are imported when the first one begins
+    from gearshift.conversation.chat import Conversation
+    from gearshift.conversation.turn import ConversationTurn
