@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from gearshift import WorkspaceError
+from gearshift._util.forking import fork_safe_lock
 from gearshift_adapters.coding.entries import read_entry, write_entry
 from gearshift_adapters.coding.folder import Rewrite, rewrite_file
 from gearshift_adapters.coding.layout import Layout, lineage
 from gearshift_adapters.coding.patch import Change, Changes
 from gearshift_adapters.coding.shell import Command, CommandResult, execute
 
-_writing = threading.Lock()  # one for the process, since two workspaces may share files
+_writing = fork_safe_lock()  # one for the process, since two workspaces may share files
 
 
 class RealFolder:

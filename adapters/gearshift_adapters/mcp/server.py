@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from gearshift import ConfigError, Tool, ToolError, tool
-from gearshift.internal import threads
+from gearshift._util import threads
+from gearshift._util.forking import after_fork, disown, fork_safe_lock
 from gearshift_adapters.extras import require_extra
 from gearshift_adapters.mcp.settings import Settings
 
@@ -73,6 +74,10 @@ class McpServer:
         )
         self._connection: Connection | None = None
         self._tools: list[Tool[..., Any]] | None = None
+        self._inherited = False
+        """It was open when this process was forked, and has yet to connect for itself."""
+        self._reconnecting = fork_safe_lock()
+        after_fork(self._disown)
 
     @property
     def tools(self) -> list[Tool[..., Any]]:
@@ -91,7 +96,7 @@ class McpServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._inherited = self._connection, None, False
         if connection:
             connection.close().result()
 
@@ -105,7 +110,7 @@ class McpServer:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._inherited = self._connection, None, False
         if connection:
             with anyio.CancelScope(shield=True):
                 await asyncio.wrap_future(connection.close())
@@ -116,6 +121,11 @@ class McpServer:
         self._connection = kind(self._settings)
         return self._connection
 
+    def _disown(self) -> None:
+        if self._connection:
+            disown(self._connection)
+            self._connection, self._inherited = None, True
+
     def _adopt(self, listed: Mapping[str, types.Tool]) -> None:
         names = _provider_names(listed, self._settings.prefix)
         self._tools = [self._tool(remote, names[name]) for name, remote in listed.items()]
@@ -125,8 +135,13 @@ class McpServer:
         read_only = bool(settings.trusted and remote.annotations and remote.annotations.read_only_hint)
 
         async def call(**arguments: Any) -> Any:
+            with self._reconnecting:
+                if self._inherited:
+                    self._connection, self._inherited = _connection_type()(settings), False
             if (connection := self._connection) is None:
                 raise ToolError(f"{settings.label} is closed. Its tools work only inside its `with` block.")
+            if not connection.listed.done():
+                await asyncio.wrap_future(connection.listed)
             return await connection.call(remote.name, arguments)
 
         return tool(

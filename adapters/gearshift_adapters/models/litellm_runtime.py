@@ -7,13 +7,13 @@ import importlib
 import logging
 import os
 import sys
-import threading
 from collections import Counter
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from gearshift import ConfigError
+from gearshift._util.forking import after_fork, disown, fork_safe_lock
 
 # No .env file is read, and no price list, header list or tokenizer is fetched.
 _SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}
@@ -25,7 +25,7 @@ _NEEDED_LATER = (
 )
 _FLUSH_SECONDS = 1
 
-_importing = threading.Lock()
+_importing = fork_safe_lock()
 _users: Counter[asyncio.AbstractEventLoop] = Counter()
 
 
@@ -82,6 +82,15 @@ def http_client() -> Any:
     from litellm.llms.custom_httpx.http_handler import get_async_httpx_client
 
     return get_async_httpx_client(llm_provider="gearshift", params={"follow_redirects": False})
+
+
+@after_fork
+def _disown_clients() -> None:
+    """litellm closes the clients in its cache at exit, and in a forked child those are the parent's."""
+    if _users and (litellm := sys.modules.get("litellm")):
+        disown(dict(clients := litellm.in_memory_llm_clients_cache.cache_dict))
+        clients.clear()
+    _users.clear()
 
 
 def join() -> asyncio.AbstractEventLoop:

@@ -14,7 +14,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from gearshift import ConfigError, Prior, StorageError
 from gearshift.backend import Profile, Request, Usage
-from gearshift.internal import Finish, Lane
+from gearshift.types.model import Lane
+from gearshift.types.reply import Finish
 
 _VERSION = 1
 _START = b'{"format": "gearshift-recording"'

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import errno
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from gearshift import StorageError
 
@@ -17,13 +18,26 @@ _LOCK_SECONDS = 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 
 
-@dataclass
-class Database:
-    """The file is made when first used. One that is not ours, or is newer, is refused and left as it is."""
+_databases: WeakSet[Database] = WeakSet()
+_registering = threading.Lock()
+_forking = ExitStack()
 
-    path: Path
-    version: int
-    schema: Sequence[str]
+
+class Database:
+    """A SQLite file, made when first used. One that is not ours, or is newer, is refused and left as it is.
+
+    With `busy`, it keeps its connection until `rest`, and a write-ahead log, so that a commit is one sync.
+    """
+
+    def __init__(self, path: Path, version: int, schema: Sequence[str], *, busy: bool = False) -> None:
+        self.path = path
+        self.version = version
+        self._schema = schema
+        self._busy = busy
+        self._lock = threading.RLock()
+        self._kept: sqlite3.Connection | None = None
+        with _registering:
+            _databases.add(self)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -50,17 +64,37 @@ class Database:
             f"Cannot use {self.path}: {why}. It is unchanged. Move it away, or give another state folder."
         )
 
-    def _connection(self) -> AbstractContextManager[sqlite3.Connection]:
-        return closing(self._connect())
+    def rest(self) -> None:
+        """Close the connection, which the next transaction opens again."""
+        with self._lock:
+            if self._kept:
+                self._kept.close()
+                self._kept = None
 
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self.path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            keep = False
+            try:
+                if self._kept is None:
+                    self._kept = sqlite3.connect(
+                        self.path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
+                    )
+                    self._kept.execute("PRAGMA synchronous = FULL")
+                    if self._busy and not self.path.stat().st_size:
+                        with suppress(sqlite3.OperationalError):  # another process is making the file too
+                            self._kept.execute("PRAGMA journal_mode = WAL")
+                yield self._kept
+                keep = self._busy
+            finally:
+                if not keep:
+                    self.rest()
 
     def _require_format(self, connection: sqlite3.Connection) -> None:
         (owner,) = connection.execute("PRAGMA application_id").fetchone()
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if owner == version == 0 and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in self.schema:
+            for statement in self._schema:
                 connection.execute(statement)
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {self.version}")
@@ -73,34 +107,18 @@ class Database:
             )
 
 
-class BusyDatabase(Database):
-    """For frequent writes. It keeps its connection until `rest`, and a write-ahead log, so a commit is one sync."""
+def _close_for_fork() -> None:
+    """A connection that crosses a fork can corrupt its file, so a fork waits for transactions and finds none open."""
+    _registering.acquire()
+    for database in _databases:
+        _forking.enter_context(database._lock)
+        database.rest()
 
-    def __init__(self, path: Path, version: int, schema: Sequence[str]) -> None:
-        super().__init__(path, version, schema)
-        self._lock = threading.Lock()
-        self._kept: sqlite3.Connection | None = None
 
-    def rest(self) -> None:
-        with self._lock:
-            self._disconnect()
+def _end_fork() -> None:
+    _forking.close()
+    _registering.release()
 
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                if self._kept is None:
-                    self._kept = self._connect()
-                    self._kept.execute("PRAGMA synchronous = FULL")
-                    if not self.path.stat().st_size:
-                        with suppress(sqlite3.OperationalError):  # another process is making the file too
-                            self._kept.execute("PRAGMA journal_mode = WAL")
-                yield self._kept
-            except BaseException:
-                self._disconnect()
-                raise
 
-    def _disconnect(self) -> None:
-        if self._kept:
-            self._kept.close()
-            self._kept = None
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_for_fork, after_in_parent=_end_fork, after_in_child=_end_fork)

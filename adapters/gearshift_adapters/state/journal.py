@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import ConfigError, StorageError
-from gearshift.internal import HEADER, RESULT, in_thread
-from gearshift_adapters.state.database import BusyDatabase, Database
+from gearshift._util.forking import after_fork
+from gearshift._util.threads import in_thread
+from gearshift.journal.log import HEADER, RESULT
+from gearshift_adapters.state.database import Database
 from gearshift_adapters.state.run_locks import RunLocks
 
 __all__ = ["SqliteJournal", "StoredRun"]
@@ -53,10 +55,11 @@ class SqliteJournal:
     def __init__(self, folder: str | PathLike[str]) -> None:
         path = Path(folder).expanduser().absolute() / "journal.sqlite"
         self._database = Database(path, _FORMAT, _SCHEMA)
-        self._busy = BusyDatabase(path, _FORMAT, _SCHEMA)
+        self._busy = Database(path, _FORMAT, _SCHEMA, busy=True)
         self._open: set[str] = set()
         self._locks = RunLocks(path.with_suffix(".lock"))
         self._queues: dict[asyncio.AbstractEventLoop, tuple[_Batch, asyncio.Task[None]]] = {}
+        after_fork(self._forget_runs)
 
     async def open(self, run_id: str) -> Mapping[str, str]:
         if not self._locks.take(run_id):
@@ -104,6 +107,9 @@ class SqliteJournal:
         now = datetime.now(UTC)
         old = [run for run in self.runs() if now - run.updated >= older_than and (run.finished or unfinished)]
         return sum(self._delete(old[at : at + _PRUNED_AT_ONCE]) for at in range(0, len(old), _PRUNED_AT_ONCE))
+
+    def _forget_runs(self) -> None:
+        self._open.clear()
 
     def _delete(self, runs: Iterable[StoredRun]) -> int:
         """A run that has been taken up since it was listed is left alone."""

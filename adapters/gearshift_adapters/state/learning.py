@@ -24,7 +24,8 @@ from weakref import WeakSet
 from pydantic import Field, TypeAdapter
 
 from gearshift import Decision, StorageError
-from gearshift.internal import LearnedState, Observation, StepRecord
+from gearshift._util.forking import after_fork
+from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
 from gearshift_adapters.state.database import Database
 
 _FORMAT = 1
@@ -58,10 +59,15 @@ class LearningStore:
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self._database = Database(Path(folder).expanduser().absolute() / "learning.sqlite", _FORMAT, _SCHEMA)
+        self._reset()
+        after_fork(self._reset)
+        _stores.add(self)
+
+    def _reset(self) -> None:
+        """A forked child leaves the pending writes to its parent."""
         self._pending: deque[_Write] = deque(maxlen=_MOST_PENDING)
         self._writing = threading.Lock()
         self._scheduled = False
-        _stores.add(self)
 
     def load(self) -> LearnedState:
         with self._transaction() as connection:

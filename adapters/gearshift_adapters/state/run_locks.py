@@ -5,13 +5,13 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gearshift import StorageError
+from gearshift._util.forking import fork_safe_lock
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class _LockFile:
     held: set[int] = field(default_factory=set)
 
 
-_guard = threading.Lock()
+_guard = fork_safe_lock()
 _files: dict[tuple[int, Path], _LockFile] = {}
 """A process opens each file once, since closing any descriptor of a file drops all its locks on it."""
 

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gearshift import GearshiftError, ModelError, RunError
+from gearshift._util.threads import in_thread
+from gearshift.conversation.chat import Conversation
+from gearshift.conversation.turn import ConversationTurn
 from gearshift.events import TextDelta, WorkFinished
-from gearshift.internal import Conversation, ConversationTurn, in_thread
 from gearshift_adapters.terminal.answer import AnswerWriter
 from gearshift_adapters.terminal.console import cell, console
 

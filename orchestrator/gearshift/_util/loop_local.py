@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Generic, TypeVar
 
+from gearshift._util.forking import after_fork, disown
+
 T = TypeVar("T")
 
 
@@ -16,6 +18,7 @@ class LoopLocal(Generic[T]):
         self._make = make
         self._close = close
         self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None]]] = {}
+        after_fork(self._disown)
 
     async def get(self) -> T:
         loop = asyncio.get_running_loop()
@@ -29,6 +32,11 @@ class LoopLocal(Generic[T]):
         """Close the running loop's value."""
         if held := self._held.get(asyncio.get_running_loop()):
             await held[1].aclose()
+
+    def _disown(self) -> None:
+        if self._held:
+            disown(self._held)
+            self._held = {}
 
     async def _hold(self, loop: asyncio.AbstractEventLoop, value: T) -> AsyncGenerator[None]:
         # A loop closes its suspended async generators as it shuts down. That is the only such hook that needs no task.

@@ -12,6 +12,8 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any, TypeVar
 
+from gearshift._util.forking import after_fork
+
 T = TypeVar("T")
 _IDLE_SECONDS = 10
 
@@ -20,6 +22,10 @@ class _DaemonPool(Executor):
     """Threads on demand. The standard pool is joined at exit, so one abandoned tool would hold the process open."""
 
     def __init__(self) -> None:
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
 

@@ -14,11 +14,12 @@ from typing import Any, TypeVar
 
 import anyio
 
+from gearshift._util.forking import fork_safe_lock
 from gearshift.strategies.context import enclosing_step
 
 T = TypeVar("T")
 _CLEAN_UP_SECONDS = 5
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 

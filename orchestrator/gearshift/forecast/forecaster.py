@@ -68,7 +68,7 @@ class Forecaster:
         self._stats = stats
         self.step = step
         self._vet = vet
-        self._errors = stats.learned.mistakes
+        self._errors = stats.learned.errors
         self._estimates: dict[tuple[Endpoint, Lane], _AttemptEstimate] = {}
         self._scorers: dict[tuple[tuple[str, Lane], ...], _RouteScorer] = {}
         self._unpriced = {name for name, endpoint in step.endpoints.items() if endpoint.price() is None}
@@ -186,10 +186,14 @@ class Forecaster:
 
     def _scenario(self, distributions: list[AttemptDistribution], models: list[Endpoint]) -> Scenario:
         """Rounded to well within what is known, so that steps which are much alike share their scores."""
-        step, kinship = self.step, self._errors.kinship
+        step, correlation = self.step, self._errors.correlation
         check_miss_rate = _round(self._errors.check_miss_rate(step.check), 0.1)
         deadline, due = _round(step.seconds_left, 0.02), _round(step.first_token_left, 0.02)
-        correlations = round(kinship.within, 2), round(kinship.across * 25) / 25, round(kinship.length_correlation, 1)
+        correlations = (
+            round(correlation.within, 2),
+            round(correlation.across * 25) / 25,
+            round(correlation.length_correlation, 1),
+        )
         rejected = tuple(map(step.rejected.count, models))
         return Scenario(
             tuple(map(_rounded, distributions)), rejected, *correlations, check_miss_rate, deadline, min(deadline, due)

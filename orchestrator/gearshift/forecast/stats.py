@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import importlib
 import math
-import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
 from gearshift._util import threads
+from gearshift._util.forking import fork_safe_lock
 from gearshift.errors import ConfigError
 from gearshift.forecast.lanes import PromptCaches, latest_ask, on_lane
 from gearshift.forecast.learning.error_model import FeedbackObservation
@@ -46,7 +46,7 @@ class ModelStats:
         self._store = store
         self._unloaded = store is not None
         self._simulating = False
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._priors: dict[Endpoint, tuple[float, float, float]] = {}
         self._last_asks: dict[Endpoint, Message] = {}
         self._caches = PromptCaches()
@@ -108,7 +108,7 @@ class ModelStats:
         return self._priors[endpoint][2]
 
     def error_rate(self, endpoint: Endpoint, features: Features | None = None) -> float:
-        regression, prior = self.learned.mistakes.regression, self.prior_error_rate(endpoint)
+        regression, prior = self.learned.errors.regression, self.prior_error_rate(endpoint)
         return regression.chance(endpoint.name, prior, features) if features else regression.usual(endpoint.name, prior)
 
     def observe(self, seen: Observation) -> None:

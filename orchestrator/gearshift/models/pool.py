@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Self
 import anyio
 
 from gearshift._util import registry, threads
+from gearshift._util.forking import fork_safe_lock
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, GearshiftError
@@ -65,7 +65,7 @@ class ModelPool:
         self._backends: dict[str, Backend] = {}
         self._named: dict[str, Sequence[Endpoint]] = {}
         self._fallbacks = dict(_NEAREST)
-        self._loading = threading.Lock()
+        self._loading = fork_safe_lock()
         self._warm_up = LoopLocal(_WarmUp)
 
     def own(self, name: str) -> Sequence[Endpoint]:

@@ -62,8 +62,8 @@ class OutcomeRecorder:
         merged = outcome.accepted and (best.verdict is None or best.purpose == "refine") and merger(route)
         before = [each for each in self._judged if not each.verdict and each is not best]
         drafts = tuple(map(self._draft, [*before, best]))
-        mistakes = self._stats.learned.mistakes
-        risk = forecaster.false_accept_rate(route) if merged else mistakes.risk(step.features, step.check, drafts)
+        errors = self._stats.learned.errors
+        risk = forecaster.false_accept_rate(route) if merged else errors.risk(step.features, step.check, drafts)
         return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged or None)
 
     def _draft(self, attempt: Attempt) -> JudgedDraft:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 
+from gearshift._util.forking import after_fork
 from gearshift.prompts import clip
-from gearshift.runtime.locks import LockRequest
+from gearshift.runtime.locks import LockRequest, held_lock
 from gearshift.types.result import Effect
 from gearshift.types.tool import Tool
 
@@ -136,3 +137,10 @@ class ToolExecution:
 
 running_call: ContextVar[ToolExecution | None] = ContextVar("gearshift_running_call", default=None)
 """Set inside a tool, so that a run started there can inherit from the run that called it."""
+
+
+@after_fork
+def _leave_call() -> None:
+    """A process that a tool forks is no part of the tool's run, whose event loop stays behind."""
+    running_call.set(None)
+    held_lock.set(None)

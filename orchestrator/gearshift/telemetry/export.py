@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from gearshift._util import threads
+from gearshift._util.forking import after_fork
 from gearshift.errors import ConfigError
 from gearshift.telemetry.log import logger
 from gearshift.telemetry.trace import Trace
@@ -23,6 +24,10 @@ class Exporters:
         self._exporters = list(exporters) if isinstance(exporters, Iterable) else [exporters]
         if not all(callable(each) and not threads.is_async(each) for each in self._exporters):
             raise ConfigError("Each exporter must be a plain (not async) function that takes a Trace.")
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
         self._room = threading.Semaphore(_BACKLOG)
         self._last: Future[None] | None = None

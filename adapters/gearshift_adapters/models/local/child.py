@@ -19,6 +19,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import IO, Any
 
+from gearshift._util.forking import after_fork
+
 _GRACE_SECONDS = 3
 _LOG_LINES = 4
 
@@ -40,6 +42,7 @@ class ChildProcess:
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
         self._answer = _watch(_read_answer, process.stdout)
         self._exit = _watch(_wait, process, self._log)
+        after_fork(self._disown)
         assert process.stdin
         with contextlib.suppress(OSError):  # a child that is already dead is reported by `answer`
             process.stdin.write(json.dumps(job).encode() + b"\n")
@@ -64,6 +67,14 @@ class ChildProcess:
     async def stop(self) -> None:
         _watch(self._finalize)
         await asyncio.wrap_future(self._exit)
+
+    def _disown(self) -> None:
+        """To a fork of the parent it has ended. The fork must neither stop it nor hold its stdin open."""
+        assert self._process.stdin
+        self._finalize.detach()
+        self._process.stdin.close()
+        self._exit = Future()
+        self._exit.set_result(0)
 
 
 def work(job: Callable[[dict[str, Any]], Mapping[str, Any]], cleanup: Callable[[], object] = lambda: None) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-import threading
 from dataclasses import dataclass, field
 
 from gearshift import ConfigError, Model
-from gearshift.internal import LoopLocal
+from gearshift._util.forking import fork_safe_lock
+from gearshift._util.loop_local import LoopLocal
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 from gearshift_adapters.models.local.child import ChildProcess
 
@@ -41,7 +41,7 @@ class Servers:
     """Shared by every event loop and thread that uses one backend."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._started: dict[tuple[str, int, int], tuple[ChildProcess, str]] = {}
         self._one_progress_bar = LoopLocal(asyncio.Lock)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 
 from gearshift.forecast.learning.estimates import Average, normal_tail, truncated_normal
+from gearshift.forecast.learning.stored import stored_as
 
 DraftResult = tuple[str, float, bool]
 """A draft's model, its chance of being wrong if nothing else were known, and whether it was."""
@@ -41,6 +42,7 @@ def chances_in_turn(trials: Sequence[DraftResult], within: float, across: float)
     return chances
 
 
+@stored_as("within across within_scores across_scores wordiness")
 @dataclass(slots=True)
 class ErrorCorrelation:
     """The two correlations, each the mean of a few candidate values weighed by how well they have predicted."""
@@ -49,18 +51,18 @@ class ErrorCorrelation:
     across: float = 0.7
     within_scores: list[float] = field(default_factory=lambda: [-2.0, -1.0, 0.0, -0.3, -1.0])
     across_scores: list[float] = field(default_factory=lambda: [-1.0, 0.0, -0.5])
-    wordiness: Average = field(default_factory=lambda: Average(0.2, 30))
+    length_badness: Average = field(default_factory=lambda: Average(0.2, 30))
     """The correlation of a draft's badness with its length."""
 
     @property
     def length_correlation(self) -> float:
         """The correlation of a step's hardness with the length of its replies, which one draft shows only in part."""
-        return max(-0.9, min(self.wordiness.value / math.sqrt(self.within * self.across), 0.9))
+        return max(-0.9, min(self.length_badness.value / math.sqrt(self.within * self.across), 0.9))
 
     def observe_length(self, z_score: float, wrong: float, chance: float) -> None:
         """The biserial correlation, one answer at a time."""
         density = NormalDist().pdf(_quantile(chance))
-        self.wordiness.observe(z_score * (wrong - chance) / max(density, 0.2), memory=500)
+        self.length_badness.observe(z_score * (wrong - chance) / max(density, 0.2), memory=500)
 
     def observe(self, trials: Sequence[DraftResult], start: int, weight: float = 1.0) -> None:
         """Learn from `trials[start:]`. A weight of -1 takes an observation back."""

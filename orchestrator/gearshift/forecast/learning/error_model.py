@@ -11,6 +11,7 @@ from gearshift.forecast.learning.correlation import DraftResult, ErrorCorrelatio
 from gearshift.forecast.learning.estimates import Average
 from gearshift.forecast.learning.features import Features
 from gearshift.forecast.learning.regression import Prediction, Regression, log_odds
+from gearshift.forecast.learning.stored import stored_as
 
 _MISS_RATE = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
@@ -20,6 +21,7 @@ _DECAY = 0.998
 _MOST_DRAFTS = 8
 
 
+@stored_as("model prior passed length")
 @dataclass(frozen=True, slots=True)
 class JudgedDraft:
     """A finished answer by one model. `passed` is None when no check judged it."""
@@ -31,6 +33,7 @@ class JudgedDraft:
     """In standard deviations above that model's usual."""
 
 
+@stored_as("type features check drafts start")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DraftsObservation:
     """The judged drafts of one step, in the order that they ended. Those before `start` were seen earlier."""
@@ -42,6 +45,7 @@ class DraftsObservation:
     start: int
 
 
+@stored_as("features check drafts risk merger")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AnswerRecord:
     """What a step returned, as much as feedback on it needs."""
@@ -55,6 +59,7 @@ class AnswerRecord:
     """The kind of route, if it made the answer from several drafts."""
 
 
+@stored_as("type answer wrong")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackObservation:
     type: Literal["feedback"] = "feedback"
@@ -63,6 +68,7 @@ class FeedbackObservation:
     """Between 0 and 1 when the blame for a run is shared among its steps."""
 
 
+@stored_as("passed rejected reviewed slipped")
 @dataclass(slots=True)
 class CheckRecord:
     """How one check has treated the first draft of each step."""
@@ -71,7 +77,7 @@ class CheckRecord:
     rejected: float = 0.0
     reviewed: float = 0.0
     """Passed drafts that had feedback."""
-    slipped: float = 0.0
+    false_accepts: float = 0.0
     """Those of them that were wrong."""
 
     @property
@@ -79,16 +85,19 @@ class CheckRecord:
         """The share of wrong answers that it passes."""
         passed, rejected = self.passed + 4, self.rejected + 1
         believed = min(0.5, rejected / passed * _MISS_RATE / (1 - _MISS_RATE))
-        slips = passed * (self.slipped + _MISS_RATE_WEIGHT * believed) / (self.reviewed + _MISS_RATE_WEIGHT)
-        return slips / (slips + rejected)
+        false_accepts = (
+            passed * (self.false_accepts + _MISS_RATE_WEIGHT * believed) / (self.reviewed + _MISS_RATE_WEIGHT)
+        )
+        return false_accepts / (false_accepts + rejected)
 
 
+@stored_as("regression kinship checks rejected_wrong mergers judged")
 @dataclass(slots=True)
 class ErrorModel:
     regression: Regression = field(default_factory=Regression)
-    kinship: ErrorCorrelation = field(default_factory=ErrorCorrelation)
+    correlation: ErrorCorrelation = field(default_factory=ErrorCorrelation)
     checks: dict[str, CheckRecord] = field(default_factory=dict)
-    rejected_wrong: Average = field(default_factory=lambda: Average(0.9, 5))
+    rejection_precision: Average = field(default_factory=lambda: Average(0.9, 5))
     """How often an answer that its check rejected is really wrong."""
     mergers: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By kind of route: its wrong answers, and how many the simulation expected."""
@@ -108,7 +117,7 @@ class ErrorModel:
     def risk(self, features: Features, check: str | None, drafts: Sequence[JudgedDraft]) -> float:
         """The chance that the last of a step's drafts is wrong."""
         if drafts[-1].passed is False:
-            return self.rejected_wrong.value
+            return self.rejection_precision.value
         chance = self._chances(self._trials(features, drafts[-_MOST_DRAFTS:]))[-1]
         return self._false_accept_rate(chance, check) if drafts[-1].passed else chance
 
@@ -121,9 +130,9 @@ class ErrorModel:
             wrong = self._false_accept_rate(prediction.chance, seen.check) if draft.passed else 1.0
             self._learn(draft, seen.features, wrong, prediction)
             if index == 0:
-                self.kinship.observe_length(draft.length, wrong, prediction.chance)
+                self.correlation.observe_length(draft.length, wrong, prediction.chance)
         if len(trials) > max(seen.start, 1):
-            self.kinship.observe(trials, max(seen.start, 1))
+            self.correlation.observe(trials, max(seen.start, 1))
         if seen.check is not None and seen.start == 0:
             record = self.checks.setdefault(seen.check, CheckRecord())
             record.passed = _DECAY * record.passed + bool(drafts[0].passed)
@@ -133,7 +142,7 @@ class ErrorModel:
         answer, wrong = seen.answer, seen.wrong
         draft = answer.drafts[-1]
         if draft.passed is False:
-            self.rejected_wrong.observe(wrong, memory=200)
+            self.rejection_precision.observe(wrong, memory=200)
         elif answer.merger:
             before, expected = self.mergers.get(answer.merger, (0.0, 0.0))
             simulated = answer.risk / self.correction(answer.merger)
@@ -156,11 +165,11 @@ class ErrorModel:
         self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, prediction, fresh=False)
         if len(answer.drafts) == 1:
             record = self.checks.setdefault(answer.check or "", CheckRecord())
-            record.reviewed, record.slipped = _DECAY * record.reviewed + 1, _DECAY * record.slipped + wrong
+            record.reviewed, record.false_accepts = _DECAY * record.reviewed + 1, _DECAY * record.false_accepts + wrong
         elif wrong:
             *before, (name, chance, _) = trials
-            self.kinship.observe([*before, (name, chance, False)], len(before), -wrong)
-            self.kinship.observe([*before, (name, chance, True)], len(before), wrong)
+            self.correlation.observe([*before, (name, chance, False)], len(before), -wrong)
+            self.correlation.observe([*before, (name, chance, True)], len(before), wrong)
 
     def _learn(self, draft: JudgedDraft, features: Features, wrong: float, prediction: Prediction) -> None:
         self.regression.learn(draft.model, draft.prior, features, wrong - prediction.chance, prediction, fresh=True)
@@ -184,4 +193,4 @@ class ErrorModel:
         return Prediction(chance, (log_odds(moved) - log_odds(chance)) / shift if shift else 0.0)
 
     def _chances(self, trials: Sequence[DraftResult]) -> list[float]:
-        return chances_in_turn(trials, self.kinship.within, self.kinship.across)
+        return chances_in_turn(trials, self.correlation.within, self.correlation.across)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from gearshift.forecast.learning.stored import stored_as
+
 _DRIFT = 0.0004
 """How far a mean may wander between observations, as a share of their variance: a memory of about 50."""
 _OUTLIER = 3.0
@@ -25,6 +27,7 @@ def truncated_normal(z: float) -> tuple[float, float]:
     return mean, mean * (mean - z)
 
 
+@stored_as("value weight")
 @dataclass(slots=True)
 class Average:
     """A mean over about the last `memory` values. The first value stands in for `weight` observations."""
@@ -37,6 +40,7 @@ class Average:
         self.value += (value - self.value) / self.weight
 
 
+@stored_as("count x y xx xy")
 @dataclass(slots=True)
 class PowerLaw:
     """How one positive quantity grows with another: a ridge regression of their logarithms that starts out flat."""
@@ -60,13 +64,14 @@ class PowerLaw:
         self.xx, self.xy = (1 - share) * (self.xx + share * dx * dx), (1 - share) * (self.xy + share * dx * dy)
 
 
+@stored_as("center variance doubt count trend")
 @dataclass(slots=True)
 class LogNormal:
     """A positive quantity, followed by a Kalman filter on its logarithm."""
 
     center: float
     variance: float
-    doubt: float = 1.0
+    center_variance: float = 1.0
     """The variance of `center` itself. It starts large, so that the first observations outweigh a prior."""
     count: float = 0.0
     trend: float = 0.0
@@ -77,27 +82,27 @@ class LogNormal:
 
     def z_score(self, value: float) -> float:
         """How many standard deviations `value` is above the usual, outliers held in."""
-        z = (math.log(value) - self.center) / math.sqrt(self.variance + self.doubt)
+        z = (math.log(value) - self.center) / math.sqrt(self.variance + self.center_variance)
         return max(-_OUTLIER, min(z, _OUTLIER))
 
     def observe(self, value: float, *, at_least: bool = False) -> None:
         """One outlier moves the estimate a little. Two on the same side are taken for a change."""
         gap = math.log(value) - self.center
-        self.doubt += _DRIFT * self.variance
-        z = gap / math.sqrt(self.doubt + self.variance)
+        self.center_variance += _DRIFT * self.variance
+        z = gap / math.sqrt(self.center_variance + self.variance)
         surprise = truncated_normal(z)[0] if at_least else z
         self.trend += 0.3 * (max(-_OUTLIER, min(surprise, _OUTLIER)) - self.trend)
         if changed := abs(self.trend) > _SHIFT and abs(surprise) > _SHIFT:
-            self.doubt = max(self.doubt, self.variance, gap * gap / 9)
+            self.center_variance = max(self.center_variance, self.variance, gap * gap / 9)
 
-        total = self.doubt + self.variance
+        total = self.center_variance + self.variance
         z = gap / math.sqrt(total)
         step, learned = truncated_normal(z) if at_least else (z, 1.0)
         square = 1 + z * step if at_least else z * z
         if not changed:
             step = max(-_OUTLIER, min(step, _OUTLIER))
-        self.center += self.doubt / math.sqrt(total) * step
-        self.doubt *= 1 - self.doubt / total * learned
+        self.center += self.center_variance / math.sqrt(total) * step
+        self.center_variance *= 1 - self.center_variance / total * learned
         self.count = min(self.count + learned, 100)
         growth = self.variance / total * (min(square, _OUTLIER**2) - 1) / (self.count + 4)
         self.variance = max(_VARIANCES[0], min(self.variance * (1 + growth), _VARIANCES[1]))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
+from gearshift.forecast.learning.stored import stored_as
 from gearshift.types.messages import Message, text_tokens
 
 SLOTS = 2**14
@@ -20,6 +21,7 @@ _EDGE = 500
 _BRIEF_TOKENS = 12
 
 
+@stored_as("measures words variant")
 @dataclass(frozen=True, slots=True)
 class Features:
     measures: tuple[tuple[int, float], ...]

@@ -8,6 +8,7 @@ from statistics import NormalDist
 from typing import Literal, Self
 
 from gearshift.forecast.learning.estimates import Average, LogNormal, PowerLaw
+from gearshift.forecast.learning.stored import stored_as
 
 REPLY_TOKENS = 200
 _RECENT = 200
@@ -16,6 +17,7 @@ _FEW_TOKENS = 8
 _BACKOFF_SECONDS = 0.5
 
 
+@stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallObservation:
     """One model call, however it ended."""
@@ -39,6 +41,7 @@ class CallObservation:
     """The share of an already sent prefix that came from the cache."""
 
 
+@stored_as("first_token pace lengths growth coupling starts lost cache_share")
 @dataclass(slots=True)
 class LatencyModel:
     first_token: LogNormal
@@ -49,7 +52,7 @@ class LatencyModel:
     """Tokens in a reply to an ask of the usual size, by the call's purpose."""
     growth: PowerLaw = field(default_factory=PowerLaw)
     """How the length of a step's reply follows that of its ask."""
-    coupling: Average = field(default_factory=lambda: Average(0.0, 10))
+    pace_correlation: Average = field(default_factory=lambda: Average(0.0, 10))
     """The correlation of pace with length. Long replies are often written faster."""
     starts: list[tuple[float, bool]] = field(default_factory=list)
     """The latest first-token times, each with whether it is only a lower bound."""
@@ -67,7 +70,7 @@ class LatencyModel:
     def writing(self, purpose: str) -> LogNormal:
         """Seconds from a reply's first token to its last."""
         length, pace = self.length(purpose), self.pace
-        together = max(-0.9, min(self.coupling.value, 0.9)) * math.sqrt(length.variance * pace.variance)
+        together = max(-0.9, min(self.pace_correlation.value, 0.9)) * math.sqrt(length.variance * pace.variance)
         return LogNormal(length.center + pace.center, length.variance + pace.variance + 2 * together)
 
     def observe(self, call: CallObservation) -> None:
@@ -107,7 +110,7 @@ class LatencyModel:
             self.growth.observe(call.ask_tokens, tokens)
         if tokens >= _FEW_TOKENS or (call.ending != "cut" and seconds > 0):
             if call.ending == "whole":
-                self.coupling.observe(self.pace.z_score(pace) * length.z_score(scaled), memory=100)
+                self.pace_correlation.observe(self.pace.z_score(pace) * length.z_score(scaled), memory=100)
             self.pace.observe(pace)
         elif call.ending == "cut":  # it stalled, so even a reply of the usual length would have been this slow
             self.pace.observe(max(seconds / max(length.mean, tokens), 1e-5), at_least=True)

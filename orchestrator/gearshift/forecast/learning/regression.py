@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gearshift.forecast.learning.features import DIFFICULTY, FIRST_WORD, SLOTS, Features
+from gearshift.forecast.learning.stored import stored_as
 
 _DRIFT = 0.00002
 """Added to the doubt about a model's overall rate with each answer, so that answers fade over about 500."""
@@ -36,20 +37,21 @@ def _chance(log_odds: float) -> float:
     return 1 / (1 + math.exp(-max(-7.0, min(log_odds, 7.0))))
 
 
+@stored_as("means doubts usual heard")
 @dataclass(slots=True)
 class Weights:
     means: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
-    doubts: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
+    variances: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
     usual: float = 0.0
     """What the weights add up to on a usual ask."""
-    heard: dict[int, int] = field(default_factory=dict)
+    answer_counts: dict[int, int] = field(default_factory=dict)
     """By a hash of each recent ask, how many answers to it have been learned from."""
 
     def novelty(self, ask: int, *, fresh: bool) -> float:
         """Answers to one ask tend to agree, so each says less about its words than the one before."""
-        count = self.heard[ask] = max(1, self.heard.pop(ask, 0) + fresh)
-        if len(self.heard) > _REMEMBERED_ASKS:
-            del self.heard[next(iter(self.heard))]
+        count = self.answer_counts[ask] = max(1, self.answer_counts.pop(ask, 0) + fresh)
+        if len(self.answer_counts) > _REMEMBERED_ASKS:
+            del self.answer_counts[next(iter(self.answer_counts))]
         return 1 / count
 
     def score(self, features: Features) -> float:
@@ -58,12 +60,13 @@ class Weights:
         return words + sum([means[slot] * value for slot, value in features.measures]) - self.usual
 
 
+@stored_as("level doubt weights")
 @dataclass(slots=True)
 class ModelWeights:
     """One model's log odds of being wrong on a usual ask, and what makes an ask hard for it alone."""
 
     level: float
-    doubt: float = 1.5
+    variance: float = 1.5
     weights: Weights = field(default_factory=Weights)
 
 
@@ -73,6 +76,7 @@ def _shared_weights() -> Weights:
     return weights
 
 
+@stored_as("shared models totals asks")
 @dataclass(slots=True)
 class Regression:
     shared: Weights = field(default_factory=_shared_weights)
@@ -99,22 +103,24 @@ class Regression:
         record = self.models[name]
         inputs = self._centered(features)
         both = self.shared, record.weights
-        doubt = record.doubt + sum([each.doubts[slot] * value * value for each in both for slot, value, _ in inputs])
+        variance = record.variance + sum(
+            [each.variances[slot] * value * value for each in both for slot, value, _ in inputs]
+        )
         chance, leverage = forecast
         information = chance * (1 - chance) * leverage**2
-        step = leverage * surprise / (1 + information * doubt)
-        narrowing = fresh * information / (1 + information * doubt)
+        step = leverage * surprise / (1 + information * variance)
+        narrowing = fresh * information / (1 + information * variance)
 
-        record.level += record.doubt * step
-        record.doubt += _DRIFT - record.doubt**2 * narrowing
+        record.level += record.variance * step
+        record.variance += _DRIFT - record.variance**2 * narrowing
         ask = hash(features)  # of numbers alone, so the same in every process
         for weights in both:
             novelty = weights.novelty(ask, fresh=fresh)
-            means, doubts, shift = weights.means, weights.doubts, 0.0
+            means, variances, shift = weights.means, weights.variances, 0.0
             for slot, value, usual in inputs:
-                gain = doubts[slot] * value
+                gain = variances[slot] * value
                 means[slot] += gain * step * novelty
-                doubts[slot] -= gain * gain * narrowing * novelty
+                variances[slot] -= gain * gain * narrowing * novelty
                 shift += gain * usual
             weights.usual += shift * step * novelty
 

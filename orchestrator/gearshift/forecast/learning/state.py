@@ -9,11 +9,13 @@ from typing import Literal, Protocol
 from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, ErrorModel, FeedbackObservation
 from gearshift.forecast.learning.estimates import Average
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
+from gearshift.forecast.learning.stored import stored_as
 from gearshift.types.policy import Outcome
 
 _BENEFIT_OF_DOUBT = 4
 
 
+@stored_as("type key value")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffortObservation:
     """What an attempt took beyond one model call: its turns, its tools' or check's seconds, or a refusal."""
@@ -26,13 +28,14 @@ class EffortObservation:
 Observation = CallObservation | EffortObservation | DraftsObservation | FeedbackObservation
 
 
+@stored_as("speeds efforts mistakes")
 @dataclass(slots=True)
 class LearnedState:
     """The same observations in the same order always give the same knowledge."""
 
     speeds: dict[str, LatencyModel] = field(default_factory=dict)
     efforts: dict[str, Average] = field(default_factory=dict)
-    mistakes: ErrorModel = field(default_factory=ErrorModel)
+    errors: ErrorModel = field(default_factory=ErrorModel)
 
     def observe(self, seen: Observation) -> None:
         match seen:
@@ -43,9 +46,9 @@ class LearnedState:
             case EffortObservation():
                 self.efforts.setdefault(seen.key, Average(seen.value)).observe(seen.value)
             case DraftsObservation():
-                self.mistakes.observe_drafts(seen)
+                self.errors.observe_drafts(seen)
             case FeedbackObservation():
-                self.mistakes.observe_feedback(seen)
+                self.errors.observe_feedback(seen)
 
     def effort(self, key: str, default: float) -> float:
         return self.efforts[key].value if key in self.efforts else default
@@ -56,6 +59,7 @@ class LearnedState:
         return seen.value * seen.weight / (seen.weight + _BENEFIT_OF_DOUBT) if seen else 0.0
 
 
+@stored_as("outcome answer")
 @dataclass(frozen=True, slots=True)
 class StepRecord:
     """A finished step, waiting for feedback on its run."""

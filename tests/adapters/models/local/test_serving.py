@@ -147,7 +147,7 @@ async def test_event_loops_share_one_server(backend, tiny):
 
 async def test_the_server_goes_when_its_parent_is_killed(tiny):
     code = f"""
-import asyncio, gearshift.inference.model as m, gearshift_adapters.models.local as local
+import asyncio, gearshift as m, gearshift_adapters.models.local as local
 backend = local.LocalBackend()
 print(asyncio.run(backend._servers.get(m.Model({tiny.id!r}))).url, flush=True)
 input()
@@ -171,3 +171,20 @@ def test_local_models_are_free_and_share_one_queue(tiny):
     assert small.prices["standard"].output == 0
     assert small.prior.tokens_per_second > large.prior.tokens_per_second
     assert small.prior.error_rate > large.prior.error_rate
+
+
+async def test_a_forked_process_has_its_own_server_and_leaves_its_parents_alone(tiny):
+    code = f"""
+import asyncio, os, sys, gearshift, gearshift_adapters.models.local as local
+backend, model = local.LocalBackend(), gearshift.Model({tiny.id!r})
+show = lambda: print(asyncio.run(backend._servers.get(model)).url, flush=True)
+show()
+if os.fork() == 0:
+    show()
+    sys.exit(asyncio.run(backend.aclose()))
+os.wait()
+show()
+"""
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdout=asyncio.subprocess.PIPE)
+    before, child, after = (await parent.communicate())[0].split()
+    assert before == after != child
