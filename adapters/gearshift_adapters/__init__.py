@@ -1,0 +1,1 @@
+"""The outside world: model backends, storage, workspaces, the terminal and the command line."""

@@ -1,4 +1,4 @@
-"""Takes a file of tasks to a file of results, going on from where any earlier pass stopped."""
+"""A batch: a file of tasks taken to a file of results, from where any earlier pass stopped."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ _MOST_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    """`Orchestrator(**config.agent)` is the agent that it describes, less the tools of `mcp`, which must be opened."""
+    """A settings file. `Orchestrator(**config.agent)` is its agent, less the tools of `mcp`, which must be opened."""
 
     agent: Mapping[str, Any] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)

@@ -1,4 +1,4 @@
-"""Reports finished runs to OpenTelemetry, as GenAI spans and metrics."""
+"""The export of finished runs to OpenTelemetry, as GenAI spans and metrics."""
 
 from __future__ import annotations
 

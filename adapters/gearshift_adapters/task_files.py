@@ -1,4 +1,4 @@
-"""Reads files of tasks: JSON Lines, CSV, or one task a line."""
+"""Files of tasks: JSON Lines, CSV, or one task a line."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ class RunError(GearshiftError):
 
 
 class ToolError(GearshiftError):
-    """Raise this in a tool to give the model a failure in your own words.
+    """A tool's failure in its own words, which the model is given.
 
     With `uncertain=True`, as when a connection drops mid-call, the call's effect is recorded as unknown.
     """

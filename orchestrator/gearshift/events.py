@@ -28,18 +28,24 @@ __all__ = [
 
 @dataclass(slots=True)
 class StepPlanned:
+    """A step has been added to the plan."""
+
     step_id: str
     step: Step
 
 
 @dataclass(slots=True)
 class StepRouted:
+    """A route has been chosen for a step."""
+
     step_id: str
     decision: Decision
 
 
 @dataclass(slots=True)
 class StepFinished:
+    """A step has ended, well or not."""
+
     step_id: str
     status: StepStatus
     output: Any
@@ -49,6 +55,8 @@ class StepFinished:
 
 @dataclass(slots=True)
 class ToolStarted:
+    """A tool's function has been called."""
+
     step_id: str
     call_id: str
     name: str
@@ -57,6 +65,8 @@ class ToolStarted:
 
 @dataclass(slots=True)
 class ToolFinished:
+    """A tool call has its result."""
+
     step_id: str
     call_id: str
     name: str
@@ -101,7 +111,7 @@ class Sentence:
 
 @dataclass(slots=True)
 class WorkFinished:
-    """From `chat.events()`: background work has ended. `reason` says why, when that is not ok."""
+    """The end of background work, from `chat.events()`. `reason` says why, when that is not ok."""
 
     id: str
     task: str

@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 
 class Orchestrator:
-    """Plans tasks, routes each step to the models that suit it, and runs tools. One serves many runs at once.
+    """An agent that plans tasks, routes each step to the models that suit it, and runs tools, for many runs at once.
 
     `async with agent:` warms it up and closes it. Without that, the first run warms up before its clock starts.
 

@@ -48,7 +48,7 @@ class Turn:
 
 
 class ScriptedBackend(Backend):
-    """Gives its replies in order, and fails the test on a call that it has no reply for.
+    """A backend that gives its replies in order, and fails the test on a call that it has no reply for.
 
     A reply is text, a `Call` or a list of them, a `Turn`, an exception to raise, any other value to send as JSON, or
     a function of the `Request` (sync or async) that returns one of those. `then` answers every call after the last

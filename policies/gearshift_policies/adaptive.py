@@ -25,7 +25,7 @@ class _Option(NamedTuple):
 
 
 class Adaptive:
-    """Minimises `seconds + P(wrong or late) * mistake_seconds + usd * seconds_per_usd` within the step's budget."""
+    """The policy `adaptive`: the least `seconds + P(wrong or late) * mistake_seconds + usd * seconds_per_usd`."""
 
     def __init__(self) -> None:
         self._unused_for: Counter[str] = Counter()

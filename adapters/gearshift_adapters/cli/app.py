@@ -1,4 +1,4 @@
-"""Puts the commands together."""
+"""The application that holds the commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets commands share options: a parameter whose type is a dataclass stands for that dataclass's fields."""
+"""Shared options: a parameter whose type is a dataclass stands for that dataclass's fields."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets commands in a copy use the project's installed packages, which are not copied."""
+"""The project's installed packages, which are not copied, as commands in a copy reach them."""
 
 from __future__ import annotations
 

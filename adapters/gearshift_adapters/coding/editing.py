@@ -1,4 +1,4 @@
-"""Replaces one passage of a file, and leaves every other byte as it was."""
+"""The replacement of one passage of a file, which leaves every other byte as it was."""
 
 from __future__ import annotations
 

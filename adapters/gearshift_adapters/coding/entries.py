@@ -1,4 +1,4 @@
-"""Reads and atomically writes one file or symbolic link."""
+"""One file or symbolic link, read whole and written atomically."""
 
 from __future__ import annotations
 

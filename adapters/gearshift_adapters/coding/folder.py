@@ -25,7 +25,7 @@ _GRACE_SECONDS = 0.015
 
 
 class Folder(Protocol):
-    """Its methods block, but for `peek`."""
+    """The real folder or a working copy. Its methods block, but for `peek`."""
 
     layout: Layout
 

@@ -1,4 +1,4 @@
-"""Says which paths belong to a project, and keeps paths inside it."""
+"""The paths that belong to a project, and the check that a path stays inside it."""
 
 from __future__ import annotations
 

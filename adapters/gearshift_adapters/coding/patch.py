@@ -1,4 +1,4 @@
-"""Describes changes in the format that `git apply` takes, and merges changes to different lines."""
+"""Changes in the format that `git apply` takes, and the merging of changes to one file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a shell command with no input, no secrets and bounded output."""
+"""Shell commands, run with no input, no secrets and bounded output."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.02
 
 
 class Snapshot:
-    """It is taken in the background, and deleted when the last of those who `hold` it lets go."""
+    """A copy of the project, taken in the background and deleted when the last of those who `hold` it lets go."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

@@ -1,4 +1,4 @@
-"""Finds the parts of a patch that could make tests pass without fixing anything."""
+"""The parts of a patch that could make tests pass without fixing anything."""
 
 from __future__ import annotations
 

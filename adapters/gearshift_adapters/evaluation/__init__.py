@@ -1,4 +1,4 @@
-"""Compares policies and routes on a user's own tasks."""
+"""The comparison of policies and routes on a user's own tasks."""
 
 from gearshift_adapters.evaluation.evaluate import evaluate
 from gearshift_adapters.evaluation.plot import Point, plot_deadlines

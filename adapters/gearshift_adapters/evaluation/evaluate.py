@@ -1,4 +1,4 @@
-"""Sets an evaluation up: live, recorded or replayed."""
+"""The set-up of an evaluation: live, recorded or replayed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives every contender its own copy of what the router knew at the start."""
+"""Each contender's own copy of what the router knew at the start."""
 
 from __future__ import annotations
 

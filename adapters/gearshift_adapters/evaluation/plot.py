@@ -1,4 +1,4 @@
-"""Draws correct answers against deadline."""
+"""A plot of correct answers against deadline."""
 
 from __future__ import annotations
 

@@ -73,6 +73,8 @@ class Score:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
+    """The scores of an evaluation's contenders."""
+
     version: Literal[1] = 1
     scores: Sequence[Score]
     seeded: Sequence[Score]

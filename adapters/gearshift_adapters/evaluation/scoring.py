@@ -1,4 +1,4 @@
-"""Decides whether an answer is right."""
+"""The judgement of whether an answer is right."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs one contender over the tasks."""
+"""One contender's trials on the tasks."""
 
 from __future__ import annotations
 

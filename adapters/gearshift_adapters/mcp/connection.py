@@ -33,7 +33,7 @@ _STDERR_BYTES = 2_000
 
 
 class Connection:
-    """Making one starts it. `listed` then gives the tools by name, or a `ConfigError`."""
+    """A connection that starts when it is made. `listed` then gives the tools by name, or a `ConfigError`."""
 
     def __init__(self, settings: Settings) -> None:
         self.listed: Future[dict[str, types.Tool]] = Future()

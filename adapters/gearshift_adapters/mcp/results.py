@@ -1,4 +1,4 @@
-"""Turns the result of an MCP call into what a tool returns."""
+"""The result of an MCP call, as what a tool returns."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Model backends, and what is known of each provider."""

@@ -1,4 +1,4 @@
-"""Builds a chat completion request, the form that both HTTP backends send."""
+"""A chat completion request, the form that both HTTP backends send."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads the chunks of a chat completion into a `Reply`."""
+"""The chunks of a chat completion, read into a `Reply`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LANES: Mapping[str, Lane] = {"priority": "priority", "fast": "priority", "flex"
 
 
 class ChatReader:
-    """Takes decoded chunks, then `end`. Raises `ModelError` for an error that the stream reports."""
+    """A reader of decoded chunks, then `end`. It raises `ModelError` for an error that the stream reports."""
 
     def __init__(self, reply: Reply, target: ProviderTarget) -> None:
         self._reply = reply

@@ -1,4 +1,4 @@
-"""Tries each model by itself, with no retry and no failover, so that every fault shows."""
+"""A trial of each model by itself, with no retry and no failover, so that every fault shows."""
 
 from __future__ import annotations
 

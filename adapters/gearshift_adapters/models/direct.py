@@ -60,7 +60,7 @@ class _DirectModel:
 
 
 class DirectBackend(Backend):
-    """Serves any OpenAI-compatible chat endpoint, over one connection pool per event loop."""
+    """The backend for any OpenAI-compatible chat endpoint, with one connection pool per event loop."""
 
     def __init__(self) -> None:
         self._connections = LoopLocal(Connections, Connections.aclose)

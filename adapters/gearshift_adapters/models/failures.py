@@ -1,4 +1,4 @@
-"""Turns what a provider says of a failure into a `ModelError`."""
+"""What a provider says of a failure, as a `ModelError`."""
 
 from __future__ import annotations
 

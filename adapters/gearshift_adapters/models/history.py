@@ -1,4 +1,4 @@
-"""Converts neutral messages to the chat format, for one target.
+"""Neutral messages in the chat format, for one target.
 
 Each message is converted by what came before it alone, so one request is a prefix of the next and prompt caches hold.
 """
@@ -72,7 +72,7 @@ class _Prefix:
 
 
 class _CallIds:
-    """Gives each call an id that the target takes: the one it wrote itself, or else nine letters and digits."""
+    """An id for each call that the target takes: the one it wrote itself, or else nine letters and digits."""
 
     def __init__(self) -> None:
         self._sent: dict[str, str] = {}

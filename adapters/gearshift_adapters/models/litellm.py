@@ -1,4 +1,4 @@
-"""Serves any provider that litellm knows."""
+"""The backend for any provider that litellm knows."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class _LitellmModel:
 
 
 class LitellmBackend(Backend):
-    """Serves models through litellm, which is imported on first use, off the event loop."""
+    """A backend on litellm, which is imported on first use, off the event loop."""
 
     def __init__(self) -> None:
         self._use = LoopLocal(litellm_runtime.join, litellm_runtime.leave)

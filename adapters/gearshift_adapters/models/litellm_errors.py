@@ -1,4 +1,4 @@
-"""Reads litellm's exceptions, and those beneath them."""
+"""The meaning of litellm's exceptions, and of those beneath them."""
 
 from __future__ import annotations
 

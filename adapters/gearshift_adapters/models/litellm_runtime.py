@@ -1,4 +1,4 @@
-"""Imports litellm without its side effects, and clears up after it."""
+"""litellm, imported without its side effects and cleared up after."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Records whole replies, and plays them back with their timing."""
+"""The recording of whole replies, and their playback with their timing."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def describe_tiers(pool: ModelPool) -> Tiers:
 
 
 class Recorder:
-    """Makes the calls that a recording lacks, and adds them to it. A call that fails is not kept."""
+    """The maker of the calls that a recording lacks, which adds them to it. A call that fails is not kept."""
 
     def __init__(self, recording: Recording, pool: ModelPool) -> None:
         self._recording = recording
@@ -107,7 +107,7 @@ class Recorder:
 
 
 class ReplayBackend(Backend):
-    """Answers from a recording. A call that it lacks goes to `record`, or without that raises `NotRecorded`.
+    """A backend on a recording. A call that it lacks goes to `record`, or without that raises `NotRecorded`.
 
     Replies take as long as they did, on the running loop's clock; or no time, if not `timed`.
     """

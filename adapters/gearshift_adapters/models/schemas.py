@@ -1,4 +1,4 @@
-"""Fits a JSON schema to the subset that providers enforce strictly."""
+"""JSON schemas fitted to the subset that providers enforce strictly."""
 
 from __future__ import annotations
 

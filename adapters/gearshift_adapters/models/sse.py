@@ -1,4 +1,4 @@
-"""Splits a stream of server-sent events."""
+"""Server-sent events."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class EventSplitter:
-    """Turns blocks of bytes, cut anywhere, into the data of each event. Comments and empty events are dropped."""
+    """A splitter of blocks of bytes, cut anywhere, into each event's data. Comments and empty events are dropped."""
 
     __slots__ = ("_after_cr", "_data", "_partial")
 

@@ -1,4 +1,4 @@
-"""Keeps reasoning that a model writes between `<think>` tags out of its answer."""
+"""Reasoning that a model writes between `<think>` tags, which is kept out of its answer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkFilter:
-    """Passes text on to a reply. Only a tag that opens the text counts, so an answer may quote one.
+    """A filter on a reply's text. Only a tag that opens the text counts, so an answer may quote one.
 
     `add` is rebound as the state changes, and ends as the reply's own method: the answer itself pays nothing.
     """

@@ -1,4 +1,4 @@
-"""Reads values that may be missing or of any type, and puts figures into words."""
+"""Figures in words, from values that may be missing or of any type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the command line's recent traces, and finds the ones to report on."""
+"""The command line's recent traces, and the ones to report on."""
 
 from __future__ import annotations
 

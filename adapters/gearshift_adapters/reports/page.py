@@ -1,4 +1,4 @@
-"""Draws a report as one HTML page that needs, and may load, nothing else."""
+"""A report as one HTML page that needs, and may load, nothing else."""
 
 from __future__ import annotations
 

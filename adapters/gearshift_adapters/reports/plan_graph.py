@@ -1,4 +1,4 @@
-"""Lays a run's plan out from left to right, each step one column after the last step that it needs."""
+"""A run's plan from left to right, each step one column after the last that it needs."""
 
 from __future__ import annotations
 

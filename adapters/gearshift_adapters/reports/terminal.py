@@ -1,4 +1,4 @@
-"""Draws a report in a terminal or a plain log."""
+"""A report in a terminal or a plain log."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Draws a run's spans against time, in a bounded number of lines however long the run."""
+"""A run's spans against time, in a bounded number of lines however many there are."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _INKS = {
 
 
 class Waterfall:
-    """It shows the spans that are longest and most critical. Each span's other children share one line."""
+    """A chart of the spans that are longest and most critical. Each span's other children share one line."""
 
     def __init__(self, trace: Trace, width: int, *, ascii_only: bool) -> None:
         self._root = outline(trace)

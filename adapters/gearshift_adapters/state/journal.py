@@ -1,4 +1,4 @@
-"""Keeps the journals of runs in one SQLite file, which many runs and processes may share."""
+"""The journals of runs in one SQLite file, which many runs and processes may share."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ _Batch = list[tuple[_Job, asyncio.Future[Any]]]
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:
+    """A run as `SqliteJournal.runs` lists it."""
+
     run_id: str
     status: str
     """The status of its result; or "running", "unfinished" or "damaged"."""

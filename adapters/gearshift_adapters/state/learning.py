@@ -1,4 +1,4 @@
-"""Keeps what the router learns: a snapshot, the observations made since, and the runs that await feedback.
+"""What the router learns, on disk: a snapshot, the observations made since, and the runs that await feedback.
 
 Processes only append observations, so none overwrites what another has learned. Whichever finds many of them folds them
 into the snapshot.
@@ -55,7 +55,7 @@ def _codec(kind: str) -> TypeAdapter[Any]:
 
 
 class LearningStore:
-    """Writes are gathered and made by a background thread, and at exit."""
+    """The learned state of a state folder. Writes are gathered and made by a background thread, and at exit."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self._database = Database(Path(folder).expanduser().absolute() / "learning.sqlite", _FORMAT, _SCHEMA)

@@ -1,4 +1,4 @@
-"""Says which runs are held by a live process. The system drops a process's locks when it dies, however it dies."""
+"""Locks on the runs that a live process holds. The system drops a process's locks when it dies, however it dies."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _files: dict[tuple[int, Path], _LockFile] = {}
 
 
 class RunLocks:
-    """Each run has one byte of an empty file to lock, at an offset that comes from its id."""
+    """The locks of one state folder. Each run has one byte of an empty file, at an offset that comes from its id."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()

@@ -25,7 +25,7 @@ _SUMMARY_CHARACTERS = 500
 
 
 class ActivityAttempt:
-    """However the run ends, the activity succeeds. It fails, and so is retried, only when it is cut off."""
+    """One attempt at the activity. It succeeds however the run ends, and is retried only when it is cut off."""
 
     def __init__(self, agent: Orchestrator, registered: NamedObjects, submission: Submission) -> None:
         info, client = activity.info(), activity.client()

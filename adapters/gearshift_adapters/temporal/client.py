@@ -1,4 +1,4 @@
-"""Submits runs to the workers."""
+"""The client, which submits runs to the workers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class RemoteOptions(TypedDict, total=False):
 
 
 class Client:
-    """`run` and `map`, as an `Orchestrator` has them, done by whichever workers serve the address.
+    """The `run` and `map` of an `Orchestrator`, done by whichever workers serve the address.
 
     Args:
         address: "host:port", or "host:port/queue" for a queue other than "gearshift".

@@ -1,4 +1,4 @@
-"""Does the tasks of a map on the workers."""
+"""The tasks of a map, done on the workers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gearshift_adapters.temporal.submitter import Submitter
 
 
 class RemoteRunner:
-    """Workers share no wallet, so a cap on the whole map is kept by setting each task's own cap aside as it starts."""
+    """The `TaskRunner` of a remote map. Workers share no money, so each task's cap is set aside as it starts."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Reaching a Temporal server."""
+"""The address of a Temporal server, and the connection to it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starts a run's workflow, or finds the one that it has, and waits for its result."""
+"""The submission of a run: its workflow is started, or found, and waited for."""
 
 from __future__ import annotations
 

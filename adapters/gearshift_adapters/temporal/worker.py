@@ -1,4 +1,4 @@
-"""Serves an orchestrator to a Temporal task queue."""
+"""The worker, which serves an orchestrator to a Temporal task queue."""
 
 from __future__ import annotations
 

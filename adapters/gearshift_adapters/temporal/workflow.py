@@ -29,7 +29,7 @@ ATTEMPTS = 20
 
 @workflow.defn(name=NAME, sandboxed=False)
 class RunWorkflow:
-    """The journal is the accepted `record` updates in its history, so it keeps only their totals."""
+    """A run's workflow. Its journal is the accepted `record` updates in its history, so it keeps only their totals."""
 
     def __init__(self) -> None:
         self._attempt = self._parts = self._bytes = 0

@@ -1,4 +1,4 @@
-"""Shows runs in a terminal or a plain log."""
+"""The display of runs in a terminal or a plain log."""
 
 from gearshift_adapters.terminal.progress import watch
 from gearshift_adapters.terminal.summary import print_summary

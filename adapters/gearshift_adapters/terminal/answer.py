@@ -1,4 +1,4 @@
-"""Writes the answer to stdout."""
+"""The answer, on stdout."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shows a run's progress, and asks the user before each shell command."""
+"""A run's progress, with a question to the user before each shell command."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gearshift_adapters.terminal.progress import Progress
 
 
 class ApprovalPrompt:
-    """`approve` is for the orchestrator. While it waits for an answer, `watch` holds its lines back."""
+    """The terminal's `approve`. While it waits for an answer, `watch` holds its lines back."""
 
     def __init__(self) -> None:
         self._screen = asyncio.Lock()

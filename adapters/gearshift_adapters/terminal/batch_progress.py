@@ -1,4 +1,4 @@
-"""Shows a batch's progress, spend and time left."""
+"""A batch's progress, spend and time left."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shows a routing decision."""
+"""A routing decision, for a person to read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holds a conversation over stdin and stdout."""
+"""A conversation over stdin and stdout."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LONGEST_LINE = 2**24
 
 
 class Dialogue:
-    """On a terminal a new line interrupts the reply. Lines from a pipe wait their turn."""
+    """A typed conversation. On a terminal a new line interrupts the reply; lines from a pipe wait their turn."""
 
     def __init__(self, chat: Conversation, after_turn: Callable[[], None]) -> None:
         self._chat = chat

@@ -1,4 +1,4 @@
-"""Shows a run's events as they happen."""
+"""A run's events, shown as they happen."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shows how a run went."""
+"""A summary of how a run went."""
 
 from __future__ import annotations
 

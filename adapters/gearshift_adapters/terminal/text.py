@@ -1,4 +1,4 @@
-"""Makes text from users, models and servers safe to show."""
+"""Text from users, models and servers, made safe to show."""
 
 from __future__ import annotations
 

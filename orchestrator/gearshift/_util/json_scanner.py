@@ -1,4 +1,4 @@
-"""Finds where a JSON value ends while its text is still arriving."""
+"""A scanner for JSON whose text is still arriving."""
 
 import re
 
@@ -6,7 +6,7 @@ _STRUCTURE = re.compile(r'[\\"{}\[\]]')
 
 
 class JsonScanner:
-    """Follows the brackets of one JSON object or array, in time linear in its length."""
+    """A finder of the end of one JSON object or array, in time linear in its length."""
 
     __slots__ = ("_depth", "_escaped", "_in_string")
 

@@ -1,4 +1,4 @@
-"""Finds policies and adapters by name, and imports them only when asked, so that the core depends on neither."""
+"""The registry of policies and adapters, which imports them only when asked, so that the core needs neither."""
 
 from __future__ import annotations
 

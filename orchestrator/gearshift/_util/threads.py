@@ -1,4 +1,4 @@
-"""Runs blocking functions off the event loop."""
+"""Threads for blocking functions, off the event loop."""
 
 from __future__ import annotations
 

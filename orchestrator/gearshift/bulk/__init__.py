@@ -1,0 +1,1 @@
+"""`Orchestrator.map`: when to start each of many runs."""

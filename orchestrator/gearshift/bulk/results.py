@@ -1,4 +1,4 @@
-"""Runs tasks as they are read, and yields their results as they finish."""
+"""The results of a map, whose tasks are run as they are read."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class TaskRunner(Protocol):
 
 
 class Results(Generic[T]):
-    """Use with `async with`, and iterate. Leaving the block early cancels the tasks that are running."""
+    """A map's results as they finish. Use with `async with`, and iterate. Leaving early cancels running tasks."""
 
     def __init__(self, tasks: Tasks, runner: TaskRunner, run_id: str | None) -> None:
         if isinstance(tasks, str | bytes) or not isinstance(tasks, Iterable | AsyncIterable):

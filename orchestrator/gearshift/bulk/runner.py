@@ -1,4 +1,4 @@
-"""Does the tasks of a map on this machine, starting just enough of them to keep the models busy."""
+"""The tasks of a map on this machine, of which just enough are started to keep the models busy."""
 
 from __future__ import annotations
 

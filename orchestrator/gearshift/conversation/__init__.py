@@ -1,0 +1,1 @@
+"""`Orchestrator.conversation`: a live dialogue in which each turn is a run."""

@@ -1,4 +1,4 @@
-"""Hard work that the talker hands over, done by ordinary runs in the background."""
+"""Hard work that a conversation hands over, done by ordinary runs in the background."""
 
 from __future__ import annotations
 
@@ -56,6 +56,8 @@ class _BackgroundTask:
 
 
 class BackgroundWork:
+    """A conversation's background tasks, and the two tools with which its model starts and cancels them."""
+
     def __init__(self, state: ConversationState, options: RunOptions, *, offered: bool) -> None:
         self.pending: dict[str, _BackgroundTask] = {}
         self._state = state

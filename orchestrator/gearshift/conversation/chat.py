@@ -38,7 +38,7 @@ _written: WeakKeyDictionary[Engine, dict[str, str]] = WeakKeyDictionary()
 
 
 class Conversation:
-    """Made by `Orchestrator.conversation`. Its methods must be called on the event loop that entered it."""
+    """A live dialogue. Its methods must be called on the event loop that entered it."""
 
     def __init__(self, engine: Engine, options: ConversationOptions) -> None:
         if stray := options.keys() - ConversationOptions.__annotations__.keys():

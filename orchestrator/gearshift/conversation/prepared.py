@@ -45,6 +45,8 @@ def normalize(text: str) -> str:
 
 
 class PreparedReplies:
+    """A conversation's prepared replies, by utterance."""
+
     def __init__(self, replies: Mapping[Any, Any] | None) -> None:
         if not isinstance(replies, Mapping | None):
             raise ConfigError("replies must map utterances to replies, such as {'hello': 'Hi!'}.")

@@ -1,4 +1,4 @@
-"""The talker's answer to one utterance: an ordinary run, which may begin before the user has finished."""
+"""The answer to one utterance: an ordinary run, which may begin before the user has finished."""
 
 from __future__ import annotations
 

@@ -40,6 +40,8 @@ class SavedNews:
 
 @dataclass(slots=True)
 class SavedConversation:
+    """The stored form of a conversation."""
+
     messages: list[Message]
     work: list[SavedWork] = field(default_factory=list)
     unread: list[SavedNews] = field(default_factory=list)

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""Cuts streamed text into sentences, each as soon as its end is certain, in time linear in the text."""
+"""A splitter of streamed text into sentences, each as soon as its end is certain, in linear time."""
 
 from __future__ import annotations
 

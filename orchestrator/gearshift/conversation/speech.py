@@ -10,7 +10,7 @@ from gearshift.events import Event, Sentence, TextDelta
 
 
 class Speech:
-    """Passes a turn's events on, and adds its sentences."""
+    """A turn's events, with its sentences added, and a count of what has been heard."""
 
     def __init__(self) -> None:
         self.events: Mailbox[Event] = Mailbox()

@@ -14,7 +14,7 @@ _RESULT_CHARACTERS = 2_000
 
 
 class Transcript:
-    """The last turn stays open, since the user may yet interrupt its playback. News waits behind it."""
+    """A history whose last turn stays open, since the user may yet interrupt its playback. News waits behind it."""
 
     def __init__(self, messages: Iterable[Message]) -> None:
         self._settled = list(messages)

@@ -14,7 +14,7 @@ from gearshift.types.result import Result
 
 
 class ConversationTurn:
-    """Use with `async with`, iterate for events, then read `result`. Leaving the block early interrupts the reply."""
+    """One turn. Use with `async with`, iterate for events, then read `result`. Leaving early interrupts it."""
 
     def __init__(self, begin: Callable[[], Awaitable[Response]], end: Callable[[Response], None]) -> None:
         self._begin = begin

@@ -1,4 +1,4 @@
-"""Runs a coroutine from synchronous code, even where an event loop is already running."""
+"""The way in for synchronous code, which works even where an event loop is already running."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""What has been learned of each model, and the forecasts of routes that follow from it."""

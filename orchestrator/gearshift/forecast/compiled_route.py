@@ -19,6 +19,8 @@ def merger(route: Route) -> str | None:
 
 
 class CompiledRoute:
+    """A route's tiers and lanes, and its program for each layout of models."""
+
     def __init__(self, route: Route) -> None:
         self.route = route
         self.tiers = frozenset(route.tiers())

@@ -62,7 +62,7 @@ class _RouteScorer:
 
 
 class Forecaster:
-    """A lone unchecked model is worked out directly. Anything else is simulated."""
+    """The forecasts for one step. A lone unchecked model is worked out directly. Anything else is simulated."""
 
     def __init__(self, stats: ModelStats, step: StepProfile, vet: Callable[[Route | str], Route]) -> None:
         self._stats = stats

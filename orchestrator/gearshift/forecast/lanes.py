@@ -26,7 +26,7 @@ def latest_ask(messages: Sequence[Message]) -> Message:
 
 
 class PromptCaches:
-    """Lanes do not share a prompt cache, so this remembers the prompts that left their model's usual lane."""
+    """The prompts that left their model's usual lane. Lanes do not share a prompt cache."""
 
     def __init__(self) -> None:
         self._detours: OrderedDict[int, Lane] = OrderedDict()

@@ -1,4 +1,4 @@
-"""Rewrites any route as a few primitive moves that can be simulated. Routes that begin alike share moves."""
+"""Routes as programs of a few primitive moves that can be simulated. Routes that begin alike share moves."""
 
 from __future__ import annotations
 

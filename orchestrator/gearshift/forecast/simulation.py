@@ -1,7 +1,7 @@
-"""Plays routes over a fixed crowd of imagined steps, to see how they would turn out.
+"""Monte Carlo simulation of routes, over a fixed sample of imagined steps.
 
-Every route meets the same crowd, so comparisons are fair and the same question always gets the same answer. This is the
-only module that needs numpy, and it is imported when first needed.
+Every route meets the same sample, so comparisons are fair and the same question always gets the same answer. This is
+the only module that needs numpy, and it is imported when first needed.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ Array = NDArray[Any]
 
 _SAMPLES = 1024
 _BLIND_SPOT = 0.8
-"""The share of a check's leaks that is due to the step, and so common to its drafts."""
+"""The share of a check's misses that is due to the step, and so common to its drafts."""
 _SAME_MISTAKE = 0.4
 """The chance that wrong answers to a step agree."""
 _SAME_WORDS = 0.5
@@ -55,7 +55,7 @@ def _noise(*name: object) -> Array:
 
 _noise()  # seeding by text may import a hash module, which belongs to warm-up
 
-# Hard steps decide most risks, so the crowd holds more of them than life does, and each counts for less.
+# Hard steps decide most risks, so the sample holds more of them than life does, and each counts for less.
 _HARDNESS = 0.6 + 1.2 * _NORMALS
 _WEIGHTS = np.exp((_NORMALS**2 - _HARDNESS**2) / 2)
 _WEIGHTS /= _WEIGHTS.sum()
@@ -104,7 +104,7 @@ def _below(z: Array) -> Array:
 
 
 def _weights_after_rejections(scenario: Scenario, miss_threshold: float) -> Array:
-    """Each step of the crowd counts by how likely it was to get the rejections that this one has had."""
+    """Each step of the sample counts by how likely it was to get the rejections that this one has had."""
     caught: Array | float = 1.0
     if miss_threshold < math.inf:
         caught = _below((math.sqrt(_BLIND_SPOT) * _noise("blind") - miss_threshold) / math.sqrt(1 - _BLIND_SPOT))
@@ -124,7 +124,7 @@ def _happens(name: str, chance: float) -> Array:
 
 
 class _Samples(NamedTuple):
-    """How a route went on each step of the crowd."""
+    """How a route went on each step of the sample."""
 
     end: Array
     won: Array

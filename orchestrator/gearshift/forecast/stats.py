@@ -41,6 +41,8 @@ def ask_tokens(messages: Sequence[Message]) -> int:
 
 
 class ModelStats:
+    """The priors and learned state of an orchestrator's models, and the runs that await feedback."""
+
     def __init__(self, store: Store | None = None) -> None:
         self.learned = LearnedState()
         self._store = store

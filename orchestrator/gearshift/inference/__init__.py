@@ -1,0 +1,1 @@
+"""One model call: its context window, retries, failover, hedges, timeouts and bill."""

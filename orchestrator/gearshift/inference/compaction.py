@@ -1,4 +1,4 @@
-"""Shortens a history to fit a number of tokens, without a model call.
+"""Compaction: a history shortened to fit a number of tokens, without a model call.
 
 The history is replayed turn by turn, and halved whenever it overflows. What is left out therefore depends only on what
 came before, so each request extends the last until the next overflow, in this run or a later one.

@@ -36,7 +36,7 @@ class _Candidate:
 
 
 class Failover:
-    """Each endpoint gets at most `Limits.attempts` requests, hedges included."""
+    """The endpoints that one call may try. Each gets at most `Limits.attempts` requests, hedges included."""
 
     def __init__(self, client: ModelClient, call: ModelCall, needs: Needs, endpoints: Sequence[Endpoint]) -> None:
         self.client = client

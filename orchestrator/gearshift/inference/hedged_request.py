@@ -24,7 +24,7 @@ _TICK = 1e-3
 
 
 class HedgedRequest:
-    """The first request runs in the caller's task. The first to give content is heard, and the rest are closed."""
+    """A request, run in the caller's task, and its hedges. The first to give content is heard; the rest are closed."""
 
     def __init__(self, failover: Failover, first: InFlightRequest) -> None:
         run = self._run = failover.run

@@ -28,7 +28,7 @@ _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class InFlightRequest:
-    """Once admitted it holds money and a place at the gate, which `stream` gives back."""
+    """One request to one endpoint. Once admitted it holds money and a permit, which `stream` gives back."""
 
     def __init__(self, client: ModelClient, target: Target, call: ModelCall, needs: Needs) -> None:
         self.target = target

@@ -1,4 +1,4 @@
-"""Gets a call answered: tries a model again where that can help, and fails over where that is better."""
+"""Retries: a model is tried again where that can help, and another where that is better."""
 
 from __future__ import annotations
 

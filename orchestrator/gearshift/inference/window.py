@@ -1,4 +1,4 @@
-"""Keeps a call within a model's context window: it moves to a larger model, or its history is compacted."""
+"""The fit of a call to a context window: it moves to a larger model, or its history is compacted."""
 
 from __future__ import annotations
 

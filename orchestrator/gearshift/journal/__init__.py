@@ -1,1 +1,1 @@
-"""Records what a run has finished, so that the same call can pick it up again."""
+"""The record of what a run has finished, from which the same call picks it up again."""

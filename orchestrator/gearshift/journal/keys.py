@@ -1,4 +1,4 @@
-"""Names the points of a run by its structure, so that each has the same name whatever the timing."""
+"""The names of a run's points, which follow from its structure and so are the same whatever the timing."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ Kind = Literal["fact", "reply", "tentative"]
 
 
 class JournalLog:
-    """Facts are written behind the run's back. Whatever must not outrun them awaits `flush`."""
+    """The facts of one run, written in the background. Whatever must not outrun them awaits `flush`."""
 
     def __init__(self, journal: Journal, run_id: str, entries: Mapping[str, str]) -> None:
         self.run_id = run_id

@@ -1,4 +1,4 @@
-"""Journals model calls: what was said, what it answered, and what it cost."""
+"""Model calls in the journal: what was said, what it answered, and what it cost."""
 
 from __future__ import annotations
 

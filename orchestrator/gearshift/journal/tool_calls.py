@@ -1,4 +1,4 @@
-"""Journals tool calls, by their ids: that an effect is about to start, and how each call ended."""
+"""Tool calls in the journal, by id: that an effect is about to start, and how each call ended."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class CoolDown:
 
 
 class Breaker:
-    """Opens on a streak of failures, in the order that the requests began, since failures tend to end first."""
+    """A circuit breaker. It counts a streak of failures in the order that requests began, as failures end first."""
 
     def __init__(self) -> None:
         self.open = False

@@ -1,4 +1,4 @@
-"""Lets calls through to an endpoint, or to a processor that several share, as fast as its limits allow."""
+"""Rate limits on an endpoint, or on a processor that several share."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_OVERTAKES = 8
 
 
 class Priority(IntEnum):
-    """Whose calls go first at a full gate. Deadlines order the calls of one priority."""
+    """The order of calls at a full endpoint. Deadlines order the calls of one priority."""
 
     INTERACTIVE = 0
     BULK = 1
@@ -28,7 +28,7 @@ class Priority(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Permit:
-    """One request's claim on a gate. `tokens` is an estimate until the request has ended."""
+    """One request's share of a rate limit. `tokens` is an estimate until the request has ended."""
 
     endpoint: Endpoint
     tokens: int
@@ -69,7 +69,7 @@ class _Meter:
 
 
 class RateLimiter:
-    """Waiting calls go by priority, then earliest deadline first. The oldest is overtaken only a few times."""
+    """A queue of calls, by priority and then earliest deadline. The oldest is overtaken only a few times."""
 
     def __init__(self, places: float, watchers: Collection[Callable[[], None]] = ()) -> None:
         self._watchers = watchers
@@ -165,11 +165,11 @@ class RateLimiter:
 
 
 class RateLimiters:
-    """One gate for each endpoint, or for each host that endpoints share."""
+    """One limiter for each endpoint, or for each host that endpoints share."""
 
     def __init__(self) -> None:
         self.watchers: set[Callable[[], None]] = set()
-        """Called whenever a request leaves a gate."""
+        """Called whenever a request gives its permit back."""
         self._limiters: dict[object, RateLimiter] = {}
 
     def of(self, endpoint: Endpoint) -> RateLimiter:

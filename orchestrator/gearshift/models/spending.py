@@ -82,7 +82,7 @@ class SpendTracker:
         await settled
 
     def carry(self, usd: float) -> None:
-        """Count what an earlier go at this run spent. That came out of another parent, so this one's is untouched."""
+        """Count what an earlier execution spent. That came out of another parent, so this one's is untouched."""
         self._spent += usd
 
     def settle(self, reservation: Reservation, usd: float) -> None:

@@ -1,4 +1,4 @@
-"""Has the planner write a plan, and runs its steps as they are written."""
+"""The planner, whose steps are run as it writes them."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Planner:
 
 
 class _PlanListener(Listener):
-    """Feeds a streaming plan to its schedule. It hangs up at the first fault, since the rest would be wasted."""
+    """The link from a streaming plan to its schedule. It hangs up at the first fault, as the rest would be wasted."""
 
     def __init__(self, run: Run, schedule: Schedule) -> None:
         self.schedule = schedule

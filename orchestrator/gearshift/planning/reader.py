@@ -1,4 +1,4 @@
-"""Reads the steps out of a planner's reply while it is still being written."""
+"""A reader of the steps in a planner's reply, while that is still being written."""
 
 from __future__ import annotations
 

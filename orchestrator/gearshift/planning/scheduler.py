@@ -1,4 +1,4 @@
-"""Starts each step the moment its own inputs are ready. There are no waves."""
+"""The scheduler, which starts each step the moment its own inputs are ready. There are no waves."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes a task to its answer: as one step, or by a plan that is revised while it falls short."""
+"""The way from a task to its answer: as one step, or by a plan that is revised while it falls short."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Answer:
 
 
 class Solver:
-    """What it has found can be read at any moment, so a deadline loses nothing."""
+    """The search for a run's answer. What it has found can be read at any moment, so a deadline loses nothing."""
 
     def __init__(self, ctx: RunContext) -> None:
         self.status: Status = "partial"

@@ -1,4 +1,4 @@
-"""Does one step: builds what it may see, runs its model or its tool, and records how it ended."""
+"""One step: what it may see, the running of its model or tool, and the record of how it ended."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decides, without a model, whether a task is worth planning."""
+"""Triage: whether a task is worth planning, decided without a model."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""The routing of one step: asking the policy, running its route, and recording the outcome."""

@@ -1,4 +1,4 @@
-"""Looks at a step that is about to be routed, and works out its share of the run's time, money and risk."""
+"""The context of a step that is about to be routed, with its share of the run's time, money and risk."""
 
 from __future__ import annotations
 

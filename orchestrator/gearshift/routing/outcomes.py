@@ -1,4 +1,4 @@
-"""Turns the attempts at one step into what the router learns from them."""
+"""The observations that follow from the attempts at one step."""
 
 from __future__ import annotations
 

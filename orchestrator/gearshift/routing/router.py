@@ -1,4 +1,4 @@
-"""Routes one model step: asks the policy, runs the route, learns, and asks again if the route failed."""
+"""The router of one model step: it asks the policy, runs the route, learns, and asks again if that failed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps conflicting tool calls in call order, and lets the rest overlap."""
+"""Locks that keep conflicting tool calls in call order, and let the rest overlap."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _is_collection(value: object) -> bool:
 
 @dataclass(slots=True, eq=False)
 class LockRequest:
-    """One call's place in line. `scope` is the workspace fork that its keys belong to, if any."""
+    """One call's place in the queue. `scope` is the workspace fork that its keys belong to, if any."""
 
     reads: list[Key] = field(default_factory=list)
     writes: list[Key] = field(default_factory=list)
@@ -47,9 +47,9 @@ class LockRequest:
     parent: LockRequest | None = None
     """The call inside which this one's run was started."""
     number: int = 0
-    """How many claims joined the line before it."""
+    """How many requests joined the queue before it."""
     overtakes: set[LockRequest] = field(default_factory=set)
-    """Earlier claims that it need not wait for, although they conflict."""
+    """Earlier requests that it need not wait for, although they conflict."""
     followers: list[LockRequest] = field(default_factory=list)
     children: set[LockRequest] = field(default_factory=set)
     holders: int = 1
@@ -83,7 +83,7 @@ class LockRequest:
             self.queue.remove(self)
 
     def groups(self) -> Iterator[Hashable]:
-        """The groups that it belongs to while it is in line."""
+        """The groups that it belongs to while it is queued."""
         yield "all"
         yield "all", self.scope
         if self.exclusive:
@@ -110,13 +110,13 @@ def _folders(key: Key) -> list[Key]:
 
 
 held_lock: ContextVar[LockRequest | None] = ContextVar("gearshift_calling_tool", default=None)
-"""The claim of the tool that the current code is running inside."""
+"""The lock of the tool that the current code is running inside."""
 
 
 class LockQueue:
     """The calls that have been issued and have not ended. A call waits only for earlier ones, so none deadlocks.
 
-    A waiting call follows just the last of its blockers, and looks again when that one leaves. So a long line for one
+    A waiting call follows just the last of its blockers, and looks again when that one leaves. So a long queue for one
     file takes linear time.
     """
 

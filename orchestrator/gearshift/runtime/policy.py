@@ -1,4 +1,4 @@
-"""Holds a policy of any accepted form, and blames it by name when it goes wrong."""
+"""A policy of any accepted form, which is blamed by name when it goes wrong."""
 
 from __future__ import annotations
 

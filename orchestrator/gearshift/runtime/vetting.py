@@ -1,4 +1,4 @@
-"""Finds the tools, checks and specialists that a step names, before it runs."""
+"""The check, before a step runs, that the tools, checks and specialists that it names exist."""
 
 from __future__ import annotations
 

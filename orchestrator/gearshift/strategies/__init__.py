@@ -1,1 +1,1 @@
-"""Strategies carry out routes, one module for each kind."""
+"""The agent loop, and the strategies that nest it: one module for each kind of route."""

@@ -1,4 +1,4 @@
-"""Try routes in turn until one is accepted."""
+"""The cascade: routes tried in turn until one is accepted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The specialists that a task concerns answer side by side, and their answers are merged."""
+"""The council: the specialists that a task concerns answer side by side, and their answers are merged."""
 
 from __future__ import annotations
 
@@ -43,18 +43,20 @@ async def council(route: Council, ctx: StepContext, execute: Execute) -> Attempt
 async def _relevant(members: Sequence[Route], ctx: StepContext) -> Sequence[Route]:
     """The fast model picks. Failing that, or with no time for it, shared words do; failing that, everyone answers."""
     specialists = ctx.run.config.specialists
-    seats = {name: specialists[name].description for name in map(str, members) if name in specialists}
-    if len(seats) < 2:
+    descriptions = {name: specialists[name].description for name in map(str, members) if name in specialists}
+    if len(descriptions) < 2:
         return members
     task = clip(ctx.state.step.task or "", _TASK_CHARACTERS)
-    asked = await _picked_by_model(seats, task, ctx) if ctx.run.request.budget.first_token is None else set()
-    picked = asked or {name for name, description in seats.items() if _stems(f"{name} {description}") & _stems(task)}
-    return [member for member in members if not picked or str(member) in picked or str(member) not in seats]
+    asked = await _picked_by_model(descriptions, task, ctx) if ctx.run.request.budget.first_token is None else set()
+    picked = asked or {
+        name for name, description in descriptions.items() if _stems(f"{name} {description}") & _stems(task)
+    }
+    return [member for member in members if not picked or str(member) in picked or str(member) not in descriptions]
 
 
-async def _picked_by_model(seats: Mapping[str, str], task: str, ctx: StepContext) -> set[str]:
-    listing = "\n".join(f"- {name}: {description}" for name, description in seats.items())
-    names = {"type": "array", "items": {"type": "string", "enum": list(seats)}, "maxItems": len(seats)}
+async def _picked_by_model(descriptions: Mapping[str, str], task: str, ctx: StepContext) -> set[str]:
+    listing = "\n".join(f"- {name}: {description}" for name, description in descriptions.items())
+    names = {"type": "array", "items": {"type": "string", "enum": list(descriptions)}, "maxItems": len(descriptions)}
     schema = {"type": "object", "properties": {"specialists": names}, "required": ["specialists"]}
     question = Message("user", prompt("select", task=task, specialists=listing))
     call = ModelCall(tier="fast", messages=[question], schema=schema, purpose="select")
@@ -62,7 +64,7 @@ async def _picked_by_model(seats: Mapping[str, str], task: str, ctx: StepContext
         reply = await ctx.models.complete(call)
     except (ModelError, OverBudget):
         return set()
-    return {name for name in seats if f'"{name}"' in reply.text}
+    return {name for name in descriptions if f'"{name}"' in reply.text}
 
 
 def _stems(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Hands a route to its strategy. Strategies get `execute` as an argument, to run the routes nested in theirs."""
+"""The strategy for each kind of route. Strategies get `execute` as an argument, to run the routes nested in theirs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reduces a round's drafts to a summary within a token bound."""
+"""The distillers, which reduce a round's drafts to a summary within a token bound."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Start routes together, and take the first answer that is accepted, or that enough of them agree on."""
+"""The race: routes start together, and the first answer that is accepted, or that enough agree on, wins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns a model's streamed text into events: text for the user where that is safe, and draft text otherwise."""
+"""A model's streamed text as events: text for the user where that is safe, and draft text otherwise."""
 
 from __future__ import annotations
 

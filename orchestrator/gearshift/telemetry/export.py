@@ -1,4 +1,4 @@
-"""Hands finished traces to exporters, in a thread, so that a slow or failing one cannot touch a run."""
+"""The export of finished traces, in a thread, so that a slow or failing exporter cannot touch a run."""
 
 from __future__ import annotations
 

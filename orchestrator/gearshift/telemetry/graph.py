@@ -44,7 +44,7 @@ With an object for each moment, a large trace would spend most of its time in ga
 
 
 class Graph:
-    """A moment comes after the last of its causes, and the time between is spent in its span, if it has one."""
+    """A run's moments. Each comes after the last of its causes, and the time between is its span's, if it has one."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self._children: dict[int | None, list[Span]] = defaultdict(list)

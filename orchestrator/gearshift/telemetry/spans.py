@@ -57,7 +57,7 @@ _container: ContextVar[Span | None] = ContextVar("gearshift_span", default=None)
 
 
 class SpanRecorder:
-    """Collects the spans of one run."""
+    """The spans of one run, as they are opened and closed."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.spans: list[Span] = []

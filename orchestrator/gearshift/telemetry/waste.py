@@ -12,6 +12,8 @@ from gearshift.telemetry.spans import Span
 
 @dataclass(frozen=True, slots=True)
 class Waste:
+    """The calls that were thrown away for one cause."""
+
     calls: int
     seconds: float
     """Busy time, which may have overlapped useful work."""

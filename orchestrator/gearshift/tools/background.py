@@ -10,7 +10,7 @@ from gearshift.runtime.tool_call import ToolExecution
 
 
 class BackgroundCalls:
-    """A job is kept until the model has been given its result."""
+    """An attempt's background jobs. Each is kept until the model has been given its result."""
 
     def __init__(self) -> None:
         self.jobs: dict[str, ToolExecution] = {}

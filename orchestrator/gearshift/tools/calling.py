@@ -1,4 +1,4 @@
-"""Calls a tool's function, and reads what it raises."""
+"""The call of a tool's function, and the reading of what it raises."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def call_tool(call: ToolExecution, tool: Tool[..., Any], hook: Hook[ToolInvocati
 
 
 async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
-    """A thread cannot be stopped, so one that is abandoned keeps its place in line until it really ends."""
+    """A thread cannot be stopped, so one that is abandoned keeps its lock until it really ends."""
     loop, mutex, state = asyncio.get_running_loop(), threading.Lock(), "queued"
 
     def work() -> Any:

@@ -1,4 +1,4 @@
-"""Keeps tool results within their caps, and lets the model fetch what was left out."""
+"""Caps on tool results, and the means for a model to fetch what was left out."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""The public values. Nothing here runs a model, a tool or a plan."""

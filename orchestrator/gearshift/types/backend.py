@@ -82,7 +82,7 @@ class Profile:
 
 
 class Backend(Protocol):
-    """Serves models. Only `stream` is required; inherit from this class to get the others."""
+    """The protocol of whatever serves models. Only `stream` is required; inherit from this class to get the others."""
 
     async def stream(self, request: Request, reply: Reply) -> None:
         """Send one request, once, and feed `reply` as the answer arrives, ending with `reply.finish`.

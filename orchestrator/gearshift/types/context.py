@@ -11,7 +11,7 @@ Deps = TypeVar("Deps", covariant=True)
 
 @dataclass(frozen=True, kw_only=True)
 class Context(Generic[Deps]):
-    """Give a tool or check a parameter of this type to receive it. The model never sees that parameter."""
+    """What a tool or check knows of its run, given to a parameter of this type. The model never sees that parameter."""
 
     deps: Deps
     workspace: Any = None

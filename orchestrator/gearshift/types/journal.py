@@ -7,7 +7,7 @@ from typing import Protocol
 
 
 class Journal(Protocol):
-    """Keeps the entries of runs. One may serve many runs at once, and raises `StorageError` when it cannot.
+    """A store of runs' entries. One may serve many runs at once, and raises `StorageError` when it cannot.
 
     Keys are short ASCII strings. Entries are JSON as ASCII text, of any length.
     """

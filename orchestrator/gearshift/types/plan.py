@@ -15,7 +15,7 @@ from gearshift.types.routes import Route
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    """A model step has a `task`; a tool step has a `tool` and `args`, and calls no model.
+    """One step of a plan: a `task` for a model, or a `tool` and `args`, which calls no model.
 
     `${id}` and `${id.field}` in `task`, `args` or `check_args` stand for another step's output, and imply `needs`.
     """
@@ -91,7 +91,7 @@ def dependencies(steps: Sequence[Step], finished: Collection[str] = ()) -> dict[
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """If exactly one step is needed by no other, its output is the answer. Otherwise one more step writes it."""
+    """A graph of steps. If just one is needed by no other, its output is the answer; else one more step writes it."""
 
     steps: Sequence[Step]
 

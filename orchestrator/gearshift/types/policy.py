@@ -105,6 +105,6 @@ PolicyFunction = Callable[[RouteContext], Choice | Awaitable[Choice]]
 
 
 class Policy(Protocol):
-    """Chooses a route for each step. It may also have `observe(outcome)`, to learn how its choices turned out."""
+    """The chooser of each step's route. It may also have `observe(outcome)`, to learn how its choices turned out."""
 
     def route(self, context: RouteContext) -> Choice | Awaitable[Choice]: ...

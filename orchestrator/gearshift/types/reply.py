@@ -1,4 +1,4 @@
-"""Assembles a reply from the deltas that a backend feeds it."""
+"""A reply, assembled from the deltas that a backend feeds it."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ class Result(BaseModel, Generic[T]):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def cost(self) -> Cost:
-        """A resumed run's includes its earlier goes. `trace.cost` is the latest go's alone."""
+        """A resumed run's includes its earlier executions. `trace.cost` is the latest one's alone."""
         earlier = self.trace.spans[0].attributes.get("earlier")
         return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
 

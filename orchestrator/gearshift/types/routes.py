@@ -69,14 +69,14 @@ class _Group(Route):
 
 @dataclass(frozen=True, slots=True, init=False)
 class Cascade(_Group):
-    """Try each route in turn. Move on when an answer is not accepted, and pass on why."""
+    """Routes that are tried in turn. When an answer is not accepted, the next route is told why."""
 
     kind = "cascade"
 
 
 @dataclass(frozen=True, slots=True, init=False)
 class Race(_Group):
-    """Start every route at once. The first accepted answer wins, and the rest are cancelled.
+    """Routes that start at once. The first accepted answer wins, and the rest are cancelled.
 
     With `agree=2`, two accepted answers must match, by value or by `key`.
     """

@@ -1,4 +1,4 @@
-"""Reads a function's signature and docstring as a JSON schema, and checks arguments against it."""
+"""A function's signature and docstring as a JSON schema, against which arguments are checked."""
 
 from __future__ import annotations
 

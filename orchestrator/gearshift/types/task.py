@@ -11,7 +11,7 @@ from gearshift.types.messages import Image
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Its result has `id` as its `task_id`. `deps`, if given, replace those of the whole map."""
+    """A task with an `id`, which becomes its result's `task_id`. `deps`, if given, replace those of the whole map."""
 
     id: str
     input: str | Sequence[str | Image]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 
 class Forkable(Protocol):
-    """Methods may be sync or async. A fork may also have `diff()`, which gives its changes as text."""
+    """A workspace or a fork. Methods may be sync or async. A fork may also have `diff()`, its changes as text."""
 
     @property
     def tools(self) -> Sequence[Callable[..., Any]]:

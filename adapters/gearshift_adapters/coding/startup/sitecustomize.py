@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ForkFinder:
-    """Asks the other finders, and moves what they find in the real folder to the fork."""
+    """An import finder that moves what the others find in the real folder to the fork."""
 
     def __init__(self, real: str, fork: str, *left_out: str) -> None:
         self._real, self._fork = real + os.sep, fork + os.sep

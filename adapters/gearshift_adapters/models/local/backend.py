@@ -31,7 +31,7 @@ _TYPICAL_PROMPT = 200
 
 
 class LocalBackend(Backend):
-    """Serves `local/NAME` and GGUF files from llama.cpp servers, which it starts and stops."""
+    """The backend for `local/NAME` and GGUF files, on llama.cpp servers that it starts and stops."""
 
     def __init__(self) -> None:
         self._servers = Servers()

@@ -1,4 +1,4 @@
-"""Converts a SmolLM2 checkpoint from safetensors to an 8-bit GGUF file, one tensor at a time."""
+"""The conversion of a SmolLM2 checkpoint from safetensors to an 8-bit GGUF file, one tensor at a time."""
 
 from __future__ import annotations
 

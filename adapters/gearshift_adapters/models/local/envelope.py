@@ -1,4 +1,4 @@
-"""Unwraps a streaming envelope into a tool call or an answer."""
+"""The JSON envelope in which a prompted model streams a tool call or an answer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RUT_TOKENS, _RUT_COMPRESSION = (80, 200), 4.5  # prose and code compress about 
 
 
 class Envelope:
-    """Feeds `reply` with what is inside the envelope, as soon as it arrives.
+    """A reader that feeds `reply` with what is inside the envelope, as soon as it arrives.
 
     It calls `on_rut` when the model is writing the same few words over and over, which small ones do for ever.
     """

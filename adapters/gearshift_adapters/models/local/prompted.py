@@ -1,4 +1,4 @@
-"""Asks for tool calls through the prompt and a JSON schema, for models that have no format of their own.
+"""Tool calls through the prompt and a JSON schema, for models that have no tool format of their own.
 
 Each reply is one envelope: `{"tool": NAME, "arguments": {...}}` or `{"answer": ...}`.
 """

@@ -1,4 +1,4 @@
-"""Keeps one llama.cpp server running for each model in use."""
+"""One running llama.cpp server for each model in use."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Server:
 
 
 class Servers:
-    """Shared by every event loop and thread that uses one backend."""
+    """A backend's servers, shared by every event loop and thread that uses it."""
 
     def __init__(self) -> None:
         self._lock = fork_safe_lock()

@@ -16,7 +16,7 @@ from gearshift.forecast.learning.stored import stored_as
 _MISS_RATE = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
 _MISS_RATE_WEIGHT = 100
-"""How many reviewed passes that belief is worth. Slips are rare, so this is only a few of them."""
+"""How many reviewed passes that belief is worth. False accepts are rare, so this is only a few of them."""
 _DECAY = 0.998
 _MOST_DRAFTS = 8
 
@@ -94,6 +94,8 @@ class CheckRecord:
 @stored_as("regression kinship checks rejected_wrong mergers judged")
 @dataclass(slots=True)
 class ErrorModel:
+    """The chance that an answer is wrong, by model, ask and check."""
+
     regression: Regression = field(default_factory=Regression)
     correlation: ErrorCorrelation = field(default_factory=ErrorCorrelation)
     checks: dict[str, CheckRecord] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Turns an ask into numbers. Words are hashed into a few thousand slots, so the ask itself is not kept."""
+"""An ask as numbers. Words are hashed into a few thousand slots, so the ask itself is not kept."""
 
 from __future__ import annotations
 

@@ -44,6 +44,8 @@ class CallObservation:
 @stored_as("first_token pace lengths growth coupling starts lost cache_share")
 @dataclass(slots=True)
 class LatencyModel:
+    """The distributions of an endpoint's time to first token, pace and length of reply."""
+
     first_token: LogNormal
     """Seconds, for a short prompt."""
     pace: LogNormal

@@ -31,7 +31,7 @@ Observation = CallObservation | EffortObservation | DraftsObservation | Feedback
 @stored_as("speeds efforts mistakes")
 @dataclass(slots=True)
 class LearnedState:
-    """The same observations in the same order always give the same knowledge."""
+    """All that is stored of what was learned. The same observations in the same order always give the same."""
 
     speeds: dict[str, LatencyModel] = field(default_factory=dict)
     efforts: dict[str, Average] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class StepRecord:
 
 
 class Store(Protocol):
-    """Keeps knowledge between processes. `load`, `claim` and `flush` may block; the rest return at once."""
+    """The keeper of learned state between processes. `load`, `claim` and `flush` may block; the rest return at once."""
 
     def load(self) -> LearnedState: ...
 
