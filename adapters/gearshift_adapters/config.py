@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import platformdirs
 
 from gearshift import Budget, ConfigError, Limits, Model, Prior
-from gearshift._util.validation import require_choice
-from gearshift.types.model import TIERS
+from gearshift.internal import TIERS, require_choice
 from gearshift_adapters.models import presets
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from gearshift import ConfigError, Trace
-from gearshift._util.text import as_text, to_jsonable
-from gearshift.telemetry.spans import Span
+from gearshift.internal import Span, as_text, to_jsonable
 from gearshift_adapters.extras import require_extra
 
 if TYPE_CHECKING:

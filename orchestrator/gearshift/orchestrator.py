@@ -111,7 +111,7 @@ class Orchestrator:
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
-        self._engine = Engine(config, pool, Exporters(exporters))
+        self._engine = Engine(config, pool, Exporters(exporters), self.feedback)
 
     async def __aenter__(self) -> Self:
         try:
@@ -224,4 +224,6 @@ class Orchestrator:
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
-        self._engine.feedback(run_id, correct=correct)
+        config = self._engine.config
+        for outcome in config.stats.feedback(run_id, correct):
+            config.policy.observe(outcome)

@@ -17,7 +17,7 @@ from gearshift_adapters.cli.exits import until_exit
 
 if TYPE_CHECKING:
     from gearshift import Budget, Model, Orchestrator
-    from gearshift.runtime.request import RunOptions
+    from gearshift.internal import RunOptions
     from gearshift_adapters.config import Config
     from gearshift_adapters.temporal import Client
 
@@ -199,7 +199,7 @@ def _can_write(folder: Path) -> bool:
 
 def _load_tools(name: str) -> list[Any]:
     from gearshift import ConfigError
-    from gearshift._util import registry
+    from gearshift.internal import registry
 
     if ":" not in name:
         raise ConfigError(f"--tools is {name!r}. Give MODULE:NAME, such as my_tools:TOOLS.")

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import anyio
 
 from gearshift import ToolError
-from gearshift._util.threads import in_thread
+from gearshift.internal import in_thread
 from gearshift_adapters.coding.entries import read_entry, write_entry
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.patch import Changes

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gearshift import WorkspaceError
-from gearshift._util.forking import fork_safe_lock
+from gearshift.internal import fork_safe_lock
 from gearshift_adapters.coding.entries import read_entry, write_entry
 from gearshift_adapters.coding.folder import Rewrite, rewrite_file
 from gearshift_adapters.coding.layout import Layout, lineage

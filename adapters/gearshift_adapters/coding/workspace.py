@@ -16,8 +16,7 @@ from typing import Any
 import anyio
 
 from gearshift import ConfigError, Context, Tool, ToolError, Verdict, WorkspaceError
-from gearshift._util.threads import in_thread
-from gearshift._util.validation import require_choice, require_number
+from gearshift.internal import in_thread, require_choice, require_number
 from gearshift_adapters.coding.folder import Folder, briefly, run_command
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.real import RealFolder

@@ -12,12 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import Budget, ConfigError, Limits, Model
-from gearshift._util.validation import require_count
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.models.endpoints import Endpoint
-from gearshift.models.pool import ModelPool
-from gearshift.runtime.policy import LoadedPolicy
-from gearshift.types.model import TIERS
+from gearshift.internal import TIERS, Endpoint, LoadedPolicy, ModelPool, require_count
 from gearshift_adapters.evaluation.clock import VirtualClock
 from gearshift_adapters.evaluation.learned_state import copy_of
 from gearshift_adapters.evaluation.report import Report, Score

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from gearshift import CheckError, ConfigError, Verdict
-from gearshift._util import threads
+from gearshift.internal import threads
 from gearshift_adapters.task_files import Row
 
 _MARKED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|(?:\banswer(?: is\b ?:?| ?:)|####(?= *-?\d[\d,.]*$))\s*(.+)")

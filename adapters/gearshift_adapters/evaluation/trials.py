@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import anyio
 
 from gearshift import Budget, Model, ModelError, Orchestrator, Result
-from gearshift._util import registry
-from gearshift.types.model import TIERS
+from gearshift.internal import TIERS, registry
 from gearshift_adapters.evaluation.clock import VirtualClock
 from gearshift_adapters.evaluation.report import Score, Trial
 from gearshift_adapters.evaluation.scoring import Judge, matches

@@ -8,7 +8,7 @@ from typing import Any
 from mcp import types
 
 from gearshift import ToolError
-from gearshift._util.text import as_text
+from gearshift.internal import as_text
 
 
 def value_of(result: types.CallToolResult) -> Any:

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from gearshift import ConfigError, Tool, ToolError, tool
-from gearshift._util import threads
-from gearshift._util.forking import after_fork, disown, fork_safe_lock
+from gearshift.internal import after_fork, disown, fork_safe_lock, threads
 from gearshift_adapters.extras import require_extra
 from gearshift_adapters.mcp.settings import Settings
 

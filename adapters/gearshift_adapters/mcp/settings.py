@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StrictBool, ValidationError
 from yarl import URL
 
 from gearshift import ConfigError
-from gearshift._util.validation import summarize
+from gearshift.internal import summarize
 
 _Seconds = Annotated[float, Field(gt=0, strict=True)]
 _HeaderText = Annotated[str, Field(pattern=r"^([!-~]([ -~]*[!-~])?)?$")]  # a refusal by the client would quote the key

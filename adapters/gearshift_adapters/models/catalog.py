@@ -13,7 +13,7 @@ from typing import Any
 
 from gearshift import Model
 from gearshift.backend import Price, Profile
-from gearshift.types.model import Lane
+from gearshift.internal import Lane
 from gearshift_adapters.models.providers import PROVIDERS, provider_of, split_id
 
 _TABLE = "model_prices_and_context_window_backup.json"

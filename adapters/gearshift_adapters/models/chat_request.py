@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from gearshift.backend import Reply, Request
-from gearshift.types.model import Lane
+from gearshift.internal import Lane
 from gearshift_adapters.models.history import Json, chat_messages
 from gearshift_adapters.models.schemas import strict_schema
 from gearshift_adapters.models.target import ProviderTarget

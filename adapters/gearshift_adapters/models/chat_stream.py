@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gearshift.backend import Reply, Usage
-from gearshift.types.model import Lane
-from gearshift.types.reply import Finish
+from gearshift.internal import Finish, Lane
 from gearshift_adapters.models.chat_request import STARTS_THINKING
 from gearshift_adapters.models.failures import failure, stream_failure
 from gearshift_adapters.models.history import CALL_FIELDS, Json

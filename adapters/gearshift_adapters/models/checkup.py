@@ -10,10 +10,7 @@ import anyio
 
 from gearshift import GearshiftError, Message, ModelError
 from gearshift.backend import Reply, Request, ToolSpec
-from gearshift.models.endpoints import Endpoint
-from gearshift.models.pool import ModelPool
-from gearshift.prompts import prompt
-from gearshift.types.model import TIERS
+from gearshift.internal import TIERS, Endpoint, ModelPool, prompt
 from gearshift_adapters.models.target import MissingKeyError, ProviderTarget
 
 _TOKENS = 400

@@ -16,10 +16,8 @@ from pydantic_core import from_json
 from yarl import URL
 
 from gearshift import ConfigError, Model
-from gearshift._util.loop_local import LoopLocal
-from gearshift._util.threads import in_thread
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.types.model import Lane
+from gearshift.internal import Lane, LoopLocal, in_thread
 from gearshift_adapters.models import catalog
 from gearshift_adapters.models.chat_request import ask_for_lane, chat_request, encode
 from gearshift_adapters.models.chat_stream import ChatReader

@@ -11,7 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from gearshift import ModelError
-from gearshift.errors import Fault
+from gearshift.internal import Fault
 from gearshift_adapters.models.target import ProviderTarget
 
 _DETAIL_CHARACTERS = 400

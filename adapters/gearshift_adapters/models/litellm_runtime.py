@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from gearshift import ConfigError
-from gearshift._util.forking import after_fork, disown, fork_safe_lock
+from gearshift.internal import after_fork, disown, fork_safe_lock
 
 # No .env file is read, and no price list, header list or tokenizer is fetched.
 _SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}

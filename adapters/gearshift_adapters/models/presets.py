@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from gearshift import ConfigError, Model
-from gearshift._util.validation import unknown
+from gearshift.internal import unknown
 from gearshift_adapters.models.providers import PROVIDERS
 
 _LOW_EFFORT = {"reasoning_effort": "low"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gearshift import Model, Prior
-from gearshift.types.model import Lane
+from gearshift.internal import Lane
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

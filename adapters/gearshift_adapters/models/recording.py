@@ -14,8 +14,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from gearshift import ConfigError, Prior, StorageError
 from gearshift.backend import Profile, Request, Usage
-from gearshift.types.model import Lane
-from gearshift.types.reply import Finish
+from gearshift.internal import Finish, Lane
 
 _VERSION = 1
 _START = b'{"format": "gearshift-recording"'

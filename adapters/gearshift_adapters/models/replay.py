@@ -14,8 +14,7 @@ import anyio
 
 from gearshift import Model, ModelError, StorageError
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.models.pool import ModelPool
-from gearshift.types.model import TIERS
+from gearshift.internal import TIERS, ModelPool
 from gearshift_adapters.models.recording import RecordedModel, RecordedReply, Recording, Tiers, fingerprint
 
 Record = Callable[[Request, int], Awaitable[RecordedReply]]

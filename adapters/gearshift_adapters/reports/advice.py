@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gearshift import Trace
-from gearshift.telemetry.graph import Graph
-from gearshift.telemetry.spans import Span
+from gearshift.internal import Graph, Span
 from gearshift_adapters.reports.figures import label, outcome, percent, seconds
 from gearshift_adapters.reports.routing import false_starts
 

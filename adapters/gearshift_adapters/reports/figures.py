@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gearshift.telemetry.spans import Span
+from gearshift.internal import Span
 from gearshift_adapters.terminal.text import one_line
 
 _LARGEST = 1e15

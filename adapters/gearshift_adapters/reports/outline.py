@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gearshift import Trace
-from gearshift.telemetry.spans import Span
+from gearshift.internal import Span
 from gearshift_adapters.reports.figures import label, number
 
 _ACTIVITIES = {"model": "model", "tool": "tool", "check": "tool", "wait": "wait"}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gearshift import Trace
-from gearshift.telemetry.spans import Span
+from gearshift.internal import Span
 from gearshift_adapters.reports.figures import label, number, outcome
 
 _REASON = 600

@@ -16,9 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import ConfigError, StorageError
-from gearshift._util.forking import after_fork
-from gearshift._util.threads import in_thread
-from gearshift.journal.log import HEADER, RESULT
+from gearshift.internal import HEADER, RESULT, after_fork, in_thread
 from gearshift_adapters.state.database import Database
 from gearshift_adapters.state.run_locks import RunLocks
 

@@ -24,8 +24,7 @@ from weakref import WeakSet
 from pydantic import Field, TypeAdapter
 
 from gearshift import Decision, StorageError
-from gearshift._util.forking import after_fork
-from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
+from gearshift.internal import LearnedState, Observation, StepRecord, after_fork
 from gearshift_adapters.state.database import Database
 
 _FORMAT = 1

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gearshift import StorageError
-from gearshift._util.forking import fork_safe_lock
+from gearshift.internal import fork_safe_lock
 
 
 @dataclass(slots=True)

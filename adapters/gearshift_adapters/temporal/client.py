@@ -6,10 +6,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from gearshift import Budget, Message, Model, Plan, Result, Route, Task
-from gearshift._util.validation import require_number
-from gearshift.bulk.results import Results
-from gearshift.engine.blocking import block_on
-from gearshift.runtime.request import TaskInput, run_id_of
+from gearshift.internal import Results, TaskInput, block_on, require_number, run_id_of
 from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import TemporalServer

@@ -15,7 +15,7 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from gearshift import StorageError
-from gearshift.journal.log import RESULT
+from gearshift.internal import RESULT
 from gearshift_adapters.temporal.payloads import (
     JOURNAL_BYTES,
     JOURNAL_PARTS,

@@ -9,7 +9,7 @@ from typing import Any
 
 import gearshift
 from gearshift import ConfigError, GearshiftError, ModelError, Result, StorageError
-from gearshift.types.output import InvalidOutput, output_type
+from gearshift.internal import InvalidOutput, output_type
 from gearshift_adapters.temporal.payloads import OUTCOME_BYTES, pack, unpack
 
 _KINDS = {

@@ -13,10 +13,16 @@ from typing import Any, Literal, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from gearshift import Budget, ConfigError, Image, Message, Plan, Race, Route, Step
-from gearshift._util.text import to_jsonable
-from gearshift._util.validation import summarize, unknown
-from gearshift.runtime.request import RunOptions, TaskInput, history_of, task_message
-from gearshift.types.routes import as_route
+from gearshift.internal import (
+    RunOptions,
+    TaskInput,
+    as_route,
+    history_of,
+    summarize,
+    task_message,
+    to_jsonable,
+    unknown,
+)
 from gearshift_adapters.temporal.payloads import REQUEST_BYTES, pack, unpack
 
 _OPTIONS = ("budget", "check", "plan", "route", "history", "deps", "allow", "run_id")

@@ -8,8 +8,7 @@ from os import urandom
 from typing import Any
 
 from gearshift import ConfigError, GearshiftError, Result, Task
-from gearshift._util.validation import require_count, require_number
-from gearshift.bulk.results import never_ran
+from gearshift.internal import never_ran, require_count, require_number
 from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.submitter import Submitter
 

@@ -16,7 +16,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from gearshift import ConfigError, GearshiftError, Model, Orchestrator
-from gearshift._util.validation import require_count, require_number
+from gearshift.internal import require_count, require_number
 from gearshift_adapters.temporal.activity import ActivityAttempt
 from gearshift_adapters.temporal.payloads import ActivityResult, Submission
 from gearshift_adapters.temporal.request import NamedObjects, by_name

@@ -12,7 +12,7 @@ import anyio
 from rich.text import Text
 
 from gearshift import ApprovalRequest
-from gearshift.engine.stream import RunStream
+from gearshift.internal import RunStream
 from gearshift_adapters.terminal.console import console
 from gearshift_adapters.terminal.progress import Progress
 

@@ -6,15 +6,16 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gearshift import GearshiftError, ModelError, RunError
-from gearshift._util.threads import in_thread
-from gearshift.conversation.chat import Conversation
-from gearshift.conversation.turn import ConversationTurn
 from gearshift.events import TextDelta, WorkFinished
+from gearshift.internal import in_thread
 from gearshift_adapters.terminal.answer import AnswerWriter
 from gearshift_adapters.terminal.console import cell, console
+
+if TYPE_CHECKING:
+    from gearshift.internal import Conversation, ConversationTurn
 
 _LONGEST_LINE = 2**24
 

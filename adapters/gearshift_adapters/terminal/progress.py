@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from gearshift import Result, events
-from gearshift.engine.stream import RunStream
+from gearshift.internal import RunStream
 from gearshift_adapters.terminal.answer import AnswerWriter
 from gearshift_adapters.terminal.console import cell, console, status_style
 

@@ -28,10 +28,13 @@ from gearshift.types.result import Result
 class Engine:
     """What an orchestrator's runs share, and the means of starting one."""
 
-    def __init__(self, config: AgentConfig, pool: ModelPool, exporters: Exporters) -> None:
+    def __init__(
+        self, config: AgentConfig, pool: ModelPool, exporters: Exporters, feedback: Callable[..., None]
+    ) -> None:
         self.config = config
         self.pool = pool
         self._exporters = exporters
+        self._feedback = feedback
         self._locks = LoopLocal(LockQueue)
 
     async def warm(self, *, simulate: bool = True) -> None:
@@ -41,10 +44,6 @@ class Engine:
         await self.pool.aclose()
         await self.config.stats.flush()
         await self._exporters.flush()
-
-    def feedback(self, run_id: str, *, correct: bool) -> None:
-        for outcome in self.config.stats.feedback(run_id, correct):
-            self.config.policy.observe(outcome)
 
     async def preview(self, request: RunRequest) -> RunContext:
         """A run that is never started, for asking what one would do."""
@@ -69,7 +68,7 @@ class Engine:
                 await finish(ctx.run, log, result, starved=checkpoints.starved)
                 return result
             result = stored_result(log, request)
-        result._feedback = self.feedback
+        result._feedback = self._feedback
         if listener:
             listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
             if result.status == "ok":
@@ -98,7 +97,7 @@ class Engine:
         finally:
             self.config.stats.finish_run(ctx.run.request.run_id)
             result = execution.result()
-            result._feedback = self.feedback
+            result._feedback = self._feedback
             self._exporters.send(result.trace)
             if failure:
                 failure.result = result

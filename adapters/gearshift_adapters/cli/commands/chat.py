@@ -12,7 +12,7 @@ from gearshift_adapters.cli.options import AgentOptions
 
 if TYPE_CHECKING:
     from gearshift import Orchestrator
-    from gearshift.conversation.chat import Conversation
+    from gearshift.internal import Conversation
 
 
 def chat(
@@ -29,7 +29,7 @@ def chat(
     """
     from dataclasses import replace
 
-    from gearshift._util.validation import require_number
+    from gearshift.internal import require_number
 
     require_number("--first-token", first_token)
     agent, budget = options.build()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gearshift import Orchestrator, Result
-    from gearshift.engine.stream import RunStream
+    from gearshift.internal import RunStream
     from gearshift_adapters.terminal.approval import ApprovalPrompt
 
 _INSTRUCTIONS = (

@@ -24,8 +24,7 @@ def doctor(
 
     Each model gets two short calls, which its provider charges for.
     """
-    from gearshift._util.validation import require_number
-    from gearshift.models.pool import ModelPool
+    from gearshift.internal import ModelPool, require_number
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.models.checkup import check_up
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable
 
     from gearshift import Orchestrator, Result
-    from gearshift.engine.stream import RunStream
+    from gearshift.internal import RunStream
 
 
 def run(

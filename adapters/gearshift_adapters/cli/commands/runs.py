@@ -27,7 +27,7 @@ def runs(
     from dataclasses import asdict
     from datetime import timedelta
 
-    from gearshift._util.validation import require_number
+    from gearshift.internal import require_number
     from gearshift_adapters.state.journal import SqliteJournal
     from gearshift_adapters.terminal.text import one_line
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from gearshift import ConfigError
-from gearshift._util.validation import unknown
+from gearshift.internal import unknown
 from gearshift_adapters.extras import require_extra
 
 _FORMAT = "v1"  # raise it when conversion changes, so that older files are not reused

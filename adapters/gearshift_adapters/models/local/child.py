@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import IO, Any
 
-from gearshift._util.forking import after_fork
+from gearshift.internal import after_fork
 
 _GRACE_SECONDS = 3
 _LOG_LINES = 4

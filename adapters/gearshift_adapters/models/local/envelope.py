@@ -8,8 +8,8 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 
-from gearshift._util.json_scanner import JsonScanner
 from gearshift.backend import Reply
+from gearshift.internal import JsonScanner
 
 _HEAD = re.compile(r'\{\s*(?:"tool"\s*:\s*(?P<tool>"(?:[^"\\]|\\.)*")\s*,\s*"arguments"|"answer")\s*:\s*(?=["{])')
 # Whole characters of a JSON string. The first half of a surrogate pair waits until what follows it is known.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 
 from gearshift import ConfigError, Model
-from gearshift._util.validation import unknown
+from gearshift.internal import unknown
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 
 _PRESETS = {

@@ -13,7 +13,7 @@ from typing import Any
 
 from gearshift import Message, ToolCall
 from gearshift.backend import Request, ToolSpec
-from gearshift.prompts import paragraphs, prompt
+from gearshift.internal import paragraphs, prompt
 
 _TOOLS = """\
 You have these tools:

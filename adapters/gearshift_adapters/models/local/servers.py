@@ -8,8 +8,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from gearshift import ConfigError, Model
-from gearshift._util.forking import fork_safe_lock
-from gearshift._util.loop_local import LoopLocal
+from gearshift.internal import LoopLocal, fork_safe_lock
 from gearshift_adapters.models.local.catalog import Weights, locate, require_local
 from gearshift_adapters.models.local.child import ChildProcess
 
