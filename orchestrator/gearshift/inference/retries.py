@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
-import tenacity
 
 from gearshift.errors import Fault, ModelError
 from gearshift.inference.failover import Failover
@@ -59,6 +58,8 @@ class _RetryLoop:
         raise self._failover.failure()
 
     async def _retry(self) -> Completion:
+        import tenacity
+
         await self._sleep(self._failover.wait(self._target))
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, ModelError) and self._move_on(error)),
