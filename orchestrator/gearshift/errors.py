@@ -41,7 +41,7 @@ class PolicyError(GearshiftError):
 
 
 class CheckError(GearshiftError):
-    """A check returned something other than a bool or a `Verdict`."""
+    """A check returned something other than a bool or a `Verdict`, or keeps raising the same error."""
 
 
 class StorageError(GearshiftError):

@@ -60,6 +60,7 @@ class Orchestrator:
         approve: Allows or refuses each call of a tool marked `approval=True`.
         exporters: Functions that are given each run's `Trace` when it ends, in a background thread.
         hooks: Objects whose `model_call(call, next)` and `tool_call(call, next)` wrap each call, the first outermost.
+        mask_errors: Tell models only the type of what a tool, check or approver raised. A `ToolError` keeps its text.
         state: A folder for what is learned and journalled. Without it nothing is written to disk.
     """
 
@@ -81,6 +82,7 @@ class Orchestrator:
         state: str | PathLike[str] | None = None,
         exporters: Iterable[Exporter] = (),
         hooks: Iterable[object] = (),
+        mask_errors: bool = False,
     ) -> None:
         for name, value, kind in (
             ("instructions", instructions, str),
@@ -105,6 +107,7 @@ class Orchestrator:
             policy=LoadedPolicy(policy),
             limits=limits or Limits(),
             approve=approve,
+            mask_errors=mask_errors,
             hooks=Hooks.of(hooks),
             stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
             journal=None if state is None else registry.find("adapter", "journal")(state),

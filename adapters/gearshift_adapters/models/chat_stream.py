@@ -32,7 +32,6 @@ class ChatReader:
         self._reply = reply
         self._target = target
         self._text = ThinkFilter(reply, starts_thinking=bool(target.model.params.get(STARTS_THINKING)))
-        self._refused = False
         self._block_open = False
         self.finish: Finish | None = None
 
@@ -78,7 +77,7 @@ class ChatReader:
         """The stream is over."""
         if self.finish is None:
             raise failure(self._target, "incomplete", "was cut off", "the stream ended before the reply did")
-        self._reply.finish("refused" if self._refused else self.finish)
+        self._reply.finish("refused" if self._reply.refusal else self.finish)
         self._text.end()
 
     def _read_rest(self, delta: Json) -> None:
@@ -96,8 +95,8 @@ class ChatReader:
                 opaque={name: call[name] for name in CALL_FIELDS if call.get(name)},
             )
         if refusal := delta.get("refusal"):
-            self._refused = True
             self._reply.add_reasoning(refusal)
+            self._reply.refusal += refusal
         for block in delta.get("thinking_blocks") or ():
             self._keep_thinking(block)
         for detail in delta.get("reasoning_details") or ():

@@ -11,13 +11,15 @@ from typing import Any
 import anyio
 
 from gearshift._util.task_set import join
-from gearshift._util.text import as_text, to_jsonable
+from gearshift._util.text import to_jsonable
 from gearshift.conversation.state import ConversationState
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished
 from gearshift.prompts import clip, prompt
 from gearshift.runtime.locks import held_lock
+from gearshift.telemetry.log import warn
 from gearshift.tools.calling import describe, is_our_cancellation
+from gearshift.types.content import result_content
 from gearshift.types.result import Effect
 
 
@@ -58,7 +60,9 @@ class DetachedCall:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_our_cancellation(error):
                 raise
-            self._error = error if isinstance(error, Exception) else ToolError(describe(error))
+            self._error = (
+                error if isinstance(error, Exception) else ToolError(describe(error, self._state.engine.config))
+            )
 
     def _go_on_alone(self, task: asyncio.Task[None]) -> None:
         assert self._lock
@@ -71,12 +75,15 @@ class DetachedCall:
         assert self._lock
         self._lock.release()
         effect, error = self._effect, self._error
+        failure = describe(error, self._state.engine.config) if error else ""
+        if error and not isinstance(error, ToolError):
+            warn("tool.raised", error, step_id=effect.step_id, name=effect.tool)
         if self._returned:
-            ending, output = "has finished", "Done." if self._value is None else as_text(self._value)
+            ending, output = "has finished", result_content(self._value).text
         elif error and not self._scope.cancel_called and not getattr(error, "uncertain", False):
-            ending, output = "has failed", describe(error)
+            ending, output = "has failed", failure
         else:
-            ending, output = "was cut short", f"{describe(error) if error else ''} It may have taken effect.".strip()
+            ending, output = "was cut short", f"{failure} It may have taken effect.".strip()
         effect.status = "unknown" if ending == "was cut short" else "done"
         effect.output, effect.is_error = clip(output, 1_000), not self._returned
         seconds = task.get_loop().time() - self._started

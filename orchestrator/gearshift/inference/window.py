@@ -12,6 +12,7 @@ from gearshift.inference.compaction import compact
 from gearshift.inference.retries import complete
 from gearshift.models.call import Completion, ModelCall, measure
 from gearshift.models.endpoints import Endpoint, Needs
+from gearshift.prompts import prompt
 from gearshift.types.messages import Message
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
     needs = call.needs()
     abilities = Needs(tools=needs.tools, images=needs.images)
     able = [each for each in client.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
+    if not able and any(each.images and each.role != "user" for each in call.messages):
+        client.run.notice("images", "No model takes images, so those that tools returned are left out.")
+        return await complete_in_window(client, replace(call, messages=list(map(_without_results, call.messages))))
     if not able:
         return await complete(client, call, needs)
     fit = _WindowFit(client.run, call, able, needs.tokens)
@@ -133,6 +137,12 @@ class _WindowFit:
         limits = (self._whole.max_tokens, params.get("max_tokens"), params.get("max_completion_tokens"))
         reply = min((each for each in limits if isinstance(each, int)), default=min(_REPLY_TOKENS, window // 4))
         return min(ceiling, window - min(reply, window // 2))
+
+
+def _without_results(message: Message) -> Message:
+    if not message.images or message.role == "user":
+        return message
+    return replace(message, text=f"{message.text}\n{prompt('images_hidden')}", images=())
 
 
 def _last_note(messages: Sequence[Message]) -> tuple[Mapping[str, Any], bool]:

@@ -109,13 +109,20 @@ class JournalCheckpoints(Checkpoints):
         if call.tool and (outcome := self._tool_calls.recall(call)):
             call.settle(outcome.output, outcome.status, is_error=outcome.is_error)
             call.value, call.seconds, call.status = outcome.typed_value(call.tool.function), outcome.seconds, None
+            call.images = self._tool_calls.images(call.id)
             call.end()
 
     async def starting(self, effect: Effect) -> None:
         await self._tool_calls.starting(effect)
 
     def ended(self, call: ToolExecution) -> None:
-        if call.status and not call.builtin:
+        if error := call.approval_error:
+            self._model_calls.halt(
+                f"Asking for approval of {call.name} raised {type(error).__name__}: {error}. "
+                f"Repeat the call to resume run {self._log.run_id!r}, and it will be asked again.",
+                error,
+            )
+        elif call.status and not call.builtin:
             self._tool_calls.ended(call)
 
     def landed(self, call: ToolExecution) -> bool:

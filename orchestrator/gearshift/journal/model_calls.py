@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from gearshift.errors import ModelError
+from gearshift.errors import ModelError, RunError
 from gearshift.inference.client import ModelClient
 from gearshift.journal.keys import JournalKeys
 from gearshift.journal.log import JournalLog
@@ -30,6 +30,7 @@ class ModelCallLog:
         self._log = log
         self._keys = keys
         self._replayed: list[str] = []
+        self._halted: tuple[str, Exception] | None = None
 
     async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
         """The hook on model calls."""
@@ -40,6 +41,8 @@ class ModelCallLog:
             with self._log.reading():
                 return self._restore(kept, call)
         self._log.require_working()
+        if self._halted:
+            raise RunError(self._halted[0]) from self._halted[1]
         try:
             completion = await live(call)
         except (ModelError, OverBudget) as error:
@@ -48,6 +51,10 @@ class ModelCallLog:
             raise
         self._log.note(key, _stored(completion), "reply")
         return completion
+
+    def halt(self, reason: str, cause: Exception) -> None:
+        """Let no model reply in this execution, since the reply would bind the next one to what went wrong."""
+        self.starved, self._halted = True, (reason, cause)
 
     def hung_up(self, text: str) -> None:
         if (key := self._keys.peek("reply", -1)) not in self._log.facts:
@@ -66,7 +73,11 @@ class ModelCallLog:
             return True
         with self._log.reading():
             kept = self._log.facts.get(key, ())
-            messages[start:] = [Message(role, text, call_id=id, is_error=failed) for role, text, id, failed in kept]
+            images = {each.call_id or _first_line(each.text): each.images for each in messages[start:]}
+            messages[start:] = [
+                Message(role, text, images.get(id or _first_line(text), ()), call_id=id, is_error=failed)
+                for role, text, id, failed in kept
+            ]
         return False
 
     def keep_prompt(self, messages: list[Message]) -> None:
@@ -110,6 +121,11 @@ class ModelCallLog:
         ]
         usage, opaque = Usage(output=kept.get("tokens", 0)), dict(kept["opaque"]) if author else {}
         return Completion(kept["text"], calls, kept.get("finished", "stop"), usage, opaque, author)
+
+
+def _first_line(text: str) -> str:
+    """What tells one notice from another, since the times that it states come later."""
+    return text.partition("\n")[0]
 
 
 def _stored(reply: Completion) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +17,7 @@ from gearshift.runtime.run import Run
 from gearshift.types.journal import Journal
 from gearshift.types.output import InvalidOutput
 from gearshift.types.plan import Plan
-from gearshift.types.result import Result
+from gearshift.types.result import Result, result_data
 
 _TITLE_CHARACTERS = 200
 
@@ -47,10 +47,12 @@ def stored_result(log: JournalLog, request: RunRequest) -> Result[Any]:
     with log.reading():
         result, text = Result[Any].model_validate(log.result["result"]), log.result["text"]
     result.final = True
-    try:
+    with suppress(InvalidOutput):  # an earlier release may have taken text that would now be asked for again
         if text is not None:
             result.output = request.output.parse(text)
-        elif result.output is not None:
+            return result
+    try:
+        if result.output is not None:
             result.output = request.output.convert(result.output)
     except InvalidOutput as error:
         raise ConfigError(
@@ -66,7 +68,7 @@ async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: boo
         attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
         typed = run.request.output.schema is not None
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
-        data = result.model_dump(mode="json", exclude={"timing", "cost", "final"})
+        data = result_data(result, exclude={"timing", "cost", "final"})
         log.write(RESULT, {"result": data, "text": text})
     try:
         with anyio.CancelScope(shield=True):

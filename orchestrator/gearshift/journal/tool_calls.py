@@ -16,6 +16,7 @@ from gearshift.journal.log import JournalLog
 from gearshift.prompts import clip
 from gearshift.runtime.locks import Key, LockRequest
 from gearshift.runtime.tool_call import EffectStatus, ToolExecution
+from gearshift.types.messages import Image
 from gearshift.types.result import Effect
 
 
@@ -102,7 +103,13 @@ class ToolCallLog:
             self._compare(call, call.lock, first)
         if not first and call.id not in self._earlier:
             value = to_jsonable(call.value) if call.step.state.step.tool else None
+            if call.images:
+                self._log.note(f"images {call.id}", [image.url for image in call.images])
             self._log.note(f"ending {call.id}", [call.output, call.is_error, call.status, call.seconds, value])
+
+    def images(self, call_id: str) -> tuple[Image, ...]:
+        with self._log.reading():
+            return tuple(map(Image, self._log.facts.get(f"images {call_id}", ())))
 
     def complete(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""

@@ -6,12 +6,12 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gearshift._util.text import as_text
 from gearshift.models.call import ModelCall
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepState, effects_notice
+from gearshift.types.content import Content
 from gearshift.types.messages import Message, without_tool_turns
 
 _OUTPUT_CHARACTERS = 1_500
@@ -39,7 +39,7 @@ def _report(state: StepState) -> str:
     result = state.result
     if result.status != "ok":
         return f"- Step {result.id} did not finish: {clip(result.reason or result.status, _OUTPUT_CHARACTERS)}"
-    finished = f"- Step {result.id} finished: {clip(as_text(result.output), _OUTPUT_CHARACTERS)}"
+    finished = f"- Step {result.id} finished: {clip(Content.of(result.output).text, _OUTPUT_CHARACTERS)}"
     if state.rejection is None:
         return finished
     return f"{finished}\n  The final check refused that answer: {clip(state.rejection, _OUTPUT_CHARACTERS)}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from gearshift._util.json_scanner import JsonScanner
+from gearshift._util.model_json import decode
 from gearshift.errors import PlanError
 from gearshift.types.plan import Step
 
@@ -61,8 +61,8 @@ class PlanReader:
 
 def _step(written: str) -> Step:
     try:
-        data = json.loads(written, strict=False)
-    except (ValueError, RecursionError) as error:
+        data = decode(written)
+    except ValueError as error:
         raise PlanError(f"A step is not valid JSON: {error}.") from None
     fields: dict[str, Any] = {name: data[name] for name in _FIELDS if data.get(name) not in (None, "")}
     fields["id"] = _name(fields.get("id"))

@@ -8,7 +8,6 @@ from typing import Any
 
 import anyio
 
-from gearshift._util.text import as_text
 from gearshift.errors import ConfigError
 from gearshift.events import StepFinished
 from gearshift.prompts import prompt
@@ -20,6 +19,7 @@ from gearshift.runtime.step import Attempt, StepState, failure_notice
 from gearshift.runtime.vetting import check_of, tools_of
 from gearshift.strategies.context import RunContext, StepContext
 from gearshift.strategies.race import vote_key
+from gearshift.types.content import Content
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT, output_type
 from gearshift.types.plan import Step
@@ -64,13 +64,12 @@ def planned_step(
         return PreparedStep(ctx, fill(step.args, outputs))
 
     inlined = set(mentions(step.task))
-    listed = "\n\n".join(
-        f"Result of step {name}:\n{as_text(each)}" for name, each in outputs.items() if name not in inlined
-    )
-    text = prompt(
-        "step", task=request.task.text, inputs=f"{listed}\n\n" if listed else "", step=as_text(fill(step.task, outputs))
-    )
-    ctx.messages = (*request.history, Message("user", text, request.task.images))
+    shown = {name: Content.of(each) for name, each in outputs.items()}
+    listed = "\n\n".join(f"Result of step {name}:\n{each.text}" for name, each in shown.items() if name not in inlined)
+    ctx.task = Content.of(fill(step.task, outputs)).text
+    text = prompt("step", task=request.task.text, inputs=f"{listed}\n\n" if listed else "", step=ctx.task)
+    images = (*request.task.images, *(image for each in shown.values() for image in each.images))
+    ctx.messages = (*request.history, Message("user", text, images))
     ctx.tools = None if step.tools is None else tools_of(step.tools, run.config)
     ctx.output = request.output if final and step.output is None else output_type(step.output)
     ctx.live = final and ctx.output is TEXT and request.output is TEXT and ctx.check is None and request.check is None

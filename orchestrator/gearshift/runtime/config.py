@@ -35,6 +35,7 @@ class AgentConfig:
     policy: LoadedPolicy
     limits: Limits
     approve: Callable[..., Any] | None
+    mask_errors: bool
     hooks: Hooks
     stats: ModelStats
     journal: Journal | None = None

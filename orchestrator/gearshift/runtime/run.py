@@ -11,18 +11,20 @@ from typing import Any
 
 import anyio
 
-from gearshift.errors import ModelError
+from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.runtime.checkpoints import Checkpoints
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.gate import Signal
 from gearshift.runtime.request import RunRequest
-from gearshift.runtime.step import StepState
+from gearshift.runtime.step import Attempt, StepState
 from gearshift.telemetry.log import logger
 from gearshift.telemetry.spans import Span, SpanRecorder, current_step
 from gearshift.types.context import Context
 from gearshift.types.result import Effect
+
+_DEEPEST = 32
 
 
 class Run:
@@ -31,6 +33,9 @@ class Run:
     def __init__(
         self, request: RunRequest, config: AgentConfig, parent: Run | None, listener: Callable[[Event], None] | None
     ) -> None:
+        self.depth: int = parent.depth + 1 if parent else 1
+        if self.depth > _DEEPEST:
+            raise ConfigError(f"Runs started inside tools may nest {_DEEPEST} deep, and this one would be deeper.")
         self.request = request
         self.config = config
         self.limits = config.limits
@@ -39,6 +44,8 @@ class Run:
         self.steps: dict[str, StepState] = {}
         self.effects: list[Effect] = []
         self.fork: TrackedFork | None = None
+        self.check_errors: dict[tuple[StepState, str], list[Attempt]] = {}
+        """Each error that a step's check has raised, with the attempts of the same model that had begun by then."""
         self.draft_numbers = itertools.count(1)
 
         self.loop = asyncio.get_running_loop()

@@ -14,6 +14,7 @@ import anyio
 from gearshift._util.forking import after_fork
 from gearshift.prompts import clip
 from gearshift.runtime.locks import LockRequest, held_lock
+from gearshift.types.messages import Image
 from gearshift.types.result import Effect
 from gearshift.types.tool import Tool
 
@@ -50,6 +51,7 @@ class ToolExecution:
     """The arguments as the tool's own types."""
     value: Any = None
     output: str = "Not started: the run was stopped first."
+    images: tuple[Image, ...] = ()
     is_error: bool = True
     status: EffectStatus | None = None
     """What its result says of its effect; None until that result is worth keeping."""
@@ -58,6 +60,8 @@ class ToolExecution:
     lock: LockRequest | None = None
     twin: ToolExecution | None = None
     """The same read by another draft."""
+    approval_error: Exception | None = None
+    """What `approve` raised. The call is refused, but nobody has decided."""
     scope: anyio.CancelScope | None = None
     _done: anyio.Event | None = None
 

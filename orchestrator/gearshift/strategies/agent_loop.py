@@ -159,7 +159,7 @@ class AgentLoop(Listener):
 
     async def _check_answer(self) -> None:
         attempt, started = self._attempt, self._run.now()
-        verdict = await self._ctx.judge(attempt.value)
+        verdict = await self._ctx.judge(attempt.value, attempt)
         if self._ctx.check:
             attempt.verdict, attempt.check_seconds = bool(verdict), self._run.now() - started
         attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)

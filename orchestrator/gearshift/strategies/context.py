@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from gearshift.errors import WorkspaceError
+from gearshift.errors import CheckError, WorkspaceError
 from gearshift.events import DraftDropped
 from gearshift.inference.client import ModelClient
 from gearshift.prompts import paragraphs, prompt
@@ -15,6 +16,7 @@ from gearshift.runtime.gate import EffectGate
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import Attempt, StepScope, StepState, failure_notice
 from gearshift.runtime.tool_call import running_call
+from gearshift.telemetry.log import warn
 from gearshift.tools.runner import ToolRunner
 from gearshift.types.backend import Purpose
 from gearshift.types.checks import Check, Verdict
@@ -46,6 +48,8 @@ class StepContext(StepScope):
     models: ModelClient
     runner: ToolRunner
     messages: Sequence[Message] = ()
+    task: str | None = None
+    """A planned step's own task, with its references filled in."""
     tools: Toolset | None = None
     """None for the orchestrator's or the specialist's own."""
     output: OutputType = TEXT
@@ -79,13 +83,13 @@ class StepContext(StepScope):
         own = specialist.instructions if specialist else None
         return paragraphs(config.instructions, own, self.run.request.instructions, advice, self.output.instructions)
 
-    async def judge(self, value: Any) -> Verdict:
+    async def judge(self, value: Any, attempt: Attempt | None = None) -> Verdict:
         if self.check is None:
             return Verdict(True)
         run, check = self.run, self.check
 
-        def judge(call_id: str) -> Awaitable[Verdict]:
-            return check.judge(value, self.context(call_id))
+        async def judge(call_id: str) -> Verdict:
+            return await check.judge(value, self.context(call_id), partial(self._check_raised, check, attempt))
 
         with run.span("check", check.name) as span:
             verdict = await (
@@ -93,6 +97,23 @@ class StepContext(StepScope):
             )
             span.attributes["passed"] = bool(verdict)
         return verdict if verdict or verdict.feedback else Verdict(False, "It did not pass its check.")
+
+    def _check_raised(self, check: Check, attempt: Attempt | None, error: Exception) -> str:
+        """The feedback on an answer that made the check raise.
+
+        Drafts of one model may well share a fault. But when another model or a later try meets the same error, the
+        fault is the check's, and more calls cannot help. A `ValueError` or a failed `assert` is a refusal.
+        """
+        run, state, words = self.run, self.state, f"{type(error).__name__}: {error}"
+        if (first := run.check_errors.get((state, words))) is None:
+            run.check_errors[state, words] = [each for each in state.attempts if attempt and each.tier == attempt.tier]
+            if not isinstance(error, AssertionError):
+                warn("check.raised", error, run_id=run.request.run_id, step_id=self.step_id, name=check.name)
+        elif attempt not in first and not isinstance(error, ValueError | AssertionError):
+            raise CheckError(
+                f"Check {check.name!r} keeps raising {words}. Fix it, or have it return False for a bad answer."
+            ) from error
+        return f"The check raised {type(error).__name__ if run.config.mask_errors else words}"
 
     def drop(self, attempt: Attempt, reason: str) -> None:
         self.run.emit(DraftDropped(self.step_id, attempt.number, reason))

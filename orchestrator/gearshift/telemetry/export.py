@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import logging
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from gearshift._util import threads
 from gearshift._util.forking import after_fork
 from gearshift.errors import ConfigError
-from gearshift.telemetry.log import logger
+from gearshift.telemetry.log import warn
 from gearshift.telemetry.trace import Trace
 
 Exporter = Callable[[Trace], object]
@@ -37,7 +36,7 @@ class Exporters:
         if not self._exporters:
             return
         if not self._room.acquire(blocking=False):
-            _warn("export.dropped", run_id=trace.run_id, reason=f"{_BACKLOG} traces are already waiting")
+            warn("export.dropped", run_id=trace.run_id, reason=f"{_BACKLOG} traces are already waiting")
             return
         self._pool = self._pool or ThreadPoolExecutor(1, "gearshift-export")
         try:
@@ -54,10 +53,5 @@ class Exporters:
             try:
                 exporter(trace)
             except Exception as error:
-                _warn("export.failed", run_id=trace.run_id, error=f"{type(error).__name__}: {error}")
+                warn("export.failed", error, run_id=trace.run_id, error=f"{type(error).__name__}: {error}")
         self._room.release()
-
-
-def _warn(event: str, **fields: str) -> None:
-    if log := logger(logging.WARNING):
-        log.warning(event, **fields)

@@ -7,6 +7,7 @@ import anyio
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
 from gearshift.runtime.tool_call import ToolExecution
+from gearshift.types.content import Content
 
 
 class BackgroundCalls:
@@ -27,14 +28,14 @@ class BackgroundCalls:
             for call in self.jobs.values():
                 tasks.start_soon(watch, call)
 
-    async def wait_for_job(self, job: str) -> str:
+    async def wait_for_job(self, job: str) -> Content:
         """Wait for a background job to end, and get its result."""
         call = self._find(job)
         await call.wait()
         self.jobs.pop(job, None)
         if call.is_error:
             raise ToolError(call.output)
-        return call.output
+        return Content(call.output, call.images)
 
     async def cancel_job(self, job: str) -> str:
         """Stop a background job."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import math
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,18 +14,25 @@ import anyio
 
 from gearshift._util import threads
 from gearshift.errors import ToolError
+from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.hooks import Hook
 from gearshift.runtime.locks import LockRequest
 from gearshift.runtime.tool_call import ToolExecution
+from gearshift.telemetry.log import warn
+from gearshift.tools.lazy import consume, drain
 from gearshift.types.tool import Tool, ToolInvocation
 
 
 def call_tool(call: ToolExecution, tool: Tool[..., Any], hook: Hook[ToolInvocation, Any] | None) -> Awaitable[Any]:
     context = call.step.context(call.id) if hook or tool.signature.wants_context else None
 
-    def start(values: Mapping[str, Any]) -> Awaitable[Any]:
+    async def start(values: Mapping[str, Any]) -> Any:
         function = tool.signature.bind(tool.function, values, context)
-        return function() if call.lock is None or threads.is_async(tool.function) else _in_thread(function, call.lock)
+        if (lock := call.lock) is None:
+            return await function()
+        on_loop = threads.is_async(tool.function) or inspect.isasyncgenfunction(tool.function)
+        value = await threads.settle(function()) if on_loop else await _in_thread(function, lock)
+        return await consume(value, lambda lazy: _in_thread(lambda: lazy, lock))
 
     if hook and context:
         return hook(ToolInvocation(call.name, call.values, tool.read_only, context), lambda each: start(each.arguments))
@@ -42,7 +50,7 @@ async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
                 return None
             state = "running"
         try:
-            return function()
+            return drain(function(), lambda: state == "abandoned")
         finally:
             with mutex, suppress(RuntimeError):  # the loop may have closed by now
                 if state == "abandoned":
@@ -50,7 +58,7 @@ async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
                 state = "ended"
 
     try:
-        return await threads.settle(await threads.in_thread(work))
+        return await threads.in_thread(work)
     finally:
         with mutex:
             lock.holders += state == "running"
@@ -68,5 +76,16 @@ def was_being_stopped() -> bool:
     return anyio.current_effective_deadline() == -math.inf
 
 
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+def describe(error: BaseException, config: AgentConfig) -> str:
+    """What the model is told of an error."""
+    if isinstance(error, ToolError):
+        return str(error)
+    return type(error).__name__ if config.mask_errors else f"{type(error).__name__}: {error}"
+
+
+def report(error: BaseException, call: ToolExecution, event: str = "tool.raised") -> str:
+    """`describe`, with a warning for any error that the tool did not word for the model."""
+    run = call.step.run
+    if not isinstance(error, ToolError):
+        warn(event, error, run_id=run.request.run_id, step_id=call.step.step_id, name=call.name)
+    return describe(error, run.config)

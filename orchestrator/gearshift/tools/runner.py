@@ -10,7 +10,6 @@ from typing import Any
 import anyio
 
 from gearshift._util import threads
-from gearshift._util.text import as_text
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished, ToolStarted
@@ -18,8 +17,9 @@ from gearshift.runtime.locks import LockQueue, LockRequest, held_lock
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepScope
 from gearshift.runtime.tool_call import CallState, ToolExecution, running_call
-from gearshift.tools.calling import call_tool, describe, is_our_cancellation, was_being_stopped
+from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
 from gearshift.types.checks import ApprovalRequest, Verdict
+from gearshift.types.content import result_content
 from gearshift.types.tool import Toolset
 
 
@@ -31,6 +31,8 @@ class ToolRunner:
         self._run = run
         self._slots = anyio.Semaphore(run.limits.concurrent_tools, fast_acquire=True)
         self._last_number = 0
+        self._questions: dict[ToolExecution, anyio.Lock] = {}
+        self._answers: dict[ToolExecution, tuple[str | None, ToolExecution]] = {}
         self.avoid_ids(call.id for message in run.request.history for call in message.calls)
 
     def avoid_ids(self, taken: Iterable[str]) -> None:
@@ -53,7 +55,7 @@ class ToolRunner:
         try:
             call.values = call.tool.signature.validate(arguments)
         except Exception as error:  # a validator of the user's may raise anything
-            call.refuse(describe(error))
+            call.refuse(report(error, call))
         return call
 
     async def execute(self, call: ToolExecution) -> None:
@@ -79,7 +81,7 @@ class ToolRunner:
         """The first part of `execute`, for calls that run side by side but must be approved and queued in order."""
         if call.pending:
             self._run.checkpoints.recall(call)
-        if call.pending and call.needs_approval and (reason := await self._refusal(call)):
+        if call.pending and call.needs_approval and (reason := await self._shared_refusal(call)):
             call.refuse(reason)
         self.enqueue(call)
 
@@ -93,7 +95,7 @@ class ToolRunner:
                     lock := LockRequest.of(call.tool, call.values, call.step.fork if call.in_fork else None)
                 )
             except Exception as error:
-                call.refuse(describe(error))
+                call.refuse(report(error, call))
                 return
             call.lock = lock
             # A read that can see its draft's fork has no twin.
@@ -101,6 +103,19 @@ class ToolRunner:
             if (draft := call.step.gate.draft) and not (draft.chosen.is_set() or call.has_effects or sees_fork):
                 call.twin = draft.share((call.tool, call.canonical_arguments, self.locks.writes), call)
         call.state = CallState.QUEUED
+
+    async def _shared_refusal(self, call: ToolExecution) -> str | None:
+        """Drafts that make the same read share one question, unless the draft that asked it is stopped."""
+        draft = call.step.gate.draft
+        if draft is None or draft.chosen.is_set() or call.has_effects:
+            return await self._refusal(call)
+        first = draft.share(("approval", call.tool, call.canonical_arguments), call)
+        async with self._questions.setdefault(asked := first or call, anyio.Lock()):
+            if asked not in self._answers:
+                self._answers[asked] = await self._refusal(call), call
+            reason, asker = self._answers[asked]
+        call.approval_error = asker.approval_error
+        return reason
 
     async def _refusal(self, call: ToolExecution) -> str | None:
         """Why the call may not run, or None when it may. Anything short of a clear yes is a no."""
@@ -112,7 +127,8 @@ class ToolRunner:
                     approve, ApprovalRequest(call.name, call.values, call.step.context(call.id))
                 )
         except Exception as error:
-            return f"Refused: asking for approval raised {type(error).__name__}: {error}"
+            call.approval_error = error
+            return f"Refused: asking for approval raised {report(error, call, 'approve.raised')}"
         if answer is True or (isinstance(answer, Verdict) and answer):
             return None
         reason = answer.feedback if isinstance(answer, Verdict) else answer if isinstance(answer, str) else ""
@@ -124,7 +140,7 @@ class ToolRunner:
             with self._run.span("wait", "shared read", tool=call.name, call_id=call.id):
                 await twin.wait()
             if not twin.is_error:
-                call.value, call.seconds = twin.value, twin.seconds
+                call.value, call.images, call.seconds = twin.value, twin.images, twin.seconds
                 call.settle(twin.output, "done", is_error=False)
         return not call.is_error
 
@@ -156,13 +172,15 @@ class ToolRunner:
                 call.scope.deadline = math.inf if timeout is None else run.now() + timeout
                 try:
                     call.value = await call_tool(call, call.tool, run.hooks.tool_call)
-                    call.settle("Done." if call.value is None else as_text(call.value), "done", is_error=False)
+                    content = result_content(call.value)
+                    call.images = content.images
+                    call.settle(content.text, "done", is_error=False)
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if is_our_cancellation(error):
                         raise
                     stopped = was_being_stopped()
                     uncertain = stopped or (isinstance(error, ToolError) and error.uncertain)
-                    call.settle(describe(error) + (doubt if stopped else ""), "unknown" if uncertain else "done")
+                    call.settle(report(error, call) + (doubt if stopped else ""), "unknown" if uncertain else "done")
                     span.status, span.attributes["error"] = "error", type(error).__name__
         except anyio.get_cancelled_exc_class():
             if timeout is not None and span.seconds >= timeout - 1e-6:

@@ -56,14 +56,15 @@ class ToolSession:
             whole = running or (call.name == "read_output" and len(calls) == 1)
             shown = text if whole else self._fit(call.id, text, room)
             shown += self._clock(call, last=call is calls[-1])
-            messages.append(Message("tool", shown, call_id=call.id, is_error=call.is_error and not running))
+            images = () if running else call.images
+            messages.append(Message("tool", shown, images, call_id=call.id, is_error=call.is_error and not running))
         return messages
 
     def notices(
         self, calls: Sequence[ToolExecution], model_seconds: float, *, last_turn: bool = False
     ) -> list[Message]:
         """What the model should hear before its next turn. `model_seconds` is how long its last one took."""
-        notices = self._landings()
+        notices = []
         tool_seconds = max((call.seconds for call in calls), default=0.0)
         if calls and self._is_looping(calls, polling=tool_seconds >= _POLL_SECONDS):
             self._run.notice("loop", f"The model keeps calling {calls[-1].name} and getting the same result.")
@@ -75,7 +76,7 @@ class ToolSession:
             notices.append(prompt("hurry", seconds=f"{left:.1f}", finish=prompt("finish")))
         elif last_turn:  # work that ends without an answer is never checked, and so is wasted
             notices.append(prompt("finish"))
-        return [Message("notice", text) for text in notices]
+        return [*self._landings(), *(Message("notice", text) for text in notices)]
 
     async def await_background(self, model_seconds: float) -> bool:
         """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
@@ -87,13 +88,15 @@ class ToolSession:
 
     def close(self) -> list[Message]:
         """The attempt is over. Says how its jobs ended, so that the history does not show them as still running."""
-        return [Message("notice", text) for text in self._landings()]
+        return self._landings()
 
-    def _landings(self) -> list[str]:
+    def _landings(self) -> list[Message]:
         landings = []
         for call in self.background.landed() if self.background.jobs else ():
             output = self._fit(call.id, call.output, self._run.limits.tool_output) + self._clock(call)
-            landings.append(prompt("landed", job=call.id, name=call.name, output=output))
+            landings.append(
+                Message("notice", prompt("landed", job=call.id, name=call.name, output=output), call.images)
+            )
         return landings
 
     def _fit(self, call_id: str, text: str, room: int) -> str:
@@ -103,7 +106,7 @@ class ToolSession:
 
     def _is_looping(self, calls: Sequence[ToolExecution], *, polling: bool) -> bool:
         """Whether to warn now. A call that takes a while may be waiting on the world, so it is never stopped."""
-        marks = {hash((call.name, repr(call.arguments), call.output)) for call in calls}
+        marks = {hash((call.name, repr(call.arguments), call.output, call.images)) for call in calls}
         self._stale_turns = self._stale_turns + 1 if marks <= self._seen else 0
         self._seen |= marks
         self.stuck = self._stale_turns >= _STOP_AFTER and not polling

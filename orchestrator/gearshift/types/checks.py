@@ -48,12 +48,12 @@ class Check:
         except ToolError as error:
             raise ConfigError(f"Check {self.name!r} cannot be called. {error}") from None
 
-    async def judge(self, candidate: Any, context: Context[Any]) -> Verdict:
-        """A check that raises has rejected the candidate, as `int(answer) == 4` does on prose."""
+    async def judge(self, candidate: Any, context: Context[Any], raised: Callable[[Exception], str]) -> Verdict:
+        """A check that raises has rejected the candidate, as `int(answer) == 4` does on prose. `raised` words that."""
         try:
             verdict = await threads.call(self.signature.bind(self.function, self.values, context, candidate))
         except Exception as error:
-            return Verdict(False, f"The check raised {type(error).__name__}: {error}")
+            return Verdict(False, raised(error))
         if isinstance(verdict, Verdict):
             return verdict
         if type(verdict).__name__ != "bool":  # by name, so that numpy's passes too

@@ -32,7 +32,7 @@ class Image:
         if len(data) > _IMAGE_BYTES:
             raise ConfigError("The image is over 20 MiB. Scale it down.")
         for signature, media_type in _SIGNATURES.items():
-            if data.startswith(signature):
+            if data.startswith(signature) and (signature != b"RIFF" or data[8:12] == b"WEBP"):
                 return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
         raise ConfigError("The image is not PNG, JPEG, GIF or WebP. Convert it to one of those.")
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Hashable, Iterator
-from functools import lru_cache
+import math
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaError
 
-from gearshift._util.json_scanner import JsonScanner
+from gearshift._util.json_type import JsonType, Misfit
+from gearshift._util.model_json import Found, find_json
 from gearshift._util.text import as_text
-from gearshift._util.validation import summarize
 from gearshift.errors import ConfigError
 from gearshift.prompts import prompt
 
-_FENCE = re.compile(r"```[a-zA-Z]*\n(.*?)```", re.DOTALL)
+_WRAPPERS = frozenset({"value", "answer", "result", "results", "output", "response", "data", "items", "properties"})
 
 
 class InvalidOutput(Exception):
@@ -42,10 +43,15 @@ class OutputType:
 class _Typed(OutputType):
     def __init__(self, kind: Any) -> None:
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            schema = self._adapter.json_schema()
-        except (PydanticUserError, TypeError, NameError) as error:
-            raise ConfigError(f"output={kind!r} has no JSON schema. Use a type that pydantic validates.") from error
+            if isinstance(kind, Mapping):  # pydantic would take it for a schema of its own kind
+                raise TypeError
+            self._type = JsonType(kind)
+            schema = self._type.adapter.json_schema()
+        except (TypeError, NameError, AttributeError, SyntaxError, RuntimeError, SchemaError) as error:
+            raise ConfigError(
+                f"output={kind!r} has no JSON schema, or is not a type. Use one that pydantic validates, such as a "
+                "BaseModel, a dataclass, a TypedDict or list[str]."
+            ) from error
         # Providers enforce only objects with fixed fields, so any other type travels as {"value": ...}.
         self._wrapped = "properties" not in schema
         if self._wrapped:
@@ -55,40 +61,79 @@ class _Typed(OutputType):
         self.instructions = prompt("output_schema", schema=json.dumps(schema, ensure_ascii=False))
 
     def parse(self, text: str) -> Any:
-        faults = []
-        for reading in self._readings(text.strip()):
-            try:
-                return self._adapter.validate_json(reading)
-            except ValidationError as error:
-                faults.append(error)
-        telling = next((fault for fault in faults if fault.errors()[0]["type"] != "json_invalid"), faults[0])
-        raise InvalidOutput(summarize(telling))
+        """The one value of this type that the reply holds; failing that, the reply itself if it may be a string."""
+        text = super().parse(text).strip()
+        found = find_json(text)
+        try:
+            return self._only_fitting(found)
+        except InvalidOutput:
+            if self._wrapped and not self._is_an_attempt(found, text):
+                bare = found.fenced_text if text.startswith("```") and text.count("```") == 2 else []
+                for reading in (*(bare if text.endswith("```") else ()), text, *found.fenced_text[:1]):
+                    with suppress(Misfit):
+                        if not isinstance(value := self._type.read(reading), float) or math.isfinite(value):
+                            return value
+            raise
 
     def convert(self, value: Any) -> Any:
         try:
-            return self._adapter.validate_python(value)
-        except ValidationError:
+            return self._type.read(value, objects=True)
+        except Misfit:
             return self.parse(as_text(value))
 
-    def _readings(self, text: str) -> Iterator[str]:
-        """The JSON that a reply may mean: the reply itself, or the one value that it wraps in a fence or in prose."""
-        if len(fenced := _FENCE.findall(text)) == 1 and not text.startswith(("{", "[", '"')):
-            text = fenced[0]
-        elif (start := text.find("{")) >= 0 and not text.startswith(("[", '"')):
-            end = JsonScanner().feed(text, start)
-            text = text[start:end] if end and "{" not in text[end:] else text
-        if not self._wrapped:
-            yield text
-            return
+    def _only_fitting(self, found: Found) -> Any:
+        if found.broken:
+            raise InvalidOutput(f"its JSON is broken: {found.broken[0][1]}.")
+        fitting: list[tuple[Any, Any]] = []
+        misfits: list[tuple[Any, Misfit]] = []
+        for data in found.values:
+            if fitting and data == fitting[0][0]:
+                continue
+            try:
+                fitting.append((data, self._read(data)))
+            except Misfit as error:
+                misfits.append((data, error))
+            if len(fitting) > 1:
+                break
+        rivals = [error for data, error in misfits if self._is_meant(data)]
+        if len(fitting) == 1 and not rivals:
+            return fitting[0][1]
+        if fitting:
+            raise InvalidOutput("it holds more than one JSON value. Give only the answer.")
+        raise InvalidOutput(str(rivals[0] if rivals else misfits[0][1]) if misfits else "it holds no JSON.")
+
+    def _read(self, data: Any) -> Any:
+        """A wrapper is taken off if its key only names the answer. One such as "error" says something else."""
+        key = next(iter(data)) if isinstance(data, dict) and len(data) == 1 else ""
         try:
-            value = json.loads(text)
-        except (ValueError, RecursionError):
-            yield json.dumps(text)
-            return
-        if isinstance(value, dict) and value.keys() == {"value"}:
-            yield json.dumps(value["value"])
-        else:
-            yield text
+            return self._type.read(data["value"] if self._wrapped and key == "value" else data)
+        except Misfit:
+            if key.lower().replace("_", "") in self._wrappers and key not in self._type.shape.names:
+                return self._read(data[key])
+            raise
+
+    @cached_property
+    def _wrappers(self) -> frozenset[str]:
+        shape = self._type.shape
+        titles = [str(option.get("title", "")).lower() for option in (*shape.options, *shape.item(0).options)]
+        return _WRAPPERS.union(*((title, f"{title}s") for title in titles if title))
+
+    def _is_meant(self, data: Any) -> bool:
+        """Whether data that does not fit was still written as the answer."""
+        if isinstance(data, list):
+            return "array" in self._type.shape.kinds
+        return isinstance(data, dict) and not (self._type.shape.names | {"value"}).isdisjoint(data)
+
+    def _is_an_attempt(self, found: Found, text: str) -> bool:
+        """Whether the reply tries to be JSON, and so is not text that happens to hold brackets."""
+        if found.whole:
+            return isinstance(found.values[0], dict | list)
+        keys = [f'"{name}"' for name in (*self._type.shape.names, "value")]
+        return (
+            text.startswith("```json")
+            or any(map(self._is_meant, found.values))
+            or any(text.startswith(written) or any(key in written for key in keys) for written, _ in found.broken)
+        )
 
 
 TEXT = OutputType()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from gearshift._util.text import as_text
+from gearshift._util.model_json import only_value
+from gearshift.types.content import Content
 
 _REFERENCE = re.compile(r"\$\{([^{}.\[\]]+)([.\[][^{}]*)?\}")
 _FIELD = re.compile(r"[^.\[\]]+")
@@ -35,7 +35,7 @@ def fill(value: Any, outputs: Mapping[str, Any]) -> Any:
         if (whole := _REFERENCE.fullmatch(value)) and whole[1] in outputs:
             return _look_up(whole, outputs)
         return _REFERENCE.sub(
-            lambda match: as_text(_look_up(match, outputs)) if match[1] in outputs else match[0], value
+            lambda match: Content.of(_look_up(match, outputs)).text if match[1] in outputs else match[0], value
         )
     if isinstance(value, Mapping):
         return {key: fill(item, outputs) for key, item in value.items()}
@@ -56,7 +56,7 @@ def _look_up(reference: re.Match[str], outputs: Mapping[str, Any]) -> Any:
 
 def _field(value: Any, name: str) -> Any:
     if isinstance(value, str):
-        value = json.loads(value.strip().removeprefix("```json").strip("`"))
+        value = only_value(value)
     if isinstance(value, BaseModel):
         return dict(value)[name]
     if dataclasses.is_dataclass(value):

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gearshift._util.json_scanner import JsonScanner
+from gearshift._util.model_json import decode
 from gearshift.errors import ModelError
 from gearshift.telemetry.spans import Usage
 from gearshift.types.model import Lane
 
 Finish = Literal["stop", "length", "refused"]
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
-_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
 
 
 def _mend(text: str) -> str:
@@ -52,10 +45,10 @@ class CallDraft:
         if self.cut:
             return None
         try:
-            value = _DECODER.decode(_mend("".join(self.fragments)).strip() or "{}")
+            value = decode(_mend("".join(self.fragments)).strip() or "{}")
             if isinstance(value, str):  # encoded twice
-                value = _DECODER.decode(value.strip() or "{}")
-        except (ValueError, RecursionError):
+                value = decode(value.strip() or "{}")
+        except ValueError:
             return None
         return {} if value is None else value if isinstance(value, dict) else None
 
@@ -94,6 +87,8 @@ class Reply:
         """Set by the backend to the lane that the provider says it served."""
         self.opaque: dict[str, Any] = {}
         """Filled by the backend with what must be replayed to this model, such as signed reasoning."""
+        self.refusal = ""
+        """Set by the backend to the model's reason for declining, where it gives one."""
         self.listener_error: Exception | None = None
         """What a callback raised. It passes through the backend, which may mistake it for the provider's fault."""
 

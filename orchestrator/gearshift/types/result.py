@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
+from pydantic_core import PydanticSerializationError, to_json
 
-from gearshift._util.text import to_jsonable
+from gearshift._util.text import escaped, to_jsonable
 from gearshift.errors import ConfigError, RunError
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.timing import Timing
@@ -93,6 +94,14 @@ class Result(BaseModel, Generic[T]):
         earlier = self.trace.spans[0].attributes.get("earlier")
         return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
 
+    def model_dump_json(self, **options: Any) -> str:
+        """Text that UTF-8 cannot hold, such as a Latin-1 file name, is saved with escapes."""
+        try:
+            return super().model_dump_json(**options)
+        except PydanticSerializationError:
+            layout = {name: options.pop(name) for name in ("indent", "ensure_ascii") if name in options}
+            return to_json(to_jsonable(self.model_dump(**options), escaped), inf_nan_mode="null", **layout).decode()
+
     def raise_for_status(self) -> Self:
         """Raise `RunError` unless the status is "ok"."""
         if self.status != "ok":
@@ -112,3 +121,11 @@ class Result(BaseModel, Generic[T]):
 
     def __getstate__(self) -> dict[Any, Any]:
         return super().__getstate__() | {"__pydantic_private__": {"_feedback": None}}
+
+
+def result_data(result: Result[Any], exclude: set[str]) -> Any:
+    """A result as JSON data, whatever its text holds."""
+    try:
+        return result.model_dump(mode="json", exclude=exclude)
+    except ValueError:  # pydantic refuses a key that UTF-8 cannot hold
+        return to_jsonable(result.model_dump(exclude=exclude))

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import inspect
-import json
+import types
 import typing
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
-from gearshift._util.validation import summarize, unknown
+from gearshift._util.json_type import JsonType, Misfit, QuietSchema
+from gearshift._util.shapes import Shape
+from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError, ToolError
 from gearshift.types.context import Context
+from gearshift.types.docstrings import read_docstring
 
 _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
-_WANTS_CONTAINER = frozenset({"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"})
 
 
-class _Untitled(GenerateJsonSchema):
+class _Untitled(QuietSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -34,8 +34,10 @@ class Signature:
         self._context: str | None = None
         self._candidate: str | None = None
         self._positional: list[str] = []
+        self._untyped: set[str] = set()
+        """The optional parameters with no annotation, for which a null means the default."""
         self.names: list[str] = []
-        self.description, notes = _read_docstring(function)
+        self.description, notes = read_docstring(function)
         fields: dict[str, Any] = {}
         for parameter in _parameters(function):
             name = parameter.name
@@ -56,7 +58,9 @@ class Signature:
                 hint = Annotated[self._hint(function, parameter), Field(alias=name, **described)]  # type: ignore[valid-type]
                 fields[f"p{len(self.names)}"] = hint, ... if parameter.default is parameter.empty else parameter.default
                 self.names.append(name)
-        self._model: type[BaseModel] | None = None
+                if parameter.annotation is parameter.empty and parameter.default is not parameter.empty:
+                    self._untyped.add(name)
+        self._type: JsonType | None = None
         self.schema = _NO_ARGUMENTS
         if fields:
             self._compile(fields)
@@ -67,17 +71,15 @@ class Signature:
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as the function's own types, defaults included. Raises `ToolError` saying what is wrong."""
-        if self._model is None:
+        if self._type is None:
             if arguments:
                 raise ToolError("Bad arguments: it takes none.")
             return {}
+        given = {name: each for name, each in arguments.items() if each is not None or name not in self._untyped}
         try:
-            try:
-                values = self._model.model_validate(arguments)
-            except ValidationError as error:
-                values = self._model.model_validate(_decode_containers(arguments, error))
-        except ValidationError as error:
-            raise ToolError(f"Bad arguments: {summarize(error)}") from None
+            values = self._type.read(given, objects=True)
+        except Misfit as error:
+            raise ToolError(f"Bad arguments: {error}") from None
         return dict(zip(self.names, values.__dict__.values(), strict=True))
 
     def bind(
@@ -106,8 +108,8 @@ class Signature:
 
     def _compile(self, fields: dict[str, Any]) -> None:
         try:
-            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+            self._type = JsonType(create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields))
+            self.schema = self._type.adapter.json_schema(schema_generator=_Untitled)
         except (PydanticUserError, TypeError) as error:
             hints = zip(self.names, fields.values(), strict=True)
             culprits = [repr(name) for name, (hint, _) in hints if not _has_schema(typing.get_args(hint)[0])]
@@ -122,8 +124,10 @@ class GivenSchema(Signature):
     """A schema that was written elsewhere. Arguments pass through as keywords, and the function judges their values."""
 
     def __init__(self, function: Callable[..., Any], label: str, schema: Mapping[str, Any]) -> None:
-        # Providers refuse a schema that has no type or no properties.
-        self.schema = {"type": "object", "properties": {}, **schema} if isinstance(schema, Mapping) else {}
+        self.schema = {}
+        if isinstance(schema, Mapping):
+            stated = {key: each for key, each in schema.items() if each is not None}
+            self.schema = {"type": "object", "properties": {}, **stated}
         if not (
             self.schema.get("type") == "object"
             and isinstance(self.schema["properties"], Mapping)
@@ -133,8 +137,9 @@ class GivenSchema(Signature):
                 f"{label}: the schema must describe an object, as in "
                 '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
             )
-        self.description, _ = _read_docstring(function)
+        self.description, _ = read_docstring(function)
         self.names = list(self.schema["properties"])
+        self._shape = Shape(self.schema)
         self._context = next((each.name for each in _parameters(function) if _is_context(function, each)), None)
         self._candidate, self._positional = None, []
         try:
@@ -143,27 +148,13 @@ class GivenSchema(Signature):
             raise ConfigError(f"{label} does not fit its schema ({error}). Let it take **arguments.") from None
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if missing := [name for name in self.schema.get("required", ()) if name not in arguments]:
+        values: dict[str, Any] = self._shape.conform(dict(arguments), mend=True)
+        if missing := [name for name in self.schema.get("required", ()) if name not in values]:
             raise ToolError(f"Bad arguments: {'; '.join(f'{name}: Field required' for name in missing)}")
         closed = self.schema.get("additionalProperties") is False and "patternProperties" not in self.schema
-        values = dict(arguments)
-        for name, value in arguments.items():
-            if closed and name not in self.names:
-                raise ToolError(f"Bad arguments: {unknown('argument', name, self.names)}")
-            if isinstance(value, str) and self._wants_container(self.schema["properties"].get(name)):
-                with suppress(ValueError, RecursionError):
-                    values[name] = json.loads(value)
+        if closed and (stray := [name for name in values if name not in self._shape.names]):
+            raise ToolError(f"Bad arguments: {unknown('argument', stray[0], self.names)}")
         return values
-
-    def _wants_container(self, node: Any, depth: int = 8) -> bool:
-        """Whether every type that `node` allows is a list, an object or null."""
-        if not isinstance(node, Mapping) or not depth:
-            return False
-        if kinds := node.get("type"):
-            return all(kind in ("array", "object", "null") for kind in (kinds if isinstance(kinds, list) else [kinds]))
-        options = node.get("anyOf") or node.get("oneOf")
-        options = options or [self.schema.get("$defs", {}).get(str(node.get("$ref")).removeprefix("#/$defs/"))]
-        return all(self._wants_container(option, depth - 1) for option in options)
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -190,7 +181,10 @@ def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> b
         hint = _resolve(function, parameter)
     except (NameError, AttributeError, TypeError, SyntaxError):  # such as Context[Deps] with a local Deps
         return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
-    return (typing.get_origin(hint) or hint) is Context
+    is_wrapped = typing.get_origin(hint) in (Annotated, typing.Union, types.UnionType)
+    return any(
+        (typing.get_origin(each) or each) is Context for each in (typing.get_args(hint) if is_wrapped else [hint])
+    )
 
 
 def _has_schema(hint: Any) -> bool:
@@ -199,27 +193,3 @@ def _has_schema(hint: Any) -> bool:
     except (PydanticUserError, TypeError):
         return False
     return True
-
-
-def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The description, and the notes on each parameter."""
-    text = inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    return (parsed.description or "").strip(), {p.arg_name: p.description for p in parsed.params if p.description}
-
-
-def _decode_containers(arguments: Mapping[str, Any], error: ValidationError) -> dict[str, Any]:
-    """Some models send a list or object as a string of JSON. Decode it only where the schema wants a container."""
-    decoded = dict(arguments)
-    for finding in error.errors():
-        name = str(finding["loc"][0]) if finding["loc"] else ""
-        if finding["type"] in _WANTS_CONTAINER and isinstance(arguments.get(name), str):
-            try:
-                decoded[name] = json.loads(arguments[name])
-            except (ValueError, RecursionError):
-                continue
-    return decoded

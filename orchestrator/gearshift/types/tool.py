@@ -34,6 +34,7 @@ class Tool(Generic[P, R]):
     timeout: float | None = None
     approval: bool = False
     background: bool = False
+    _read_only_stated: bool = field(default=True, repr=False)
 
     @property
     def name(self) -> str:
@@ -94,6 +95,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     if isinstance(function, Tool):
         declared = {name: getattr(function, name) for name in _Options.__annotations__ if hasattr(function, name)}
         declared["schema"] = function.spec.parameters if isinstance(function.signature, GivenSchema) else None
+        if not function._read_only_stated:
+            del declared["read_only"]
         return tool(function.function, **{**declared, "description": function.spec.description, **options})
     if not callable(function):
         raise ConfigError(f"{function!r} is not a function, so it cannot be a tool.")
@@ -111,6 +114,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     changes = bool(options.get("writes") or options.get("exclusive"))
     if options.get("read_only") and options.get("writes"):
         raise ConfigError(f"Tool {name!r} is read_only but declares writes. Drop one of the two.")
+    stated = "read_only" in options
     options.setdefault("read_only", bool(options.get("reads")) and not changes)
     for keys in (options.get("reads", ()), options.get("writes", ())):
         for argument in () if callable(keys) else [keys] if isinstance(keys, str) else keys:
@@ -120,7 +124,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
                 )
     if (timeout := options.get("timeout")) is not None:
         require_number(f"The timeout of tool {name!r}", timeout)
-    return Tool(function, spec, signature, **options)  # type: ignore[misc]
+    return Tool(function, spec, signature, **options, _read_only_stated=stated)  # type: ignore[misc]
 
 
 Toolset = Mapping[str, Tool[..., Any]]

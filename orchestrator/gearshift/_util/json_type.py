@@ -1,0 +1,70 @@
+"""A Python type, as the reader of the JSON data that a model wrote for it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from gearshift._util.shapes import Shape
+from gearshift._util.validation import summarize
+
+
+class Misfit(Exception):
+    """Data is not of the wanted type. The message is for the model."""
+
+
+class QuietSchema(GenerateJsonSchema):
+    """A generator of schemas that leaves out a default which is not JSON, without a warning."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+
+class _MarkingDecimals(QuietSchema):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {"type": "decimal"}
+
+
+class JsonType:
+    """The validator of typed output and of tool arguments, so that both are read alike."""
+
+    def __init__(self, kind: Any) -> None:
+        self.adapter: TypeAdapter[Any] = TypeAdapter(kind)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self.adapter.json_schema(schema_generator=_MarkingDecimals))
+
+    def read(self, data: Any, *, objects: bool = False) -> Any:
+        """`data` as the type, or `Misfit`. With `objects` it may hold any Python value, as a step's output does."""
+        modes: list[Callable[[Any], Any]] = [self.adapter.validate_python] if objects else []
+        fault = None
+        for mend in (False, True):
+            written = self.shape.conform(data, mend=mend)
+            for validate in (*modes, self._validate_json):
+                try:
+                    value = validate(written)
+                except ValidationError as error:
+                    fault = summarize(error)
+                except Misfit as error:
+                    fault = fault or str(error)
+                else:
+                    if keys := list(self.shape.overlooked(written, value))[:10]:
+                        raise Misfit(
+                            f"{', '.join(keys)}: not valid where it stands. "
+                            "Use the schema's own fields, at its own depth and within its bounds."
+                        )
+                    return value
+        raise Misfit(fault)
+
+    def _validate_json(self, data: Any) -> Any:
+        """Strict types take an enum or a date from a string only when they know it for JSON."""
+        try:
+            text = json.dumps(data)
+        except (TypeError, ValueError) as error:
+            raise Misfit(str(error)) from None
+        return self.adapter.validate_json(text)
