@@ -16,6 +16,7 @@ from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
 from gearshift.models.pool import ModelPool
 from gearshift.planning.steps import whole_task
+from gearshift.prompts import paragraphs
 from gearshift.routing.context import Position
 from gearshift.routing.router import decide
 from gearshift.runtime.config import AgentConfig, specialist_toolsets
@@ -99,7 +100,7 @@ class Orchestrator:
         specialists = dict(specialists or {})
         config = AgentConfig(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
-            instructions=instructions or "",
+            instructions=paragraphs(instructions, getattr(workspace, "instructions", None)),
             specialists=specialists,
             specialist_tools=specialist_toolsets(specialists),
             checks={name: Check.of(function, name) for name, function in (checks or {}).items()},
@@ -108,7 +109,7 @@ class Orchestrator:
             limits=limits or Limits(),
             approve=approve,
             mask_errors=mask_errors,
-            hooks=Hooks.of(hooks),
+            hooks=Hooks.of(hooks).around(Hooks.of(getattr(workspace, "hooks", ()))),
             stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
             journal=None if state is None else registry.find("adapter", "journal")(state),
         )

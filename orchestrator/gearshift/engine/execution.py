@@ -10,6 +10,7 @@ from gearshift.errors import GearshiftError, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.planning.solve import Answer, Solver
 from gearshift.planning.steps import best_answer
+from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt, effects_notice
 from gearshift.strategies.context import RunContext, enclosing_step
@@ -38,7 +39,7 @@ class Execution:
                 with run.scope as scope:
                     run.checkpoints.begin()
                     await self._fork()
-                    await solver.solve()
+                    await (with_baseline(run, solver.solve) if run.fork else solver.solve())
                     await self._commit()
                 if scope.cancelled_caught:
                     solver.status, solver.reason = "deadline", "The deadline passed."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from gearshift.runtime.step import Attempt, StepState
 from gearshift.telemetry.log import logger
 from gearshift.telemetry.spans import Span, SpanRecorder, current_step
 from gearshift.types.context import Context
+from gearshift.types.messages import Message
 from gearshift.types.result import Effect
 
 _DEEPEST = 32
@@ -46,6 +47,8 @@ class Run:
         self.fork: TrackedFork | None = None
         self.check_errors: dict[tuple[StepState, str], list[Attempt]] = {}
         """Each error that a step's check has raised, with the attempts of the same model that had begun by then."""
+        self.briefings: list[Callable[[list[Message]], Awaitable[None]]] = []
+        """Each is given an attempt's history before every turn, and may add a notice to it."""
         self.draft_numbers = itertools.count(1)
 
         self.loop = asyncio.get_running_loop()

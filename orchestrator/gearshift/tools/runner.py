@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -30,6 +31,8 @@ class ToolRunner:
         self.locks = locks
         self._run = run
         self._slots = anyio.Semaphore(run.limits.concurrent_tools, fast_acquire=True)
+        self._owed = 0
+        """Spare slots that are yet to be taken back."""
         self._last_number = 0
         self._questions: dict[ToolExecution, anyio.Lock] = {}
         self._answers: dict[ToolExecution, tuple[str | None, ToolExecution]] = {}
@@ -40,6 +43,15 @@ class ToolRunner:
         self._last_number = max(
             [self._last_number, *(int(each) for each in suffixes if each.isdecimal() and len(each) < 10)]
         )
+
+    @contextmanager
+    def spare_slot(self) -> Iterator[None]:
+        """One more slot while a call waits for calls of its own, which could otherwise find every slot taken."""
+        self._slots.release()
+        try:
+            yield
+        finally:
+            self._owed += 1
 
     def prepare(
         self, step: StepScope, tools: Toolset, name: str, arguments: dict[str, Any], *, builtin: bool = False
@@ -73,7 +85,10 @@ class ToolRunner:
                     try:
                         await self._invoke(call)
                     finally:
-                        self._slots.release()
+                        if self._owed:
+                            self._owed -= 1
+                        else:
+                            self._slots.release()
         finally:
             call.end()
 

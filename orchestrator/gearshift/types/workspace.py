@@ -7,7 +7,10 @@ from typing import Any, Protocol
 
 
 class Forkable(Protocol):
-    """A workspace or a fork. Methods may be sync or async. A fork may also have `diff()`, its changes as text."""
+    """A workspace or a fork. Methods may be sync or async. A fork may also have `diff()`, its changes as text.
+
+    A workspace may also have `instructions`, which follow the orchestrator's, and `hooks`, which go inside its own.
+    """
 
     @property
     def tools(self) -> Sequence[Callable[..., Any]]:
