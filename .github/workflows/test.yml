@@ -29,4 +29,5 @@ jobs:
         with:
           path: ~/.cache/gearshift
           key: models-v1
+      - run: npm install --global @modelcontextprotocol/server-filesystem@2026.8.31
       - run: PATH="$PATH:$MAMBA_ROOT_PREFIX/envs/tools/bin" make test

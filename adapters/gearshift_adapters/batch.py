@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from os import urandom
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from gearshift import ConfigError, Result, StorageError, Task
+from gearshift.internal import as_text
+from gearshift_adapters.batch_settings import BatchSettings, set_aside
 from gearshift_adapters.result_files import Record, ResultFile, fingerprint
 from gearshift_adapters.task_files import Row, read_tasks
 
@@ -24,6 +26,8 @@ class Batch:
     def __init__(self, tasks: Path, results: ResultFile, run_id: str) -> None:
         self.run_id = run_id
         self.tally: Counter[str] = Counter()
+        self.in_doubt = 0
+        """How many of this pass's tasks have an effect of unknown outcome."""
         self.usd: float | None = 0.0
         """What this pass has spent."""
         self._started = time.time()
@@ -43,13 +47,14 @@ class Batch:
 
     def record(self, result: Result[Any]) -> Record:
         row, number = self._running.pop(str(result.task_id))
-        usd = result.cost.usd
+        usd, doubt = result.cost.usd, _doubt(result)
+        self.in_doubt += bool(doubt)
         record: Record = {
             "id": row.id,
             "task": row.task,
             "status": "error" if result.error else result.status,
             "output": result.output,
-            "reason": result.reason,
+            "reason": " ".join(filter(None, (result.reason, doubt))) or None,
             "usd": None if usd is None else round(usd, 8),
             "seconds": round(result.timing.wall, 3),
             "round": number,
@@ -74,28 +79,47 @@ class Batch:
         return None if earlier["status"] == "ok" else number
 
 
+def _doubt(result: Result[Any]) -> str:
+    unknown = [each for each in result.effects if each.status == "unknown" and not each.discarded]
+    calls = ", ".join(f"{each.tool}({as_text(each.arguments)[:200]})" for each in unknown)
+    return calls and f"The outcome of {calls} is unknown: it may or may not have taken effect."
+
+
 @contextmanager
-def open_batch(tasks: Path, out: Path, state: Path) -> Iterator[Batch]:
-    """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh."""
+def open_batch(
+    tasks: Path, out: Path, state: Path, settings: Mapping[str, Any], *, keep: bool | None, note: Callable[[str], None]
+) -> Iterator[Batch]:
+    """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh.
+
+    `keep` says what becomes of results that were made with other `settings`. None refuses to choose.
+    """
     if not tasks.is_file():
         raise ConfigError(f"{tasks} is not a file, and a batch reads its tasks more than once. Save them to one.")
     if out.exists() and (not out.is_file() or out.samefile(tasks)):
         raise ConfigError(f"--out {out} is the task file, or is not a file. Give a file for the results.")
     name_file = state / "batches" / hashlib.sha256(bytes(out.resolve())).hexdigest()[:24]
     lock = FileLock(name_file.with_suffix(".lock"), blocking=False)
-    try:
-        name_file.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-        if not (out.exists() and name_file.exists()):
-            name_file.write_text(f"batch-{urandom(6).hex()}")
-        name = name_file.read_text()
-    except Timeout:
-        raise ConfigError(f"Another batch is writing {out}. Wait for it, or give another --out.") from None
-    except OSError as error:
-        raise StorageError(f"Cannot keep the batch's name in {name_file.parent}: {error.strerror}.") from error
-    try:
-        results = ResultFile(out)
+    results, made_with = ResultFile(out), BatchSettings(name_file.with_suffix(".settings"), settings)
+    with ExitStack() as held:
+        try:
+            name_file.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(lock)
+            changed = made_with.changed() if out.exists() else []
+            if out.exists() and keep is False:
+                results.tidy()  # which refuses a file that holds anything else
+                note(f"The earlier results are now in {set_aside(out)}.")
+            elif changed and keep is None and any(row["status"] == "ok" for row in results.tidy().values()):
+                raise ConfigError(
+                    f"The results in {out} were made with other settings: {' and '.join(changed)} changed. Add --keep "
+                    "to keep them and do the rest with the new settings, or --afresh to set them aside and start again."
+                )
+            if not (out.exists() and name_file.exists()):
+                name_file.write_text(f"batch-{urandom(6).hex()}")
+            made_with.save()
+            name = name_file.read_text()
+        except Timeout:
+            raise ConfigError(f"Another batch is writing {out}. Wait for it, or give another --out.") from None
+        except OSError as error:
+            raise StorageError(f"Cannot start the batch: {error.filename}: {error.strerror}.") from error
         yield Batch(tasks, results, name)
         results.tidy()
-    finally:
-        lock.release()

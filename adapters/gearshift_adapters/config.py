@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
 import re
 import tomllib
@@ -17,6 +16,7 @@ import platformdirs
 from gearshift import Budget, ConfigError, Limits, Model, Prior
 from gearshift.internal import TIERS, require_choice
 from gearshift_adapters.models import presets
+from gearshift_adapters.text_files import open_text
 
 if TYPE_CHECKING:
     from gearshift_adapters.mcp import McpServer
@@ -70,11 +70,11 @@ class Config:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as binary:
-            data = binary.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
+        with open_text(file, newline="") as source:
+            text = source.read(_MOST_BYTES + 1)
+        if len(text) > _MOST_BYTES:
             raise ConfigError("It is over 1 MiB, which is too large for settings.")
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"It cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from gearshift import ConfigError, Limits, StorageError
+from gearshift_adapters.text_files import open_text
 
 Record = dict[str, Any]
 COLUMNS = ("id", "task", "status", "output", "reason", "usd", "seconds", "round", "next", "fingerprint")
@@ -75,10 +76,8 @@ class ResultFile:
         if not self.path.exists():
             return
         try:
-            with self.path.open("rb") as binary:
-                encoding = json.detect_encoding(binary.peek(4)[:4])
-                with io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline="") as text:
-                    yield from self._whole(self._csv_rows(text) if self._is_csv else _json_rows(text))
+            with open_text(self.path, errors="surrogateescape", newline="") as text:
+                yield from self._whole(self._csv_rows(text) if self._is_csv else _json_rows(text))
         except (OSError, UnicodeError, csv.Error) as error:
             raise ConfigError(f"Cannot read the results in {self.path}: {error}. Give another --out.") from error
 

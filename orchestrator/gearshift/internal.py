@@ -7,6 +7,7 @@ from gearshift._util import registry, threads
 from gearshift._util.forking import after_fork, disown, fork_safe_lock
 from gearshift._util.json_scanner import JsonScanner
 from gearshift._util.loop_local import LoopLocal
+from gearshift._util.shapes import resolve
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
 from gearshift._util.validation import require_choice, require_count, require_number, summarize, unknown
@@ -26,6 +27,7 @@ from gearshift.telemetry.spans import Span
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type
 from gearshift.types.reply import Finish
+from gearshift.types.result import result_data
 from gearshift.types.routes import as_route
 
 if TYPE_CHECKING:  # conversations are imported when the first one begins

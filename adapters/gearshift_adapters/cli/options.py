@@ -158,17 +158,21 @@ class AgentOptions(ModelOptions):
             raise ConfigError(str(error).replace("Budget.", "--")) from None
 
 
+Planning = Annotated[
+    bool | None, Option("--plan/--no-plan", help="Always or never plan. By default, plan when it is worth it.")
+]
+PinnedRoute = Annotated[
+    str | None, Option(metavar="NAME", help="Pin every step to fast, standard, planner or ensemble.")
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions:
     """One task, and how to go about it."""
 
     task: Annotated[str, Argument(metavar="TASK", help="What to do, or - to read it from stdin.")]
-    plan: Annotated[
-        bool | None, Option("--plan/--no-plan", help="Always or never plan. By default, plan when it is worth it.")
-    ] = None
-    route: Annotated[
-        str | None, Option(metavar="NAME", help="Pin every step to fast, standard, planner or ensemble.")
-    ] = None
+    plan: Planning = None
+    route: PinnedRoute = None
 
     def read(self) -> str:
         """The task's text. It may wait for stdin, so call it before the event loop starts."""
@@ -183,6 +187,13 @@ class TaskOptions:
 
     def run_options(self, budget: Budget) -> RunOptions:
         return {"budget": budget, "plan": "auto" if self.plan is None else self.plan, "route": self.route}
+
+
+def tell(text: str) -> None:
+    """Say something on stderr."""
+    from gearshift_adapters.terminal.console import cell, console
+
+    console().print(cell(text), soft_wrap=True)
 
 
 def _can_write(folder: Path) -> bool:

@@ -17,7 +17,8 @@ from typing import IO, Any
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client import MCPMessage, SendNext
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
@@ -27,9 +28,11 @@ from gearshift import ConfigError, ToolError
 from gearshift_adapters.mcp.results import value_of
 from gearshift_adapters.mcp.settings import Settings
 from gearshift_adapters.models.network import proxy_for, trust_for
+from gearshift_adapters.models.portable_schema import portable_schema
 
 _MOST_PAGES = 1_000
 _STDERR_BYTES = 2_000
+_AFTER_STARTING = (types.INTERNAL_ERROR, types.REQUEST_TIMEOUT)
 
 
 class Connection:
@@ -63,7 +66,10 @@ class Connection:
             text = f"{label} has stopped or cannot be reached. The call may have taken effect."
             raise ToolError(text, uncertain=True) from error
         except Exception as error:
-            raise ToolError(f"{label} failed the call: {_reason(error)}") from error
+            if isinstance(error, MCPError) and error.code not in _AFTER_STARTING:
+                raise ToolError(f"{label} failed the call: {_reason(error)}") from error
+            text = f"{label} gave no usable result: {_reason(error)}. The call may have taken effect."
+            raise ToolError(text, uncertain=True) from error
         return value_of(result)
 
     def close(self) -> Future[None]:
@@ -94,7 +100,10 @@ class Connection:
 
     async def _serve(self) -> None:
         with anyio.fail_after(self._settings.start_timeout) as starting:
-            async with self._transport() as transport, Client(transport) as client:
+            async with (
+                self._transport() as transport,
+                Client(transport, middleware=[_mend_listing], validate_tool_results=False) as client,
+            ):
                 listed = await _list_tools(client)
                 starting.deadline = float("inf")
                 self._client = client
@@ -151,6 +160,18 @@ class Connection:
         self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - _STDERR_BYTES))
         text = self._stderr.read().decode(errors="replace").strip()
         return "\nIt wrote:\n" + "".join(c if c.isprintable() or c == "\n" else " " for c in text) if text else ""
+
+
+async def _mend_listing(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
+    """The SDK would refuse a whole page for one odd schema. Output schemas go, since we hold no result to them."""
+    result = await send(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        for entry in result["tools"]:
+            if isinstance(entry, dict):
+                entry["inputSchema"] = portable_schema(entry.get("inputSchema"))
+                for key in [key for key, value in entry.items() if value is None or key == "outputSchema"]:
+                    del entry[key]
+    return result
 
 
 async def _list_tools(client: Client) -> dict[str, types.Tool]:

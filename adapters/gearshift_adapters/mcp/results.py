@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import base64
 import json
+from contextlib import suppress
 from typing import Any
 
 from mcp import types
 
-from gearshift import ToolError
+from gearshift import ConfigError, Image, ToolError
 from gearshift.internal import as_text
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    """The structured content if there is any, or else the text. Raises `ToolError` for an error result."""
-    texts = [_text(block) for block in result.content]
-    value = result.structured_content
+    """The structured content if there is any, or else the text and pictures. Raises `ToolError` for an error result."""
+    parts = [_part(block) for block in result.content]
+    texts = [part for part in parts if isinstance(part, str)]
+    images = [part for part in parts if isinstance(part, Image)]
     if result.is_error:
-        raise ToolError("\n".join(texts) or as_text(value or "The tool failed, and did not say why."))
-    if value is None:
-        return "\n".join(texts) if texts else None
+        raise ToolError(
+            "\n".join(texts) or as_text(result.structured_content or "The tool failed, and did not say why.")
+        )
+    if result.structured_content is None:
+        return parts if images else "\n".join(texts) if texts else None
+    # Structured content may repeat a block's base64, which must not reach a model as text.
+    binary = {data: part for block, part in zip(result.content, parts, strict=True) if (data := _base64(block))}
+    value = _with_text(result.structured_content, texts)
+    if binary:
+        value = _replaced(value, binary)
+    return {**_as_fields(value), "_images": images} if images else value
 
+
+def _with_text(value: Any, texts: list[str]) -> Any:
     # Servers repeat structured content as text, whole or member by member, and wrap a plain value as {"result": value}.
     if isinstance(value, dict) and value.keys() == {"result"} and value not in map(_decoded, texts):
         value = value["result"]
@@ -28,10 +41,29 @@ def value_of(result: types.CallToolResult) -> Any:
     news = [text for text in texts if said.isdisjoint((_canonical(text), _canonical(_decoded(text))))]
     if not news:
         return value
-    return {**(value if isinstance(value, dict) else {"result": value}), "_text": "\n".join(news)}
+    return {**_as_fields(value), "_text": "\n".join(news)}
 
 
-def _text(block: types.ContentBlock) -> str:
+def _as_fields(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {"result": value}
+
+
+def _replaced(value: Any, binary: dict[str, str | Image]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, binary) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, binary) for item in value]
+    return binary.get(value, value) if isinstance(value, str) else value
+
+
+def _base64(block: types.ContentBlock) -> str | None:
+    return getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
+
+
+def _part(block: types.ContentBlock) -> str | Image:
+    if data := _base64(block):
+        with suppress(ValueError, ConfigError):
+            return Image.from_bytes(base64.b64decode(data))
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
             return text

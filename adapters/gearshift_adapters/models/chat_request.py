@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from gearshift.backend import Reply, Request
+from gearshift.backend import Reply, Request, ToolSpec
 from gearshift.internal import Lane
 from gearshift_adapters.models.history import Json, chat_messages
+from gearshift_adapters.models.portable_schema import portable_schema
 from gearshift_adapters.models.schemas import strict_schema
 from gearshift_adapters.models.target import ProviderTarget
 
@@ -18,6 +19,8 @@ STARTS_THINKING = "starts_thinking"
 """The one entry of `Model.params` that is ours: the model's template opens `<think>`, so it only writes the end tag."""
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_MOST_ADAPTED = 4_096
+_adapted: dict[int, tuple[ToolSpec, Json]] = {}
 
 
 def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
@@ -34,7 +37,7 @@ def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json
         body["tools"] = [
             {
                 "type": "function",
-                "function": {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)},
+                "function": {"name": tool.name, "description": tool.description, "parameters": _parameters(tool)},
             }
             for tool in request.tools
         ]
@@ -60,6 +63,15 @@ def encode(body: Json) -> bytes:
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
+def _parameters(tool: ToolSpec) -> Json:
+    """Adapted once for each tool. An entry holds its tool, so that no other can take the id."""
+    if (entry := _adapted.get(id(tool))) is None:
+        if len(_adapted) > _MOST_ADAPTED:
+            _adapted.clear()
+        entry = _adapted[id(tool)] = tool, portable_schema(tool.parameters)
+    return entry[1]
+
+
 def _response_format(request: Request, schema: Mapping[str, Any], target: ProviderTarget) -> Json | None:
     provider = target.provider
     if provider.schemas == "never" or (provider.schemas == "without_tools" and request.tools):
@@ -67,5 +79,5 @@ def _response_format(request: Request, schema: Mapping[str, Any], target: Provid
     strict = strict_schema(schema)
     if strict is None and target.is_claude:  # it has no loose mode, and would close an open object
         return None
-    named = {"name": "answer", "schema": strict or dict(schema), "strict": strict is not None}
+    named = {"name": "answer", "schema": strict or portable_schema(schema), "strict": strict is not None}
     return {"type": "json_schema", "json_schema": named}

@@ -41,9 +41,9 @@ class RecentTraces:
 def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
     """The traces in these files and folders, by file name, and what is wrong with each path that gave none."""
     files: dict[str, Path] = {}
-    faults = []
+    faults: list[str] = []
     for path in paths:
-        found = sorted(path.glob("*.json")) if os.path.isdir(path) else [path]  # noqa: PTH112 (it never raises)
+        found = _json_files(path, faults) if os.path.isdir(path) else [path]  # noqa: PTH112 (it never raises)
         if not found:
             faults.append(f"The folder {path} holds no .json files. Give a trace, or a folder of them.")
         files |= {os.path.realpath(file): file for file in found}
@@ -54,3 +54,14 @@ def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
         except StorageError as error:
             faults.append(str(error))
     return traces, faults
+
+
+def _json_files(folder: Path, faults: list[str]) -> list[Path]:
+    """Those in subfolders too. A folder that cannot be listed, or is a link, is added to `faults`."""
+    found = []
+    walk = os.walk(folder, onerror=lambda error: faults.append(f"Cannot read {error.filename}: {error.strerror}."))
+    for parent, folders, names in walk:
+        found += [Path(parent, name) for name in names if name.lower().endswith(".json")]
+        links = (link for name in folders if (link := Path(parent, name)).is_symlink())
+        faults += [f"{link} is a link, and was left out. Name it too." for link in links]
+    return sorted(found)

@@ -9,7 +9,7 @@ from typing import Any
 
 import gearshift
 from gearshift import ConfigError, GearshiftError, ModelError, Result, StorageError
-from gearshift.internal import InvalidOutput, output_type
+from gearshift.internal import InvalidOutput, output_type, result_data
 from gearshift_adapters.temporal.payloads import OUTCOME_BYTES, pack, unpack
 
 _KINDS = {
@@ -27,7 +27,7 @@ def pack_outcome(
     """
     for kept in _smaller_and_smaller(result):
         document: dict[str, Any] = {
-            "result": kept and kept.model_dump(mode="json"),
+            "result": kept and result_data(kept),
             "error": error and _error_as_data(error),
         }
         document["text"] = text if kept and kept.output is not None else None

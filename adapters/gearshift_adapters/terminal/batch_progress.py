@@ -47,6 +47,7 @@ def batch_progress(batch: Batch) -> Iterator[Callable[[Record], None]]:
     finally:
         counts = [f"{count:,} {status}" for status, count in batch.tally.most_common()]
         counts += [f"{batch.skipped:,} already done"] if batch.skipped else []
+        counts += [f"{batch.in_doubt:,} with an effect of unknown outcome"] if batch.in_doubt else []
         if counts:
             screen.print(f"{', '.join(counts)}; {_spend(batch)}; {time.monotonic() - started:.1f} s")
 

@@ -5,13 +5,20 @@ from __future__ import annotations
 
 import re
 
+import regex
+
 from gearshift.events import Sentence
 
-_FULL_STOPS = "。｡।॥"
-_UNSPACED = f"{_FULL_STOPS}！？"
-"""These end a sentence whether or not a space follows."""
+_SPACED = ".!?…؟۔．․﹒"
+"""These end a sentence only before a space. Unicode's other end marks do so wherever they stand."""
+_OFTEN_DOUBLED = "！？‼⁇⁈⁉‽"
 _OPENERS, _CLOSERS = "“‘「『（《([", "”’」』）》)]"
-_MARKS = re.compile(rf"\n|([.!?…؟۔{_UNSPACED}]{{1,8}})([\"'»*{re.escape(_CLOSERS)}]{{0,4}})")
+_MARKS = regex.compile(
+    rf"\n|((?:(?!၊)[…\p{{Sentence_Terminal}}]){{1,8}})([\"'»*{re.escape(_CLOSERS)}]{{0,4}})"  # ၊ is Burmese's comma
+)
+_ITEM_NUMBER = re.compile(r"(?:[#>*_]|[-+] |\s)*\d{1,2}")
+_BARE_ITEM = re.compile(r"(?:[#>*_]|[-+] |\s)++\d{1,2}[.)]")
+_BEFORE_ORDINAL = re.compile(r"(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|der|die|das|den|dem|des) \d{1,3}\Z")
 _LAST_WORD = re.compile(r"[\w.\u0900-\u0963]*\Z")
 _NEXT_WORD = re.compile(r"\s*[\"'“‘(]?(\w*)(.?)", re.DOTALL)
 _INITIALS = re.compile(r"[A-Z]|(?:[^\W\d_]{1,2}\.)+[^\W\d_]")
@@ -24,12 +31,16 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_NEVER_LAST = _words("mr mrs ms mx dr prof rev capt lt sgt mt vs cf e.g i.e डॉ प्रो श्री पं")
+_NEVER_LAST = _words("mr mrs ms mx dr prof rev capt lt sgt mt vs cf e.g i.e bzw ggf evtl inkl sra mme डॉ प्रो श्री पं")
 _SOMETIMES_LAST = _words(
     "etc inc ltd co corp dept jr sr st ave rd blvd apt approx est min hr hrs oz lb lbs ft al "
     "jan feb apr jun jul aug sep sept oct nov dec mon tue tues thu thur thurs fri gen sen rep gov col hon fr रु"
 )
-_BEFORE_NUMBERS = _words("no nos fig vol ch p pp ext tel rs mar")
+_BEFORE_NUMBERS = _words("no nos fig vol ch p pp ext tel rs mar nr ca")
+_MONTHS = _words(
+    "Januar Jänner Februar März April Mai Juni Juli August September Oktober November Dezember Jahrhundert"
+)
+"""German writes these with a capital, after a number with a dot."""
 _OPENING_WORDS = _words(
     "A After Also An And Anything Are As At Before But Can Could Did Do Does For He Her Here His How However I If In "
     "Is It Its Let My No Now On Our Please Shall She Should So Thank Thanks That The Their Then There These They This "
@@ -65,11 +76,12 @@ class SentenceSplitter:
         return whole
 
     def flush(self) -> list[Sentence]:
-        """The text has ended or paused, so what is left of it is a sentence."""
+        """The text has ended or paused, so what is left of it is a sentence, if it has a word to say."""
         text = "".join(self._parts) + self._undecided
         self._parts, self._recent, self._undecided = [], "", ""
         self._start += len(text)
-        return [Sentence(text.strip(), self._start - len(text.lstrip()))] if text.strip() else []
+        has_word = any(map(str.isalnum, text)) and not _BARE_ITEM.fullmatch(text.strip())
+        return [Sentence(text.strip(), self._start - len(text.lstrip()))] if has_word else []
 
     def _take(self, text: str) -> None:
         self._parts.append(text)
@@ -77,15 +89,19 @@ class SentenceSplitter:
 
     def _ends(self, marks: str, closers: str, after: str) -> bool | None:
         """None when that depends on text still to come."""
-        if any(mark in _UNSPACED for mark in marks):
-            return True if after or (marks[-1] in _FULL_STOPS and not self._is_quoting(closers)) else None
+        if any(mark not in _SPACED for mark in marks):
+            return (
+                True if after or (marks[-1] not in _SPACED + _OFTEN_DOUBLED and not self._is_quoting(closers)) else None
+            )
         if not after:
             return None
         if not after[0].isspace():
-            return marks[-1] in "!?" and bool(_HAN.match(after))
+            return marks[-1] in "!?．" and bool(_HAN.match(after))
         following = _NEXT_WORD.match(after)
         assert following
         word, rest = following.groups()
+        if marks == "." and _ITEM_NUMBER.fullmatch(self._recent):
+            return False
         if marks == "." and not closers:
             return self._ends_at_dot(word, rest)
         if (marks[-1] in "…." and len(marks) + (marks == "…") > 1) or (closers and marks != "."):
@@ -95,8 +111,13 @@ class SentenceSplitter:
     def _ends_at_dot(self, following: str, rest: str) -> bool | None:
         found = _LAST_WORD.search(self._recent)
         word = found[0] if found else ""
-        if word.lower() in _NEVER_LAST or (word == self._recent and word.isdecimal() and len(word) < 3):
-            return False  # a title, or the number of an item in a list
+        if word.lower() in _NEVER_LAST:
+            return False
+        if word.isdecimal() and len(word) < 3:  # many languages write an ordinal so
+            if not rest:
+                return None
+            after_article = _BEFORE_ORDINAL.search(self._recent) and following not in _OPENING_WORDS
+            return not (following[:1].islower() or following in _MONTHS or after_article)
         if word.lower() in _SOMETIMES_LAST or _INITIALS.fullmatch(word):
             return following in _OPENING_WORDS and (len(following) > 1 or rest != ".") if rest else None
         if word.lower() in _BEFORE_NUMBERS:

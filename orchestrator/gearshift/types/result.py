@@ -123,7 +123,7 @@ class Result(BaseModel, Generic[T]):
         return super().__getstate__() | {"__pydantic_private__": {"_feedback": None}}
 
 
-def result_data(result: Result[Any], exclude: set[str]) -> Any:
+def result_data(result: Result[Any], exclude: set[str] | None = None) -> Any:
     """A result as JSON data, whatever its text holds."""
     try:
         return result.model_dump(mode="json", exclude=exclude)

@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 from tests.provider import Failure, Provider
 
+from gearshift import Orchestrator, ToolError
+from gearshift.testing import Call, ScriptedBackend
+from gearshift_adapters.batch import open_batch
+
 SAMPLES = Path(__file__).parent
 
 
@@ -106,3 +110,29 @@ async def test_a_batch_keeps_no_recent_traces(batch):
 async def test_tasks_from_a_pipe_are_refused_with_the_cause(gearshift, models):
     ended = await gearshift("batch", "/dev/stdin", "--out", "out.jsonl", *models, stdin=b"hello\n")
     assert (ended.status, "is not a file" in ended.err, Path("out.jsonl").exists()) == (2, True, False)
+
+
+async def test_other_instructions_ask_for_a_choice(batch):
+    async def with_instructions(text, *options):
+        Path("c.toml").write_text(f'instructions = "{text}"')
+        return await batch("task\none\n", "out.csv", "--config", "c.toml", "--no-plan", "--route", "standard", *options)
+
+    assert (await with_instructions("Be brief.")).asked == ["one"]
+    refused = await with_instructions("Use French.")
+    assert (refused.status, refused.asked, "the instructions changed" in refused.err) == (2, [], True)
+    kept = await with_instructions("Use French.", "--keep")
+    assert (kept.status, kept.asked) == (0, [])
+    assert (await with_instructions("Use Danish.", "--afresh")).asked == ["one"]
+    assert rows("out.old.csv")["1"]["output"] == rows("out.csv")["1"]["output"] == "ONE"
+
+
+async def test_a_row_says_when_an_effects_outcome_is_unknown(tmp_path):
+    def send(to: str):
+        raise ToolError("The line dropped.", uncertain=True)
+
+    Path("t.txt").write_text("Write to Al")
+    agent = Orchestrator(standard=ScriptedBackend(Call("send", to="Al"), "Sent.").model(), tools=[send])
+    with open_batch(Path("t.txt"), Path("out.csv"), tmp_path, {}, keep=None, note=print) as work:
+        async with agent.map(work.tasks()) as results:
+            work.record(await anext(results))
+    assert rows("out.csv")["1"]["reason"].startswith('The outcome of send({"to": "Al"}) is unknown')

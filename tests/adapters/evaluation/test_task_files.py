@@ -1,6 +1,11 @@
+import csv
+import io
+import json
 import tracemalloc
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from gearshift import ConfigError
 from gearshift_adapters.task_files import Row, count_tasks, read_tasks
@@ -78,7 +83,13 @@ def test_other_columns_and_falsy_values_are_kept(read):
         ("t.xlsx", b"PK\x03\x04\x00\x00", "not a text file"),
         ("t.jsonl", JSONL + '{"task": "cut', "line 3: it is not JSON"),
         ("t.jsonl", "[" * 100_000, "line 1: it is not JSON"),
-        ("t.json", '[{"task": "x"}]', "line 1: it is not an object"),
+        ("t.json", '[{"task": "x"},\n5]', "line 2: it is not an object"),
+        ("t.json", '[{"task": "x"},\n{"task": "y"}', "line 2: it is not JSON"),
+        ("t.json", '[\n{"task":\n x}]', "line 3: it is not JSON"),
+        ("t.jsonl", '{"task": "a", "task": "b"}', "line 1: 'task' is named twice"),
+        ("t.jsonl", '{"task": "a"} {"task": "b"}', "line 1: it is not JSON"),
+        ("t.csv", "task\nDo A\nid,task\n1,Do B\n", "line 3: this and line 1 both look like the header"),
+        ("t.csv", "id,task,\n1,One, two\n", "line 2: it has more cells"),
         ("t.csv", "task,expected\n", "has no tasks"),
         ("t.txt", "", "has no tasks"),
     ],
@@ -100,3 +111,73 @@ def test_reading_is_lazy_and_counting_checks_everything(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 10
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.txt"])
+def test_a_table_inside_a_cell_is_one_task(read, name):
+    cell = "Convert to JSON:\nid,task\n1,buy milk\n2,walk dog"
+    assert [row.task for row in read(name, f'task\nFirst\n"{cell}"\nLast\n')] == ["First", cell, "Last"]
+
+
+@pytest.mark.parametrize("line", ["Task, answer, and reasoning: lay out a quiz", "task, id, notes", "task"])
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_a_line_that_names_our_columns_is_still_a_task(read, line, place):
+    lines = ["Add 2 and 2", "Name a colour, any colour", "Say hi"]
+    lines.insert(place, line)
+    assert [row.task for row in read("t.txt", "\n".join(lines))] == lines
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl", "t.txt"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_tasks(read, name, indent):
+    records = [json.loads(line) for line in JSONL.splitlines()]
+    assert read(name, json.dumps(records, indent=indent)) == ROWS
+    assert read(name, json.dumps({"tasks": records}, indent=indent)) == ROWS
+
+
+def test_text_that_is_passed_over_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("Do A\nDo B\ntask\nDo C\ntask\n")
+    notes = []
+    assert count_tasks(tmp_path / "t.csv", notes.append) == 1
+    assert "2 line(s) of text above" in notes[0] and "line 5 repeats the header" in notes[1]
+
+
+PIECES = [
+    "a",
+    "é",
+    " ",
+    ",",
+    ";",
+    "\t",
+    '"',
+    "\n",
+    "\ntask\n",
+    "\nid,task,answer\n",
+    "\nid;task\n",
+    '{"',
+    "[",
+    "\u2028",
+]
+TASKS = st.lists(st.sampled_from(PIECES), max_size=6).map(lambda pieces: f"{''.join(pieces)}x".strip())
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(TASKS, min_size=1, max_size=4),
+    st.sampled_from([["task"], ["id", "task"], ["task", "notes"], ["", "Task", "answer"]]),
+    st.sampled_from([",", ";", "\t", "|", "lines", "array"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_table_gives_the_same_tasks_however_it_is_saved(read, tasks, header, form, quoting, encoding, newline):
+    rows = [[task if name.lower() == "task" else str(n) for name in header] for n, task in enumerate(tasks)]
+    records, text = [dict(zip(header, row, strict=True)) for row in rows], io.StringIO()
+    if form == "array":
+        json.dump(records, text, indent=1, ensure_ascii=False)
+    elif form == "lines":
+        text.writelines(json.dumps(each, ensure_ascii=False) + newline for each in records)
+    else:
+        csv.writer(text, delimiter=form, quoting=quoting, lineterminator=newline).writerows([header, *rows])
+    name = {"array": "t.json", "lines": "t.jsonl"}.get(form, "t.csv")
+    assert [row.task for row in read(name, text.getvalue().encode(encoding))] == tasks

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import os
 import re
 import subprocess
@@ -249,3 +250,18 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 async def test_a_server_of_an_older_protocol():
     async with McpServer(command=sys.executable, args=[SCRIPT.with_name("older_server.py")]) as server:
         assert await named(server)["greet"]() == "Hello."
+
+
+async def test_odd_schemas_load_and_text_against_an_output_schema_is_the_result():
+    async with McpServer(command=sys.executable, args=[SCRIPT.with_name("older_server.py"), "odd"]) as server:
+        result = await agent_for(server, [Call(name) for name in named(server)]).run("Try.", plan=False)
+    assert [(each.output, each.is_error) for each in result.effects] == [("Hello.", False)] * 7
+
+
+async def test_a_picture_reaches_the_model_and_its_base64_does_not(server):
+    data = base64.b64encode(b"\x89PNG" + bytes(99)).decode()
+    blocks = [IMAGE | {"data": data}, {"type": "audio", "data": "UklGRg==", "mimeType": "audio/wav"}]
+    calls = [Call("reply", content=blocks), Call("reply", content=blocks, structuredContent={"content": blocks})]
+    for message in told(await agent_for(server, calls).run("Look.", plan=False)):
+        assert [image.url for image in message.images] == [f"data:image/png;base64,{data}"]
+        assert data not in message.text and "UklGRg" not in message.text

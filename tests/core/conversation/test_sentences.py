@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,6 +20,14 @@ CASES = [
     "The answer is 42.| Next.",
     "你好。|价格是3.5元！|好吗？|他说：“走吧。”|然后走了。",
     "好!|走吧",
+    "Ihr Termin ist am 14. März um neun.| Wir sind im 3. Stock, Raum Nr. 5.| Danke.",
+    "Vi ses den 2. maj.| I am 14.| Next year I am 15.| Good.",
+    "**1. Mix it.**|\n### 2. Bake it.|\n**3.** Eat it.|\n- 4. Rest.",
+    "ሰላም ነው።| እንዴት ነህ፧| ደህና ነኝ።",
+    "မင်္ဂလာပါ၊ ဆရာ။|နေကောင်းလား။",
+    "Բարև ձեզ։| Ինչպես եք։",
+    "សួស្តី។| សុខសប្បាយទេ។",
+    "３．５です．|はい",
     "नमस्ते।| डॉ. शर्मा यहाँ हैं।| क्या आप आएँगे?| ठीक है॥",
 ]
 
@@ -44,7 +54,9 @@ def test_a_sentence_does_not_wait_for_the_next(text):
 @given(st.lists(st.text('aB1 .!?"”“。।…\n', max_size=6), max_size=20))
 def test_nothing_is_lost_or_repeated_and_offsets_are_right(pieces):
     text, found = "".join(pieces), split(pieces)
-    assert "".join("".join(each.text for each in found).split()) == "".join(text.split())
+    assert re.findall("[aB]", "".join(each.text for each in found)) == re.findall("[aB]", text)
+    assert "".join(each.text for each in found).count("1") == text.count("1")
+    assert all(re.search(r"\w", each.text) for each in found)
     assert all(text.startswith(each.text, each.start) for each in found)
 
 
@@ -55,3 +67,8 @@ def test_text_is_not_read_again_as_more_arrives(unit):
     for _ in range(2_000):
         splitter.feed(unit)
         assert len(splitter._undecided) < 40
+
+
+@pytest.mark.parametrize("aside", ["---", "**1.", "### 2.", "😀", "```", "| --- | --- |", "..."])
+def test_every_sentence_has_a_word_to_say(aside):
+    assert [each.text for each in split(f"Hello.\n{aside}\n42.\n{aside}")] == ["Hello.", "42."]

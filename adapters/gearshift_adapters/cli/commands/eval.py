@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import Json, ModelOptions, state_folder
+from gearshift_adapters.cli.options import Json, ModelOptions, state_folder, tell
 
 if TYPE_CHECKING:
     from gearshift import Budget
@@ -89,7 +89,7 @@ def eval(
 
     if plot:
         require_plottable(plot)
-    rows = list(read_tasks(tasks))
+    rows = list(read_tasks(tasks, tell))
     sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
     only_seed = seed and not comparison.compare and not comparison.seconds
     with progress_bar() as progress:
