@@ -87,7 +87,13 @@ def _doubt(result: Result[Any]) -> str:
 
 @contextmanager
 def open_batch(
-    tasks: Path, out: Path, state: Path, settings: Mapping[str, Any], *, keep: bool | None, note: Callable[[str], None]
+    tasks: Path,
+    out: Path,
+    state: Path,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    keep: bool | None = None,
+    note: Callable[[str], None] = lambda note: None,
 ) -> Iterator[Batch]:
     """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh.
 
@@ -99,7 +105,7 @@ def open_batch(
         raise ConfigError(f"--out {out} is the task file, or is not a file. Give a file for the results.")
     name_file = state / "batches" / hashlib.sha256(bytes(out.resolve())).hexdigest()[:24]
     lock = FileLock(name_file.with_suffix(".lock"), blocking=False)
-    results, made_with = ResultFile(out), BatchSettings(name_file.with_suffix(".settings"), settings)
+    results, made_with = ResultFile(out), BatchSettings(name_file.with_suffix(".settings"), settings or {})
     with ExitStack() as held:
         try:
             name_file.parent.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from benchmarks.speed.worker import count, expect, words
 
 from gearshift import Budget, Limits, Orchestrator, Plan, Step, tool
 from gearshift.events import TextDelta
+from gearshift.testing import Call, ScriptedBackend, Turn
 
 _LINEAR = 15
 """The most that ten times the size may cost. Quadratic growth would be a hundred."""
@@ -59,6 +60,22 @@ async def crowd(agent: Orchestrator, size: int) -> None:
     await asyncio.gather(*(count(partial(_ask, agent), 1, start, milliseconds=300) for start in range(size)))
 
 
+async def priced_fan(_: Orchestrator, size: int) -> None:
+    """The money covers a few dozen calls at once, so most steps wait for it."""
+    model = ScriptedBackend(then=Turn("ok", first_token=0.01)).model(price=(1, 5))
+    agent = Orchestrator(standard=model, tools=[tools.add])
+    await fan(lambda _: {"task": "words 1"}, agent, size, budget=Budget(usd=1))
+
+
+async def long_loop(_: Orchestrator, size: int) -> None:
+    async def read(page: int) -> str:
+        return f"{page} {'x' * 14_000}"
+
+    model = ScriptedBackend(*(Call("read", page=page) for page in range(size)), "done").model(window=32_000)
+    agent = Orchestrator(standard=model, tools=[read], limits=Limits(turns=size + 5))
+    expect((await agent.run("Read.", route="standard")).output, "done")
+
+
 async def _ask(agent: Orchestrator, task: str, _: bool) -> str:
     return (await agent.run(task)).output
 
@@ -73,6 +90,8 @@ _JOBS = {
         partial(fan, lambda n: {"task": "words 1", "needs": [f"s{n - 1}"] if n else []}, budget=Budget(risk=1)),
         100,
     ),
+    "Model steps side by side, under `usd`": (priced_fan, 100),
+    "Turns with 14 kB results, compacted": (long_loop, 30),
     "Chunks of a reply": (reply, 5_000),
     "Words in a tool call": (long_call, 5_000),
     "Concurrent runs": (crowd, 200),

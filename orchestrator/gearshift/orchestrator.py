@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from gearshift._util import registry
@@ -111,6 +112,7 @@ class Orchestrator:
             mask_errors=mask_errors,
             hooks=Hooks.of(hooks).around(Hooks.of(getattr(workspace, "hooks", ()))),
             stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
+            state=None if state is None else Path(state).expanduser().absolute(),
             journal=None if state is None else registry.find("adapter", "journal")(state),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}

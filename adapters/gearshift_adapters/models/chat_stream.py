@@ -63,9 +63,13 @@ class ChatReader:
         details = usage.get("prompt_tokens_details") or {}
         cost = usage.get("cost") if self._target.prefix == "openrouter" else None
         if usage.get("prompt_tokens") or usage.get("completion_tokens"):
+            read, written = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+            reasoned = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens")
+            # Most providers count reasoning within the output. The total shows when one does not.
+            outside = min(_count(reasoned), max(0, _count(usage.get("total_tokens")) - read - written))
             self._reply.usage = Usage(
-                input=_count(usage.get("prompt_tokens")),
-                output=_count(usage.get("completion_tokens")),
+                input=read,
+                output=written + outside,
                 cached=_count(details.get("cached_tokens")),
                 cache_written=_count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
                 usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None,

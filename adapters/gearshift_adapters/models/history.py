@@ -25,11 +25,16 @@ _PREFIX = "prefix"
 
 def chat_messages(request: Request, target: ProviderTarget, opaque: Json) -> list[Json]:
     """`opaque` is the coming reply's. It is given what a later request needs in order to replay that reply."""
-    chat: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
+    # Many servers take one system message, at the start, so those of the history join the instructions.
+    told = (request.system, *(message.text for message in request.messages if message.role == "system"))
+    system = "\n\n".join(text for text in told if text.strip())
+    chat: list[Json] = [{"role": "system", "content": system}] if system else []
     ids = _CallIds()
     prefix = _Prefix(request.tools, chat) if target.is_claude else None
     tool_images: list[Image] = []
     for message in request.messages:
+        if message.role == "system":
+            continue
         if message.role == "tool":
             text = message.text if message.text.strip() else "(no output)"
             chat.append({"role": "tool", "tool_call_id": ids.of_result(message.call_id or ""), "content": text})

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from gearshift._util.forking import after_fork
 
 T = TypeVar("T")
+_Inbox = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]
 _IDLE_SECONDS = 10
 
 
@@ -26,25 +27,31 @@ class _DaemonPool(Executor):
         after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle: dict[_Inbox, None] = {}
+        """The latest to fall idle takes the next job, so that those left over from a burst get none, and end."""
+        self._lock = threading.Lock()
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-        self._jobs.put((future, partial(function, *args, **kwargs)))
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="gearshift-worker", daemon=True).start()
+        with self._lock:
+            inbox = self._idle.popitem()[0] if self._idle else None
+        if inbox is None:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._serve, args=[inbox], name="gearshift-worker", daemon=True).start()
+        inbox.put((future, partial(function, *args, **kwargs)))
         return future
 
-    def _serve(self) -> None:
+    def _serve(self, inbox: _Inbox) -> None:
         while True:
             try:
-                self._run(*self._jobs.get(timeout=_IDLE_SECONDS))
+                self._run(inbox, *inbox.get(timeout=_IDLE_SECONDS))
             except queue.Empty:
-                if self._idle.acquire(blocking=False):
-                    return
+                with self._lock:
+                    if inbox in self._idle:
+                        del self._idle[inbox]
+                        return
 
-    def _run(self, future: Future[Any], job: Callable[[], Any]) -> None:
+    def _run(self, inbox: _Inbox, future: Future[Any], job: Callable[[], Any]) -> None:
         settle: Callable[[], None] | None = None
         if future.set_running_or_notify_cancel():
             try:
@@ -53,7 +60,8 @@ class _DaemonPool(Executor):
                 settle = partial(future.set_exception, RuntimeError(repr(error)))
             except BaseException as error:
                 settle = partial(future.set_exception, error)
-        self._idle.release()
+        with self._lock:
+            self._idle[inbox] = None
         if settle:
             settle()
 

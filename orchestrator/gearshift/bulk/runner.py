@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gearshift._util.validation import require_count, require_number
+from gearshift.bulk.deps import deps_digest
 from gearshift.engine.engine import Engine
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
@@ -49,6 +50,9 @@ class LocalRunner:
         self._concurrency = concurrency
         self._bulk = BulkTerms(SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None), flex)
         self._sample = self._request("any task", {"run_id": "any", **options})
+        unnamed = self._sample.journal and options.get("run_id") is None
+        self._deps_digest = deps_digest(options.get("deps") if unnamed else None)
+        """Taken before any tool can change them. A map with a `run_id` is known by that, whatever its own deps."""
         self._starting = 0
         """Tasks that have yet to reach a model, and so show in no queue."""
 
@@ -86,7 +90,9 @@ class LocalRunner:
             options: RunOptions = {**self._options, "run_id": run_id}
             if task.deps is not None:
                 options["deps"] = task.deps
-            return await self._engine.run(replace(self._request(task.input, options), on_start=started))
+            request = self._request(task.input, options)
+            digest = deps_digest(task.deps) if request.journal and task.deps is not None else self._deps_digest
+            return await self._engine.run(replace(request, on_start=started, deps_digest=digest))
         finally:
             started()
 

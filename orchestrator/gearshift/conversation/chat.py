@@ -18,7 +18,7 @@ from gearshift.conversation.prepared import PreparedReplies, normalize
 from gearshift.conversation.response import Response
 from gearshift.conversation.saved import SavedConversation, SavedNews
 from gearshift.conversation.state import ConversationState, News
-from gearshift.conversation.transcript import Transcript, last_heard
+from gearshift.conversation.transcript import Transcript, last_heard, restored
 from gearshift.conversation.turn import ConversationTurn
 from gearshift.engine.engine import Engine
 from gearshift.errors import ConfigError, GearshiftError
@@ -64,7 +64,7 @@ class Conversation:
 
         self._engine = engine
         self._id = saved.id or urandom(8).hex()
-        self._state = ConversationState(engine, Transcript(checked.history), {"conversation_id": self._id})
+        self._state = ConversationState(engine, Transcript(restored(checked.history)), {"conversation_id": self._id})
         self._background = BackgroundWork(self._state, {**shared, "budget": unhurried}, offered=thinking is not False)
         self._replies = PreparedReplies(options.get("replies"))
         self._unresumed = saved.work

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gearshift.inference.compaction import compact
-from gearshift.prompts import clip
+from gearshift.prompts import clip, prompt
 from gearshift.types.messages import Message, ToolCall, message_tokens, without_tool_turns
 
 _MOST_TOKENS = 64_000
@@ -60,6 +61,25 @@ def as_heard(messages: Iterable[Message], spoken: str, heard: int) -> list[Messa
     if unfinished := spoken[at:heard].lstrip():
         kept.append(Message("assistant", unfinished))
     return kept
+
+
+def restored(messages: Sequence[Message]) -> list[Message]:
+    """A history from elsewhere. Nobody is left to report on a call that was still running when it was saved."""
+    running = prompt("effect_running", call="")
+    ended = prompt("effect_ended", call="", ending="\0", output="").partition("\0")[0]
+    reports: Counter[str] = Counter()
+    told = []
+    for message in reversed(messages):
+        if message.role == "notice" and ended in message.text:
+            reports[message.text.partition(ended)[0]] += 1
+        elif message.role == "notice" and message.text.endswith(running):
+            call = message.text.removesuffix(running).strip()
+            if reports[call]:
+                reports[call] -= 1
+            else:
+                message = replace(message, text=prompt("effect_lost", call=call))
+        told.append(message)
+    return told[::-1]
 
 
 def last_heard(messages: Sequence[Message]) -> str:

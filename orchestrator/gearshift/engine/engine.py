@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import anyio
 
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.text import as_text
+from gearshift._util.threads import in_thread
 from gearshift.engine.execution import Execution
-from gearshift.errors import GearshiftError
+from gearshift.errors import GearshiftError, StorageError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.inference.client import ModelClient
 from gearshift.journal.checkpoints import JournalCheckpoints
-from gearshift.journal.resume import finish, holding, stored_result
+from gearshift.journal.resume import JournalHolds, finish, stored_result
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
@@ -36,12 +43,18 @@ class Engine:
         self._exporters = exporters
         self._feedback = feedback
         self._locks = LoopLocal(LockQueue)
+        self._journals = JournalHolds()
+        self._unchecked_state = config.state
 
     async def warm(self, *, simulate: bool = True) -> None:
         await self.config.stats.prepare(await self.pool.warm(), simulate=simulate)
+        if folder := self._unchecked_state:
+            await in_thread(lambda: _require_writable(folder))
+            self._unchecked_state = None
 
     async def aclose(self) -> None:
         await self.pool.aclose()
+        await self._journals.settle()
         await self.config.stats.flush()
         await self._exporters.flush()
 
@@ -59,9 +72,15 @@ class Engine:
         """`keep` is given the result even when the run fails or is cancelled."""
         if request.journal is None:
             return await self._execute(await self._begin(request, listener), keep)
-        async with holding(request.journal, request) as log:
+        asked, parent, seconds = anyio.current_time(), enclosing_step(), request.budget.seconds
+        deadline = min(math.inf if seconds is None else asked + seconds, parent.run.deadline if parent else math.inf)
+        async with self._journals.hold(request.journal, request, deadline) as log:
+            waited = anyio.current_time() - asked
+            if log is None:
+                return await self._execute(await self._begin(request, listener, waited), keep, locked_out=True)
             if log.result is None:
-                ctx = await self._begin(request, listener)
+                ctx = await self._begin(request, listener, waited)
+                log.deadline = ctx.run.deadline
                 checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log)
                 ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
                 result = await self._execute(ctx, keep)
@@ -76,21 +95,27 @@ class Engine:
         keep(result)
         return result
 
-    async def _begin(self, request: RunRequest, listener: Callable[[Event], None] | None) -> RunContext:
+    async def _begin(
+        self, request: RunRequest, listener: Callable[[Event], None] | None, waited: float = 0.0
+    ) -> RunContext:
         await self.warm(simulate=bool(request.check or self.config.checks) or request.budget != Budget())
-        return await self._context(request, listener)
+        return await self._context(request, listener, waited)
 
-    async def _context(self, request: RunRequest, listener: Callable[[Event], None] | None) -> RunContext:
+    async def _context(
+        self, request: RunRequest, listener: Callable[[Event], None] | None, waited: float = 0.0
+    ) -> RunContext:
         traffic, locks, parent = await self.pool.traffic.get(), await self._locks.get(), enclosing_step()
-        run = Run(request, self.config, parent.run if parent else None, listener)
+        run = Run(request, self.config, parent.run if parent else None, listener, waited)
         return RunContext(
             run, ModelClient(run, self.pool, traffic, parent.models if parent else None), ToolRunner(run, locks)
         )
 
-    async def _execute(self, ctx: RunContext, keep: Callable[[Result[Any]], None]) -> Result[Any]:
+    async def _execute(
+        self, ctx: RunContext, keep: Callable[[Result[Any]], None], *, locked_out: bool = False
+    ) -> Result[Any]:
         execution, failure = Execution(ctx), None
         try:
-            await execution.go()
+            await execution.go(locked_out=locked_out)
         except GearshiftError as error:
             failure = error
             raise
@@ -104,3 +129,14 @@ class Engine:
             keep(result)
         ctx.run.release()
         return result
+
+
+def _require_writable(state: Path) -> None:
+    """What is learned is written only after a run, which would be a costly time to find that it cannot be."""
+    try:
+        tempfile.TemporaryFile(dir=state).close()
+    except OSError as error:
+        raise StorageError(f"Cannot write to the state folder {state}: {error.strerror}. Give another.") from error
+    for file in state.glob("*.sqlite"):  # not opened, since closing it would drop this process's locks on it
+        if not os.access(file, os.W_OK):
+            raise StorageError(f"Cannot write {file}. Make it writable, or give another state folder.")

@@ -18,6 +18,8 @@ from gearshift.telemetry.trace import Trace
 from gearshift.types.messages import Message
 from gearshift.types.result import Result
 
+_NOTABLE_SECONDS = 0.05
+
 
 class Execution:
     """One execution of a run. `result` can be called however `go` ended: it returned, raised or was cancelled."""
@@ -28,14 +30,23 @@ class Execution:
         self._solver = Solver(ctx)
         self._patch: str | None = None
 
-    async def go(self) -> None:
+    async def go(self, *, locked_out: bool = False) -> None:
+        """With `locked_out` the deadline passed before the journal could be opened, so nothing may be done."""
         run, solver = self._run, self._solver
         if run.request.on_start:
             run.request.on_start(run)
         with run.span(
             "run", "run", budget_seconds=_finite(run.request.budget.seconds), **run.request.attributes
         ) as span:
+            if run.waited:
+                span.start = 0.0
+            if run.waited >= _NOTABLE_SECONDS:
+                with run.span("wait", "journal") as wait:
+                    wait.start = 0.0
             try:
+                if locked_out:
+                    solver.status, solver.reason = "deadline", "The deadline passed while the journal was busy."
+                    return
                 with run.scope as scope:
                     run.checkpoints.begin()
                     await self._fork()

@@ -6,8 +6,10 @@ came before, so each request extends the last until the next overflow, in this r
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from bisect import insort
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from gearshift.prompts import clip, prompt
 from gearshift.types.messages import Message, message_tokens, text_tokens
@@ -15,6 +17,7 @@ from gearshift.types.messages import Message, message_tokens, text_tokens
 _DIGEST_TOKENS = 2_000
 _LINE_CHARACTERS = 120
 _SHORTEST_CLIP = 200
+_OPENERS = ("user", "assistant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,34 +43,69 @@ class _MessageGroup:
         return self.whole[0].role == "user"
 
 
+class Compactor:
+    """The compaction of one history as it grows. Each call does work only for what is new and what is kept."""
+
+    def __init__(self, room: int) -> None:
+        self._digest_room = min(room // 8, _DIGEST_TOKENS)
+        self._room = room - self._digest_room - message_tokens([_marker(0, (), 0)])
+        self._restart(())
+
+    def _restart(self, messages: Sequence[Message]) -> None:
+        self._seen: tuple[Message, ...] = ()
+        self._system = [each for each in messages if each.role == "system"]
+        self._kept: list[_MessageGroup] = []
+        self._gone: list[_MessageGroup] = []
+        self._count = self._tokens = self._left_out = 0
+        self._marker: Message | None = None
+
+    def compact(self, messages: Sequence[Message]) -> Compacted:
+        """The task, which is the user's last message, and system messages stay whole even if they do not fit."""
+        whole, done = tuple(messages), len(self._seen)
+        new = whole[done:]
+        continues = done and whole[:done] == self._seen and all(each.role in _OPENERS for each in new[:1])
+        if not continues or any(each.role == "system" for each in new):
+            self._restart(whole)
+            new = tuple(each for each in whole if each.role != "system")
+        self._seen = whole
+        room = self._room - message_tokens(self._system)
+        for turn in _turns(new, self._count):
+            self._kept.append(turn)
+            self._tokens += turn.tokens
+            if self._tokens > room:
+                self._overflow(room)
+        self._count += len(new)
+        return self._result()
+
+    def _overflow(self, room: int) -> None:
+        before, self._kept = self._kept, _make_room(self._kept, room)
+        for turn in set(before).difference(self._kept):
+            insort(self._gone, turn, key=attrgetter("number"))
+            self._left_out += len(turn.whole)
+            self._marker = None
+        self._tokens = sum(each.tokens for each in self._kept)
+
+    def _result(self) -> Compacted:
+        parts = [(turn.number, turn.shown) for turn in self._kept]
+        if self._gone:
+            latest_first = (message for turn in reversed(self._gone) for message in reversed(turn.whole))
+            self._marker = self._marker or _marker(self._left_out, latest_first, self._digest_room)
+            parts.append((self._gone[-1].number, [self._marker]))
+        shown = [message for _, part in sorted(parts, key=lambda part: part[0]) for message in part]
+        clipped = sum(a.text != b.text for turn in self._kept for a, b in zip(turn.whole, turn.shown, strict=True))
+        return Compacted([*self._system, *shown], self._left_out, clipped)
+
+
 def compact(messages: Sequence[Message], room: int) -> Compacted:
-    """`messages` within `room` tokens. The task, which is the user's last message, stays whole even if it is larger."""
-    digest_room = min(room // 8, _DIGEST_TOKENS)
-    room -= digest_room + message_tokens([_marker([], 0)])
-    turns = list(_turns(messages))
-    kept: list[_MessageGroup] = []
-    total = 0
-    for turn in turns:
-        kept.append(turn)
-        if (total := total + turn.tokens) > room:
-            kept = _make_room(kept, room)
-            total = sum(each.tokens for each in kept)
-    staying = set(kept)
-    gone = [turn for turn in turns if turn not in staying]
-    lost = [message for turn in gone for message in turn.whole]
-    parts = [(turn.number, turn.shown) for turn in kept]
-    if gone:
-        parts.append((gone[-1].number, [_marker(lost, digest_room)]))
-    shown = [message for _, part in sorted(parts, key=lambda part: part[0]) for message in part]
-    clipped = sum(a.text != b.text for turn in kept for a, b in zip(turn.whole, turn.shown, strict=True))
-    return Compacted(shown, len(lost), clipped)
+    """`messages` within `room` tokens."""
+    return Compactor(room).compact(messages)
 
 
-def _turns(messages: Sequence[Message]) -> Iterator[_MessageGroup]:
-    starts = [at for at, message in enumerate(messages) if not at or message.role in ("user", "assistant")]
+def _turns(messages: Sequence[Message], offset: int) -> Iterator[_MessageGroup]:
+    starts = [at for at, message in enumerate(messages) if not at or message.role in _OPENERS]
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
         whole = list(messages[start:end])
-        yield _MessageGroup(start, whole, whole, message_tokens(whole))
+        yield _MessageGroup(offset + start, whole, whole, message_tokens(whole))
 
 
 def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
@@ -106,19 +144,19 @@ def _clip(turn: _MessageGroup, room: int) -> None:
         turn.tokens = message_tokens(turn.shown)
 
 
-def _marker(lost: Sequence[Message], room: int) -> Message:
+def _marker(count: int, latest_first: Iterable[Message], room: int) -> Message:
     """Tells the model of the gap, with as much of its end as `room` holds, so that it repeats no work."""
     lines: list[str] = []
-    for line in _latest_first(lost):
+    for line in _lines(latest_first):
         if (room := room - text_tokens(line) - 1) < 0:
             break
         lines.append(line)
-    return Message("notice", prompt("compacted", count=len(lost), digest="\n".join(reversed(lines))))
+    return Message("notice", prompt("compacted", count=count, digest="\n".join(reversed(lines))))
 
 
-def _latest_first(messages: Sequence[Message]) -> Iterator[str]:
+def _lines(latest_first: Iterable[Message]) -> Iterator[str]:
     results: dict[str | None, str] = {}
-    for message in reversed(messages):
+    for message in latest_first:
         if message.role == "tool":
             results[message.call_id] = message.text
         for call in reversed(message.calls):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gearshift.errors import ModelError
-from gearshift.inference.compaction import compact
+from gearshift.inference.histories import KnownHistory, measured
 from gearshift.inference.retries import complete
 from gearshift.models.call import Completion, ModelCall, measure
 from gearshift.models.endpoints import Endpoint, Needs
@@ -29,7 +29,7 @@ _NOTABLE_TOKENS = 2_000
 
 async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
-    needs = call.needs()
+    needs, history = measured(client.run, call)
     abilities = Needs(tools=needs.tools, images=needs.images)
     able = [each for each in client.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
     if not able and any(each.images and each.role != "user" for each in call.messages):
@@ -37,7 +37,7 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
         return await complete_in_window(client, replace(call, messages=list(map(_without_results, call.messages))))
     if not able:
         return await complete(client, call, needs)
-    fit = _WindowFit(client.run, call, able, needs.tokens)
+    fit = _WindowFit(client.run, call, able, needs.tokens, history)
     fit.choose()
     shares, first = iter(_SHRINK), None
     while True:
@@ -58,8 +58,9 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
 class _WindowFit:
     """One call, in the form and for the model in which it is to be sent."""
 
-    def __init__(self, run: Run, call: ModelCall, able: Sequence[Endpoint], tokens: int) -> None:
+    def __init__(self, run: Run, call: ModelCall, able: Sequence[Endpoint], tokens: int, history: KnownHistory) -> None:
         self._run = run
+        self._history = history
         self._whole = self.call = call
         self._whole_tokens = self._tokens = tokens
         self._able = able
@@ -79,7 +80,7 @@ class _WindowFit:
             self.call = replace(whole, prefer=self._target)
         if roomy is None:
             room = int(self._room(self._target)) - measure(whole.system, (), whole.tools).tokens
-            short = compact(whole.messages, room)
+            short = self._history.compact(whole.messages, room)
             self.call = replace(whole, messages=short.messages, prefer=self._target)
             self._cuts, self._tokens = [short.left_out, short.clipped], self.call.needs().tokens
 

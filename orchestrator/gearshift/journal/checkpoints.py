@@ -128,6 +128,13 @@ class JournalCheckpoints(Checkpoints):
     def landed(self, call: ToolExecution) -> bool:
         return self._same(self._keys.take(f"landed {call.id}"), call.over, "tentative") and call.over
 
+    def awaits_jobs(self, fresh: bool) -> bool:
+        facts = self._log.facts
+        return self._keys.peek("reply") in facts or (fresh and f"{self._keys.peek('reply', -1)}/stands" not in facts)
+
+    def answer_stands(self) -> None:
+        self._same(f"{self._keys.peek('reply', -1)}/stands", True, "fact")
+
     def patch(self, fresh: str | None) -> str | None:
         kept: str | None = self._log.facts.get("commit", fresh)
         return kept

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import json
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from gearshift.types.journal import Journal
 
 FORMAT = 1
 HEADER, RESULT = "run", "result"
+GRACE_SECONDS = 1.0
+"""The least that a journal is given to open, and to take the last facts, however near the deadline is."""
 
 Kind = Literal["fact", "reply", "tentative"]
 """What is tentative, such as a failure or a route, binds a resumed run only if a later reply was built on it."""
@@ -43,6 +46,9 @@ class JournalLog:
             self.facts: dict[str, Any] = {} if self.result else _facts(entries)
         self.execution = urandom(4).hex()
         """Tells this execution of the run from earlier ones."""
+        self.deadline = math.inf
+        """The run's, on the loop's clock."""
+        self._gives_up_at: float | None = None
         self._journal = journal
         self._numbers = itertools.count()
         self._queue: deque[tuple[str, str | list[str]]] = deque()
@@ -70,6 +76,14 @@ class JournalLog:
             self._waiting.append((self._queue[-1] if self._queue else None, written := asyncio.Event()))
             await written.wait()
         self.require_working()
+
+    async def wait_for_writes(self) -> bool:
+        """The run is over. Returns whether its facts were written, or had failed to be, before it had to return."""
+        now = asyncio.get_running_loop().time()
+        self._gives_up_at = self._gives_up_at or max(self.deadline, now + GRACE_SECONDS)
+        if self._writer:
+            await asyncio.wait([self._writer], timeout=None if self.deadline == math.inf else self._gives_up_at - now)
+        return self._writer is None
 
     def require_working(self) -> None:
         if self._failure:

@@ -2,45 +2,87 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import anyio
 
 from gearshift.errors import ConfigError, StorageError
 from gearshift.journal.keys import digest, outline
-from gearshift.journal.log import FORMAT, HEADER, RESULT, JournalLog
+from gearshift.journal.log import FORMAT, GRACE_SECONDS, HEADER, RESULT, JournalLog
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
+from gearshift.telemetry.spans import Span
 from gearshift.types.journal import Journal
 from gearshift.types.output import InvalidOutput
 from gearshift.types.plan import Plan
 from gearshift.types.result import Result, result_data
 
 _TITLE_CHARACTERS = 200
+_NOTABLE_WRITE_SECONDS = 0.25
+"""A stored result cannot hold the time of its own writing. Below this, the one that is returned stays equal to it."""
 
 
-@asynccontextmanager
-async def holding(journal: Journal, request: RunRequest) -> AsyncIterator[JournalLog]:
-    entries = await journal.open(request.run_id)
-    log = None
-    try:
-        log, task = JournalLog(journal, request.run_id, entries), _fingerprint(request)
-        if not entries:
-            log.write(HEADER, {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task})
-        with log.reading():
-            if entries and log.header["fingerprint"] != task:
-                raise ConfigError(
-                    f"Run {request.run_id!r} was started with a different task, history, plan or output type. "
-                    "Repeat that call to resume it, or give another run_id."
-                )
-        del entries
-        yield log
-    finally:
-        with anyio.CancelScope(shield=True):
-            await (log.close() if log else journal.close(request.run_id))
+class JournalHolds:
+    """An orchestrator's open journals. One that is slow to take a run's last facts is let go of in the background."""
+
+    def __init__(self) -> None:
+        self._closing: dict[asyncio.Task[None], str] = {}
+
+    @asynccontextmanager
+    async def hold(self, journal: Journal, request: RunRequest, deadline: float) -> AsyncIterator[JournalLog | None]:
+        """Gives None if the journal could not be opened by `deadline`."""
+        entries = log = None
+        with anyio.CancelScope(deadline=max(deadline, anyio.current_time() + GRACE_SECONDS)):
+            await self.settle(request.run_id)
+            entries = await journal.open(request.run_id)
+        if entries is None:
+            yield None
+            return
+        try:
+            log = JournalLog(journal, request.run_id, entries)
+            log.deadline = deadline
+            _require_same_task(log, request)
+            del entries
+            yield log
+        finally:
+            with anyio.CancelScope(shield=True):
+                if log and not await log.wait_for_writes():
+                    task = asyncio.create_task(log.close())
+                    self._closing[task] = request.run_id
+                    task.add_done_callback(self._closing.pop)
+                else:
+                    await (log.close() if log else journal.close(request.run_id))
+
+    async def settle(self, run_id: str | None = None) -> None:
+        """Wait until this run, or every run, that was left to close in the background has closed."""
+        loop = asyncio.get_running_loop()
+        if tasks := [
+            task for task, id in list(self._closing.items()) if task.get_loop() is loop and run_id in (None, id)
+        ]:
+            await asyncio.wait(tasks)
+
+
+def _require_same_task(log: JournalLog, request: RunRequest) -> None:
+    task, deps = _fingerprint(request), request.deps_digest
+    if log.header is None:
+        header = {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task}
+        log.write(HEADER, header | {"deps": deps} if deps else header)
+        return
+    with log.reading():
+        if log.header["fingerprint"] != task:
+            raise ConfigError(
+                f"Run {request.run_id!r} was started with a different task, history, plan or output type. "
+                "Repeat that call to resume it, or give another run_id."
+            )
+        if deps and log.header.get("deps", deps) != deps:
+            raise ConfigError(
+                f"Run {request.run_id!r} was started with different deps. Give the same ones to resume it, or give "
+                "this map a run_id of its own."
+            )
 
 
 def stored_result(log: JournalLog, request: RunRequest) -> Result[Any]:
@@ -70,13 +112,21 @@ async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: boo
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
         data = result_data(result, exclude={"timing", "cost", "final"})
         log.write(RESULT, {"result": data, "text": text})
+    started = run.recorder.elapsed()
+    with anyio.CancelScope(shield=True):
+        written = await log.wait_for_writes()
+    if (ended := run.recorder.elapsed()) - started >= _NOTABLE_WRITE_SECONDS:
+        whole, *rest = result.trace.spans
+        spans = [replace(whole, end=ended), *rest, Span(len(rest) + 1, whole.id, "wait", "journal", started, ended)]
+        result.trace = replace(result.trace, spans=spans)
     try:
-        with anyio.CancelScope(shield=True):
-            await log.flush()
+        log.require_working()
     except StorageError as error:
         error.result = result
         raise
-    result.final = final
+    if not written:
+        run.notice("journal", "The journal is busy, so the end of this run is being written in the background.")
+    result.final = final and written
 
 
 def _fingerprint(request: RunRequest) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections import deque
 from dataclasses import dataclass
 
 from gearshift.types.backend import Price
@@ -39,7 +40,11 @@ class SpendTracker:
         self._cap = math.inf if cap is None else cap
         self._spent = 0.0
         self._held: set[Reservation] = set()
-        self._waiting: list[asyncio.Future[None]] = parent._waiting if parent else []
+        self._held_usd = 0.0
+        self._waiting: set[asyncio.Future[None]] = parent._waiting if parent else set()
+        self._queue: deque[asyncio.Future[None]] = deque()
+        """The requests that wait for this cap's money. They are woken one at a time, until one must wait again."""
+        self._waking = False
         self._capped: list[SpendTracker] = [
             *(parent._capped if parent else ()),
             *([self] if self._cap < math.inf else ()),
@@ -65,7 +70,7 @@ class SpendTracker:
         price = _for_prompt(price, prompt_tokens)
         if not self.affords(price, prompt_tokens, min(most_tokens, _FEWEST_TOKENS)):
             raise OverBudget(f"The usd budget has ${self.left:.4f} left, too little for another call.")
-        free = min(each._cap - each._spent - sum(held.usd for held in each._held) for each in self._capped)
+        free = min(map(SpendTracker._free, self._capped))
         spare = free - _usd(price, prompt_tokens, 0)
         affordable = spare * 1e6 / price.output if price.output else math.copysign(math.inf, spare)
         if free < self.left and affordable < min(most_tokens, _AMPLE_TOKENS):
@@ -74,12 +79,22 @@ class SpendTracker:
         reservation = Reservation(_usd(price, prompt_tokens, tokens), int(tokens) if tokens < most_tokens else None)
         for each in self._capped:
             each._held.add(reservation)
+            each._held_usd += reservation.usd
         return reservation
 
     async def settlement(self) -> None:
-        """Wait until some request has settled."""
-        self._waiting.append(settled := asyncio.get_running_loop().create_future())
-        await settled
+        """Wait until money may have come free."""
+        tightest, loop = min(self._capped, key=SpendTracker._free), asyncio.get_running_loop()
+        self._waiting.add(woken := loop.create_future())
+        (tightest._queue.appendleft if tightest._waking else tightest._queue.append)(woken)
+        tightest._waking = False
+        try:
+            await woken
+        finally:
+            self._waiting.discard(woken)
+            if not woken.cancelled():
+                tightest._waking = True
+                loop.call_soon(tightest._pass_on)
 
     def carry(self, usd: float) -> None:
         """Count what an earlier execution spent. That came out of another parent, so this one's is untouched."""
@@ -87,17 +102,33 @@ class SpendTracker:
 
     def settle(self, reservation: Reservation, usd: float) -> None:
         for each in self._capped:
-            each._held.discard(reservation)
+            if reservation in each._held:
+                each._held.remove(reservation)
+                each._held_usd = each._held_usd - reservation.usd if each._held else 0.0
             each._spent += usd
-        while self._waiting:  # a run started by a synchronous tool waits on another loop
-            waiter = self._waiting.pop(0)
-            if not waiter.done():
-                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+            each._wake_first()
 
+    def _free(self) -> float:
+        return self._cap - self._spent - self._held_usd
 
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+    def _pass_on(self) -> None:
+        """The request that was woken has had its try. Unless it has queued again, the next has one."""
+        if self._waking or not self._held:
+            self._waking = False
+            self._wake_first()
+
+    def _wake_first(self) -> None:
+        while self._queue:
+            if not (waiter := self._queue.popleft()).done():
+                # A run started by a synchronous tool may wait on another loop.
+                waiter.get_loop().call_soon_threadsafe(self._wake, waiter)
+                return
+
+    def _wake(self, waiter: asyncio.Future[None]) -> None:
+        if waiter.done():
+            self._wake_first()
+        else:
+            waiter.set_result(None)
 
 
 def _for_prompt(price: Price, tokens: int) -> Price:

@@ -89,6 +89,13 @@ class Checkpoints:
         """Whether the model may now hear of a background call's end."""
         return call.over
 
+    def awaits_jobs(self, fresh: bool) -> bool:
+        """Whether a model that has answered waits for its background jobs, and so takes another turn."""
+        return fresh
+
+    def answer_stands(self) -> None:
+        """There was no time for that."""
+
     def patch(self, fresh: str | None) -> str | None:
         return fresh
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gearshift._util.validation import require_choice
@@ -38,6 +39,7 @@ class AgentConfig:
     mask_errors: bool
     hooks: Hooks
     stats: ModelStats
+    state: Path | None = None
     journal: Journal | None = None
     """Keeps the runs that are given a `run_id`."""
 

@@ -17,7 +17,7 @@ from gearshift.runtime.vetting import vet
 from gearshift.types.budget import Budget
 from gearshift.types.checks import Check, CheckFunction
 from gearshift.types.journal import Journal
-from gearshift.types.messages import Image, Message
+from gearshift.types.messages import ROLES, Image, Message
 from gearshift.types.model import Allow
 from gearshift.types.output import OutputType, output_type
 from gearshift.types.plan import Plan
@@ -70,6 +70,8 @@ class RunRequest:
     run_id: str
     journal: Journal | None = None
     bulk: BulkTerms | None = None
+    deps_digest: str | None = None
+    """Set where `deps` are part of what tells this run from another with the same id."""
     hooks: Hooks | None = None
     on_start: Callable[[Run], None] | None = None
     provisional: bool = False
@@ -142,4 +144,7 @@ def task_message(task: TaskInput, limit: int) -> Message:
 def history_of(history: Sequence[Message]) -> tuple[Message, ...]:
     if not isinstance(history, list | tuple) or not all(isinstance(message, Message) for message in history):
         raise ConfigError("history must be a list of Messages, such as an earlier result.messages.")
+    for message in history:
+        if message.role not in ROLES:
+            raise ConfigError(f"In history: {unknown('role', message.role, ROLES)}")
     return tuple(history)

@@ -32,11 +32,18 @@ class Run:
     """The clock, events and records of one run. The clock starts when it is made."""
 
     def __init__(
-        self, request: RunRequest, config: AgentConfig, parent: Run | None, listener: Callable[[Event], None] | None
+        self,
+        request: RunRequest,
+        config: AgentConfig,
+        parent: Run | None,
+        listener: Callable[[Event], None] | None,
+        waited: float = 0.0,
     ) -> None:
         self.depth: int = parent.depth + 1 if parent else 1
         if self.depth > _DEEPEST:
             raise ConfigError(f"Runs started inside tools may nest {_DEEPEST} deep, and this one would be deeper.")
+        self.waited = waited
+        """The seconds that its journal took to open, which count as its first."""
         self.request = request
         self.config = config
         self.limits = config.limits
@@ -55,7 +62,7 @@ class Run:
         self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
         self._seconds = math.inf if request.budget.seconds is None else request.budget.seconds
         self._latest = self.now() + (parent.seconds_left() if parent else math.inf)
-        self.deadline = min(self.now() + self._seconds, self._latest)
+        self.deadline = min(self.now() - waited + self._seconds, self._latest)
         self.scope = anyio.CancelScope(deadline=math.inf if request.provisional else self.deadline)
         self.confirmation = Signal("confirmation", anyio.Event()) if request.provisional else None
         self._asked = math.inf if request.provisional else 0.0
@@ -65,7 +72,7 @@ class Run:
         self.listener = listener
         if listener and self._first_text_budget is not None:
             self.listener = partial(self._watch_for_text, listener)
-        self.recorder = SpanRecorder(self.now)
+        self.recorder = SpanRecorder(self.now, waited)
         self.span = self.recorder.span
         self._log = log.bind(run_id=request.run_id) if (log := logger()) else None
         if self._log:

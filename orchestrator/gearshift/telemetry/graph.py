@@ -126,7 +126,8 @@ class Graph:
                 while running and running[0][0] <= child.start:
                     ended.append(heapq.heappop(running)[2])
                 causes = [floor, *(self._ends[span.id] for span in ended if _was_awaited(span, child.start))]
-                if anchor and anchor.end > child.start and (moment := self._during(anchor, child.start)):
+                joins = anchor and (anchor.end > child.start or child.attributes.get("hedge"))
+                if joins and (moment := self._during(anchor, child.start)):
                     causes.append(moment)  # a hedge, sent while the first request was silent
                 self._add(child, causes)
                 floor = self._starts[child.id]

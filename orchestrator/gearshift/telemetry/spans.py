@@ -59,12 +59,12 @@ _container: ContextVar[Span | None] = ContextVar("gearshift_span", default=None)
 class SpanRecorder:
     """The spans of one run, as they are opened and closed."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], elapsed: float = 0.0) -> None:
         self.spans: list[Span] = []
         self._by_step: dict[str | None, list[Span]] = {}
         self._clock = clock
-        self._origin = clock()
-        self.started_at = time.time()
+        self._origin = clock() - elapsed
+        self.started_at = time.time() - elapsed
         self.observers: list[Callable[[Span], None]] = []
         """Called with each span as it ends."""
 

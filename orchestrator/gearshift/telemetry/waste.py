@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, takewhile
 
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.spans import Span
@@ -23,10 +26,21 @@ class Waste:
 def wasted(spans: Sequence[Span]) -> dict[str, Waste]:
     """An ensemble's drafts are not waste when they feed the refiner; they are when another draft ends the step."""
     decided = {span.parent for span in spans if span.attributes.get("chosen")}
+    superseded = _superseded(spans)
     causes: dict[int | None, str | None] = {}
     groups: dict[str, list[Span]] = defaultdict(list)
+    heard: set[int | None] = set()
+    """What lies in drafts that were cut short, and fed the next stage as far as they had got."""
     for span in spans:
-        cause = causes[span.id] = causes.get(span.parent) or _cause(span, span.parent in decided)
+        if span.attributes.get("heard") or span.parent in heard:
+            heard.add(span.id)
+        own, inherited = _cause(span, span.parent in decided), causes.get(span.parent)
+        if own == "cancelled" and span.id in heard:
+            own = None
+        cause = causes[span.id] = inherited or own
+        if span.id in superseded or span.parent in superseded:
+            superseded.add(span.id)
+            cause = cause or "rejected"
         if cause and span.kind in ("model", "tool", "check"):
             groups[cause].append(span)
     return {
@@ -47,3 +61,45 @@ def _cause(span: Span, decided: bool) -> str | None:
     if span.kind in ("model", "tool", "check") and span.status == "cancelled" and "timed_out" not in span.attributes:
         return "hedge" if span.attributes.get("lost") else "cancelled"
     return None
+
+
+def _superseded(spans: Sequence[Span]) -> set[int | None]:
+    """The ids of replies that were asked for again, of rungs that failed, and of abandoned plans with their steps."""
+    children: dict[int | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        children[span.parent].append(span)
+    found: list[Span] = []
+    for span in spans:
+        inner = children.get(span.id, [])
+        if span.kind == "attempt":
+            turns = [
+                each for each in inner if (each.kind == "model" and each.status == "ok") or each.name == "background"
+            ]
+            found += [a for a, b in pairwise(turns) if a.attributes.get("finish") == "stop" and b.kind == "model"]
+        elif span.kind in ("route", "draft"):
+            gave_answer = span.attributes.get("outcome") in ("ok", "cancelled", "proposed", None)
+            rungs = [each for each in inner if each.kind in ("attempt", "drafts")]
+            failed = [each for each in (rungs[:-1] if gave_answer else rungs) if _has_failed(each, children)]
+            if failed and span.attributes.get("outcome") != "proposed":
+                found += [each for each in inner if each.id <= failed[-1].id]
+        elif span.kind == "plan" and span.status == "error":
+            # Its steps began after it, and before the next plan or the one step that takes its place.
+            later = (each for each in children[span.parent] if each.id > span.id)
+            found += [span, *takewhile(partial(_planned_during, span), later)]
+    return {span.id for span in found}
+
+
+def _planned_during(plan: Span, span: Span) -> bool:
+    return span.kind == "step" and span.attributes.get("planned", math.inf) < plan.end
+
+
+def _has_failed(rung: Span, children: Mapping[int | None, list[Span]]) -> bool:
+    """An attempt that was not accepted, or a race with no winner."""
+    if rung.kind == "attempt":
+        return rung.attributes.get("outcome") in ("check_failed", "limit", "failed")
+    drafts = children.get(rung.id, [])
+    attempts = [each for draft in drafts for each in children.get(draft.id, []) if each.kind == "attempt"]
+    is_race = bool(attempts) and all(each.attributes.get("purpose") != "draft" for each in attempts)
+    return is_race and not any(
+        each.attributes.get("chosen") and each.attributes.get("outcome") == "ok" for each in drafts
+    )

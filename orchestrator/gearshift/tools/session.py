@@ -80,10 +80,14 @@ class ToolSession:
 
     async def await_background(self, model_seconds: float) -> bool:
         """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
-        if self.background.jobs and not self._hurried:
-            with self._run.span("wait", "background"), anyio.move_on_at(self._run.deadline - _MARGIN * model_seconds):
+        run = self._run
+        if not self.background.jobs:
+            return False
+        if run.checkpoints.awaits_jobs(not self._hurried):
+            with run.span("wait", "background"), anyio.move_on_at(run.deadline - _MARGIN * model_seconds):
                 await self.background.wait_for_any()
                 return True
+        run.checkpoints.answer_stands()
         return False
 
     def close(self) -> list[Message]:

@@ -7,10 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator
 
 from gearshift.errors import ConfigError
 
+Role = Literal["user", "assistant", "system", "tool", "notice"]
+ROLES: tuple[str, ...] = get_args(Role)
 _IMAGE_BYTES = 20 * 2**20
 _IMAGE_TOKENS = 1_000
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
@@ -59,15 +63,21 @@ class ToolCall:
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
+def _as_it_was_sent(role: Any) -> Any:
+    """Stored histories may hold any role, from when an unknown one was sent as the user."""
+    return "user" if isinstance(role, str) and role not in ROLES else role
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     """One entry of a history.
 
-    A `notice` is gearshift speaking to the model, and is sent in the user's voice. A `tool` message answers the call
-    `call_id`. `opaque` (signed reasoning, say) is replayed only to the `model` that wrote it.
+    A `system` message adds to the instructions. A `notice` is gearshift speaking to the model, and is sent in the
+    user's voice. A `tool` message answers the call `call_id`. `opaque` (signed reasoning, say) is replayed only to the
+    `model` that wrote it.
     """
 
-    role: Literal["user", "assistant", "tool", "notice"]
+    role: Annotated[Role, BeforeValidator(_as_it_was_sent)]
     text: str = ""
     images: tuple[Image, ...] = ()
     calls: tuple[ToolCall, ...] = ()

@@ -132,7 +132,7 @@ async def test_a_row_says_when_an_effects_outcome_is_unknown(tmp_path):
 
     Path("t.txt").write_text("Write to Al")
     agent = Orchestrator(standard=ScriptedBackend(Call("send", to="Al"), "Sent.").model(), tools=[send])
-    with open_batch(Path("t.txt"), Path("out.csv"), tmp_path, {}, keep=None, note=print) as work:
+    with open_batch(Path("t.txt"), Path("out.csv"), tmp_path) as work:
         async with agent.map(work.tasks()) as results:
             work.record(await anext(results))
     assert rows("out.csv")["1"]["reason"].startswith('The outcome of send({"to": "Al"}) is unknown')

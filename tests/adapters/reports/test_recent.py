@@ -72,3 +72,11 @@ def test_only_the_newest_are_kept_and_other_files_are_left_alone(record, report,
     assert report().stdout.startswith(f"Run ../{KEPT - 1}\n")
     assert report("--last", 3).stdout.startswith("3 runs\n")
     assert report("--last", 1_000).stdout.startswith(f"{KEPT} runs\n")
+
+
+def test_traces_in_subfolders_are_reported_too(record, report, tmp_path):
+    spans = Trace.load(record(workloads.retry)).spans
+    for name in "a.json", "day/b.json", "day/late/c.JSON":
+        (tmp_path / "all" / name).parent.mkdir(exist_ok=True)
+        Trace(name, spans).save(tmp_path / "all" / name)
+    assert report(tmp_path / "all").stdout.startswith("3 runs\n")

@@ -79,9 +79,9 @@ def _plain_history(request: Request) -> Iterator[Message]:
             outcome = "failed" if message.is_error else "returned"
             if request.tools:
                 yield Message("assistant", f'{{"tool": {_json(call.name)}, "arguments": {call.arguments}}}')
-                yield Message("user", paragraphs(f"{call.name} {outcome}:\n{message.text}", _NEXT))
+                yield Message("user", paragraphs(f"{call.name} {outcome}:\n{message.text}", _NEXT), message.images)
             else:
-                yield Message("user", f"{call.name}({call.arguments}) {outcome}:\n{message.text}")
+                yield Message("user", f"{call.name}({call.arguments}) {outcome}:\n{message.text}", message.images)
         elif message.role != "assistant":
             yield message
         elif not request.tools:
