@@ -77,11 +77,10 @@ def _superseded(spans: Sequence[Span]) -> set[int | None]:
             ]
             found += [a for a, b in pairwise(turns) if a.attributes.get("finish") == "stop" and b.kind == "model"]
         elif span.kind in ("route", "draft"):
-            gave_answer = span.attributes.get("outcome") in ("ok", "cancelled", "proposed", None)
             rungs = [each for each in inner if each.kind in ("attempt", "drafts")]
-            failed = [each for each in (rungs[:-1] if gave_answer else rungs) if _has_failed(each, children)]
-            if failed and span.attributes.get("outcome") != "proposed":
-                found += [each for each in inner if each.id <= failed[-1].id]
+            failed = [each for each in rungs if _has_failed(each, children)]
+            last_left = max((each.id for each in failed if each is not rungs[-1]), default=-1)
+            found += [*failed, *(each for each in inner if each.id < last_left)]
         elif span.kind == "plan" and span.status == "error":
             # Its steps began after it, and before the next plan or the one step that takes its place.
             later = (each for each in children[span.parent] if each.id > span.id)
@@ -100,6 +99,8 @@ def _has_failed(rung: Span, children: Mapping[int | None, list[Span]]) -> bool:
     drafts = children.get(rung.id, [])
     attempts = [each for draft in drafts for each in children.get(draft.id, []) if each.kind == "attempt"]
     is_race = bool(attempts) and all(each.attributes.get("purpose") != "draft" for each in attempts)
-    return is_race and not any(
-        each.attributes.get("chosen") and each.attributes.get("outcome") == "ok" for each in drafts
+    return (
+        is_race
+        and rung.status == "ok"
+        and not any(each.attributes.get("chosen") and each.attributes.get("outcome") == "ok" for each in drafts)
     )

@@ -146,13 +146,13 @@ async def test_a_journal_held_by_another_connection_does_not_hold_a_run_past_its
 
 
 @pytest.mark.looptime
-@pytest.mark.parametrize("seconds", [5, 30], ids=["hurried", "waited in vain"])
+@pytest.mark.parametrize("seconds", [4.5, 30], ids=["hurried", "waited in vain"])
 async def test_an_answer_that_stood_beside_a_background_job_stands_on_resuming(seconds):
     journal, tools = Memory(), [tool(nap, background=True)]
     model = ScriptedBackend(Turn(calls=[Call("nap", seconds=99)], first_token=1), Turn("Early.", first_token=1))
     options = {"route": "standard", "run_id": "r", "journal": journal}
     first, events = await watch(agent_of(model, tools=tools), "go", budget=Budget(seconds=seconds), **options)
-    assert (first.output, "hurry" in notices(events)) == ("Early.", seconds == 5)
+    assert (first.output, "hurry" in notices(events)) == ("Early.", seconds < 5)
     del journal.entries["result"]
     assert (await agent_of(ScriptedBackend(), tools=tools).run("go", **options)).output == "Early."
 
