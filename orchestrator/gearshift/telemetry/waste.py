@@ -95,7 +95,8 @@ def _planned_during(plan: Span, span: Span) -> bool:
 def _has_failed(rung: Span, children: Mapping[int | None, list[Span]]) -> bool:
     """An attempt that was not accepted, or a race with no winner."""
     if rung.kind == "attempt":
-        return rung.attributes.get("outcome") in ("check_failed", "limit", "failed")
+        feeds_a_later_stage = rung.attributes.get("purpose") == "draft"
+        return rung.attributes.get("outcome") in ("check_failed", "limit", "failed") and not feeds_a_later_stage
     drafts = children.get(rung.id, [])
     attempts = [each for draft in drafts for each in children.get(draft.id, []) if each.kind == "attempt"]
     is_race = bool(attempts) and all(each.attributes.get("purpose") != "draft" for each in attempts)
