@@ -69,7 +69,7 @@ def _parameters(tool: ToolSpec) -> Json:
         if len(_adapted) > _MOST_ADAPTED:
             _adapted.clear()
         entry = _adapted[id(tool)] = tool, portable_schema(tool.parameters)
-    return entry[1]
+    return dict(entry[1])  # litellm takes keys out of what it is given
 
 
 def _response_format(request: Request, schema: Mapping[str, Any], target: ProviderTarget) -> Json | None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from gearshift._util.shapes import Shape
+from gearshift._util.text import as_stored, to_jsonable
 from gearshift._util.validation import summarize
 
 
@@ -68,3 +70,28 @@ class JsonType:
         except (TypeError, ValueError) as error:
             raise Misfit(str(error)) from None
         return self.adapter.validate_json(text)
+
+
+def loadable(value: Any) -> Any:
+    """`value` as JSON data from which its type can be loaded again."""
+    return to_jsonable(value, lambda part: _as_read(part) if isinstance(part, BaseModel) else as_stored(part))
+
+
+def _as_read(model: BaseModel) -> Any:
+    """Aliases and computed fields can make a model write what it cannot read. Then a form that it can is taken."""
+    kind = type(model)
+    if _writes_otherwise(kind):
+        for round_trip, by_alias in (False, True), (True, True), (True, False):
+            with suppress(Exception):  # from its own validators and serializers
+                text = model.model_dump_json(round_trip=round_trip, by_alias=by_alias)
+                if kind.model_validate_json(text, by_name=True) == model:
+                    return json.loads(text)
+    return model
+
+
+@lru_cache(maxsize=256)
+def _writes_otherwise(kind: type[BaseModel]) -> bool:
+    with suppress(Exception):
+        schema = partial(kind.model_json_schema, schema_generator=QuietSchema)
+        return schema(mode="serialization") != schema(mode="validation")
+    return False

@@ -15,7 +15,8 @@ _CONVERTERS = ("to_dicts", "to_pylist", "tolist", "_asdict", "to_dict")
 """The methods by which tables, arrays and records give their data."""
 
 
-def _as_stored(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
+    """The usual `substitute`, which keeps bytes as text or as their `repr`."""
     if isinstance(value, bytes | bytearray | memoryview):
         try:
             return bytes(value).decode()
@@ -26,10 +27,10 @@ def _as_stored(value: Any) -> Any:
 
 def escaped(value: Any) -> Any:
     """A `substitute` that escapes what UTF-8 cannot hold, as in a Latin-1 name from `os.listdir`."""
-    return value.encode(errors="backslashreplace").decode() if type(value) is str else _as_stored(value)
+    return value.encode(errors="backslashreplace").decode() if type(value) is str else as_stored(value)
 
 
-def to_jsonable(value: Any, substitute: Callable[[Any], Any] = _as_stored) -> Any:
+def to_jsonable(value: Any, substitute: Callable[[Any], Any] = as_stored) -> Any:
     """`value` as data that JSON can hold. `substitute` is asked about each part first, and must replace bytes."""
     inside: set[int] = set()
 

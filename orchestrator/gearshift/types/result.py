@@ -9,6 +9,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
 from pydantic_core import PydanticSerializationError, to_json
 
+from gearshift._util.json_type import loadable
 from gearshift._util.text import escaped, to_jsonable
 from gearshift.errors import ConfigError, RunError
 from gearshift.telemetry.cost import Cost
@@ -59,7 +60,7 @@ class Result(BaseModel, Generic[T]):
     model_config = ConfigDict(defer_build=True)
 
     version: Literal[1] = Field(default=1, repr=False)
-    output: Annotated[T | None, _AsJson]
+    output: Annotated[T | None, PlainSerializer(loadable, when_used="json")]
     """Short of "ok", the best complete answer so far, or None."""
     status: Status
     reason: str | None = None
@@ -93,6 +94,11 @@ class Result(BaseModel, Generic[T]):
         """A resumed run's includes its earlier executions. `trace.cost` is the latest one's alone."""
         earlier = self.trace.spans[0].attributes.get("earlier")
         return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
+
+    @classmethod
+    def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
+        """A field that has an alias only for reading was saved under its name."""
+        return super().model_validate_json(json_data, **{"by_name": True, **options})
 
     def model_dump_json(self, **options: Any) -> str:
         """Text that UTF-8 cannot hold, such as a Latin-1 file name, is saved with escapes."""
