@@ -15,6 +15,7 @@ from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt, effects_notice
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.trace import Trace
+from gearshift.types.content import Content
 from gearshift.types.messages import Message
 from gearshift.types.result import Result
 
@@ -145,7 +146,9 @@ class Execution:
         if effects := effects_notice(run.effects):
             messages.append(Message("notice", effects))
         if answer:
-            messages.append(Message("assistant", as_text(answer.value), model=answer.state.result.model))
+            step = answer.state.result
+            said = Content.of(step.output).text if answer.state.step.tool else as_text(answer.value)
+            messages.append(Message("assistant", said, model=step.model))
         return messages
 
 

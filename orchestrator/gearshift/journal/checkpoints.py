@@ -108,7 +108,7 @@ class JournalCheckpoints(Checkpoints):
     def recall(self, call: ToolExecution) -> None:
         if call.tool and (outcome := self._tool_calls.recall(call)):
             call.settle(outcome.output, outcome.status, is_error=outcome.is_error)
-            call.value, call.seconds, call.status = outcome.typed_value(call.tool.function), outcome.seconds, None
+            call.value, call.seconds, call.status = self._tool_calls.value(call, outcome), outcome.seconds, None
             call.images = self._tool_calls.images(call.id)
             call.end()
 

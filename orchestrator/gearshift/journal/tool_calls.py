@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import typing
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -103,9 +104,19 @@ class ToolCallLog:
             self._compare(call, call.lock, first)
         if not first and call.id not in self._earlier:
             value = to_jsonable(call.value) if call.step.state.step.tool else None
+            if value is not None and isinstance(call.value, bytes):
+                self._log.note(f"bytes {call.id}", b64encode(call.value).decode())
             if call.images:
                 self._log.note(f"images {call.id}", [image.url for image in call.images])
             self._log.note(f"ending {call.id}", [call.output, call.is_error, call.status, call.seconds, value])
+
+    def value(self, call: ToolExecution, outcome: ToolOutcome) -> Any:
+        """What a tool step returned. JSON cannot hold bytes, so they have a fact of their own."""
+        assert call.tool
+        if (encoded := self._log.facts.get(f"bytes {call.id}")) is None:
+            return outcome.typed_value(call.tool.function)
+        with self._log.reading():
+            return b64decode(encoded)
 
     def images(self, call_id: str) -> tuple[Image, ...]:
         with self._log.reading():

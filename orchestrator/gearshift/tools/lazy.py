@@ -6,7 +6,7 @@ import asyncio
 import dataclasses
 import inspect
 import io
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sized
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future
 from typing import Any
 
@@ -73,10 +73,12 @@ def _append(items: list[Any], item: Any) -> None:
 
 
 def _is_iterator(value: Any) -> bool:
-    return (
+    """Pagers count too. What has a size, fields or a text of its own, as a network of addresses has, is a value."""
+    return isinstance(value, Iterator) or (
         isinstance(value, Iterable)
         and not isinstance(value, Sized | BaseModel | Awaitable)
-        and not (dataclasses.is_dataclass(value) or hasattr(value, "__array__"))
+        and not dataclasses.is_dataclass(value)
+        and not any("__str__" in vars(base) for base in type(value).__mro__[:-1])
     )
 
 

@@ -3,6 +3,7 @@
 import datetime
 import enum
 import io
+import ipaddress
 import itertools
 import logging
 import os
@@ -18,6 +19,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from pydantic import BaseModel, Field
+from tests.core.journal.crashing import Memory
 from tests.support import agent_of, notices, seen, tool_results, watch
 
 from gearshift import (
@@ -79,6 +81,11 @@ class Order:
         self.id, self._secret = 7, "x"
 
 
+class Pager:
+    def __iter__(self):
+        yield from (1, 2)
+
+
 class Frame:
     """What a data frame offers, and its habit of printing only a corner."""
 
@@ -111,6 +118,8 @@ ROW = '[{"id": 1, "photo": "[2 bytes of binary data, not shown]"}]'
         (Frame, f'{{"columns": {list(range(20))}, "data": {np.arange(2_000).reshape(100, 20).tolist()}}}'),
         (lambda: [Order()], '[{"id": 7}]'),
         (lambda: [range(2), {"a": 1}.values(), deque([1])], "[[0, 1], [1], [1]]"),
+        (lambda: ipaddress.ip_network("10.0.0.0/8"), "10.0.0.0/8"),
+        (Pager, "[1, 2]"),
         (lambda: "é".encode(), "é"),
         (lambda: b"%PDF\xff\x00", "[6 bytes of binary data, not shown]"),
         (lambda: "data:application/pdf;base64,JVBERg==", "[4 bytes of binary data, not shown]"),
@@ -179,6 +188,21 @@ async def test_a_tool_steps_picture_reaches_the_next_step():
     await agent_of(model).run("go", plan=plan, route="standard")
     assert model.requests[0].messages[-1].images == (PICTURE,)
     assert "base64" not in seen(model.requests[0])
+
+
+async def test_a_tool_steps_bytes_reach_the_next_step_after_resuming_and_stay_out_of_the_history():
+    async def fetch():
+        return PNG
+
+    async def copy(data):
+        await anyio.sleep(delays.pop())
+        return data
+
+    delays, journal = [0, 60], Memory()
+    plan = Plan([Step(id="a", tool=fetch), Step(id="b", tool=tool(copy, read_only=True), args={"data": "${a}"})])
+    for budget in Budget(seconds=0.2), None:
+        result = await agent_of(ScriptedBackend()).run("go", plan=plan, run_id="r", journal=journal, budget=budget)
+    assert (result.steps[1].output, result.messages[-1].text) == (PNG, "[image 1]")
 
 
 async def test_a_model_that_takes_no_images_is_told_of_them():
