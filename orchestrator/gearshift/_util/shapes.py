@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from gearshift._util.model_json import Number, decode
 
@@ -72,7 +72,9 @@ class Shape:
 
     def overlooked(self, data: Any, value: Any) -> Iterator[str]:
         """The keys that validation passed over in making `value` of `data`, though they were meant to count."""
-        value = value.root if isinstance(value, RootModel) else value
+        if type(data) is dict and self._is_closed and not any(type(each) in (dict, list) for each in data.values()):
+            return
+        value = value.root if getattr(value, "__pydantic_root_model__", False) else value
         if type(data) is list and isinstance(value, list | tuple) and len(data) == len(value):
             for index, (written, item) in enumerate(zip(data, value, strict=True)):
                 if isinstance(written, dict | list):
@@ -90,6 +92,11 @@ class Shape:
     @cached_property
     def _longest_tuple(self) -> int:
         return max((len(option.get("prefixItems", ())) for option in self.options), default=0)
+
+    @cached_property
+    def _is_closed(self) -> bool:
+        """Whether validation itself refuses any unknown key."""
+        return all(option.get("additionalProperties") is False for option in self.options)
 
     def _is_unset(self, name: str) -> bool:
         optional = any(name in _fields(each) and name not in (each.get("required") or ()) for each in self.options)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -133,6 +132,8 @@ class Engine:
 
 def _require_writable(state: Path) -> None:
     """What is learned is written only after a run, which would be a costly time to find that it cannot be."""
+    import tempfile
+
     try:
         tempfile.TemporaryFile(dir=state).close()
     except OSError as error:

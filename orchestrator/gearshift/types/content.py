@@ -38,6 +38,8 @@ class Content:
             return f"[image {images.setdefault(image, len(images) + 1)}]"
 
         def substitute(part: Any) -> Any:
+            if type(part) in (dict, list):
+                return part
             if isinstance(part, Image):
                 return note(part)
             if (data := _bytes_of(part)) is None:
