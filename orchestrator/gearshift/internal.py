@@ -4,7 +4,7 @@
 from typing import TYPE_CHECKING
 
 from gearshift._util import registry, threads
-from gearshift._util.forking import after_fork, disown, fork_safe_lock
+from gearshift._util.forking import after_fork, disown, fork_safe_lock, keep_from_children
 from gearshift._util.json_scanner import JsonScanner
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.shapes import resolve

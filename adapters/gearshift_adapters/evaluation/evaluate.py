@@ -70,7 +70,7 @@ async def evaluate(
     folder = None if state is None else Path(state).expanduser()
 
     async with AsyncExitStack() as stack:
-        knowledge = stack.enter_context(copy_of(folder))
+        learned = stack.enter_context(copy_of(folder))
         clock, recorder, recording = VirtualClock() if record or replay else None, None, None
         if replay:
             recording = Recording.read(Path(replay))
@@ -109,7 +109,7 @@ async def evaluate(
         async def compare() -> Report:
             scores = []
             for budget, contender in itertools.product(budgets, contenders):
-                with copy_of(knowledge) as own:
+                with copy_of(learned) as own:
                     scores.append(await bench.score(contender, budget, own))
             seeded = [await bench.score(tier, Budget(), folder, teach=True) for tier in distinct if seed]
             return Report(scores=scores, seeded=seeded, warnings=_warnings([*scores, *seeded], recording))

@@ -43,7 +43,7 @@ class Checkup:
 
 
 async def check_up(pool: ModelPool, seconds: float) -> Checkup:
-    """Two short calls to each model, one model at a time, each call within `seconds`. Closes the fleet."""
+    """Two short calls to each model, one model at a time, each call within `seconds`. Closes the pool."""
     findings = []
     try:
         pool = await pool.load()

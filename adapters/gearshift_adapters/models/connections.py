@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,8 @@ from types import SimpleNamespace
 
 import aiohttp
 from yarl import URL
+
+from gearshift.internal import keep_from_children
 
 WARM_SECONDS = 1
 """How long warm-up waits for a connection. Failing to get one is left for the first call to report."""
@@ -34,9 +37,11 @@ class Connections:
     def __init__(self) -> None:
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_reuseconn.append(_note_reuse)
-        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ttl_dns_cache=60)
+        self._pool = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=_IDLE_SECONDS, ttl_dns_cache=60, socket_factory=_socket
+        )
         self._pooled = _session(self._pool, tracing)
-        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_socket))
 
     async def open(self, address: Address) -> None:
         """Have a connection ready, its handshakes done. No request is sent."""
@@ -61,6 +66,11 @@ class Connections:
     async def aclose(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    keep_from_children(opened := socket.socket(*address[:3]))
+    return opened
 
 
 def _session(connector: aiohttp.TCPConnector, *tracing: aiohttp.TraceConfig) -> aiohttp.ClientSession:

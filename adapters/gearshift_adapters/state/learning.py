@@ -40,7 +40,7 @@ _MOST_PENDING = 100_000
 _NO_STEPS = b"[]"
 
 _KINDS: dict[str, Any] = {
-    "knowledge": LearnedState,
+    "snapshot": LearnedState,
     "observation": Annotated[Observation, Field(discriminator="type")],
     "steps": list[StepRecord],
 }
@@ -142,15 +142,15 @@ def _flush_all() -> None:
 
 def _read(connection: sqlite3.Connection) -> LearnedState:
     row = connection.execute("SELECT knowledge FROM snapshot").fetchone()
-    knowledge: LearnedState = _codec("knowledge").validate_json(zlib.decompress(row[0])) if row else LearnedState()
+    learned: LearnedState = _codec("snapshot").validate_json(zlib.decompress(row[0])) if row else LearnedState()
     for (observation,) in connection.execute("SELECT observation FROM observations ORDER BY id"):
-        knowledge.observe(_codec("observation").validate_json(observation))
-    return knowledge
+        learned.observe(_codec("observation").validate_json(observation))
+    return learned
 
 
 def _tidy(connection: sqlite3.Connection) -> None:
     if connection.execute("SELECT count(*) FROM observations").fetchone()[0] >= _FOLD_AT:
-        snapshot = zlib.compress(_codec("knowledge").dump_json(_read(connection)), 1)
+        snapshot = zlib.compress(_codec("snapshot").dump_json(_read(connection)), 1)
         connection.execute("REPLACE INTO snapshot VALUES (1, ?)", [snapshot])
         connection.execute("DELETE FROM observations")
         connection.execute("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", [_KEPT_RUNS])

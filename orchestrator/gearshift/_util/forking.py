@@ -4,9 +4,17 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from weakref import WeakKeyDictionary
+from pathlib import Path
+from typing import Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+
+class _Connection(Protocol):
+    def fileno(self) -> int: ...
+
 
 _resets: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_connections: WeakSet[_Connection] = WeakSet()
 
 
 def after_fork(reset: Callable[[], object]) -> Callable[[], object]:
@@ -28,6 +36,19 @@ def disown(inherited: object) -> None:
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def keep_from_children(connection: _Connection) -> None:
+    """Close a socket in each forked child, whose copy would hold it open after the parent had hung up."""
+    _connections.add(connection)
+
+
+@after_fork
+def _release_connections() -> None:
+    with Path(os.devnull).open() as nothing:  # each number stays taken, since its owner may yet close it
+        for number in {each.fileno() for each in _connections} - {-1}:
+            os.dup2(nothing.fileno(), number, inheritable=False)
+    _connections.clear()
 
 
 def _reset_all() -> None:

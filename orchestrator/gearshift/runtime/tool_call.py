@@ -49,6 +49,8 @@ class ToolExecution:
     state: CallState = CallState.PENDING
     values: Mapping[str, Any] = field(default_factory=dict)
     """The arguments as the tool's own types."""
+    called: bool = False
+    """Its hooks have let it through to the tool's function."""
     value: Any = None
     output: str = "Not started: the run was stopped first."
     images: tuple[Image, ...] = ()

@@ -27,7 +27,7 @@ def call_tool(call: ToolExecution, tool: Tool[..., Any], hook: Hook[ToolInvocati
     context = call.step.context(call.id) if hook or tool.signature.wants_context else None
 
     async def start(values: Mapping[str, Any]) -> Any:
-        function = tool.signature.bind(tool.function, values, context)
+        function, call.called = tool.signature.bind(tool.function, values, context), True
         if (lock := call.lock) is None:
             return await function()
         on_loop = threads.is_async(tool.function) or inspect.isasyncgenfunction(tool.function)

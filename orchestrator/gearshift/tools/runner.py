@@ -17,7 +17,7 @@ from gearshift.events import ToolFinished, ToolStarted
 from gearshift.runtime.locks import LockQueue, LockRequest, held_lock
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepScope
-from gearshift.runtime.tool_call import CallState, ToolExecution, running_call
+from gearshift.runtime.tool_call import CallState, EffectStatus, ToolExecution, running_call
 from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
 from gearshift.types.checks import ApprovalRequest, Verdict
 from gearshift.types.content import result_content
@@ -195,7 +195,8 @@ class ToolRunner:
                         raise
                     stopped = was_being_stopped()
                     uncertain = stopped or (isinstance(error, ToolError) and error.uncertain)
-                    call.settle(report(error, call) + (doubt if stopped else ""), "unknown" if uncertain else "done")
+                    status: EffectStatus = "unknown" if uncertain else "done" if call.called else "not_started"
+                    call.settle(report(error, call) + (doubt if stopped else ""), status)
                     span.status, span.attributes["error"] = "error", type(error).__name__
         except anyio.get_cancelled_exc_class():
             if timeout is not None and span.seconds >= timeout - 1e-6:

@@ -116,3 +116,26 @@ with McpServer(command=sys.executable, args=["tests/adapters/mcp/server.py"], ap
 """
     before, child, after = map(int, printed(program))
     assert before == after != child
+
+
+def test_a_living_child_does_not_stop_its_parent_from_hanging_up(printed):
+    program = """
+import socket, threading
+from gearshift import Budget, Limits
+server, (alive, release) = socket.create_server(("127.0.0.1", 0)), os.pipe()
+model = Model("openai/m", base_url=f"http://127.0.0.1:{server.getsockname()[1]}/v1", api_key="k")
+agent = Orchestrator(standard=model, limits=Limits(hedges=0))
+run = threading.Thread(target=lambda: agent.run_sync("Hi.", budget=Budget(seconds=2)))
+run.start()
+connection, _ = server.accept()
+if (pid := os.fork()) == 0:
+    os.close(release)
+    os.read(alive, 1)
+    os._exit(0)
+run.join()
+connection.settimeout(10)
+while connection.recv(65536):
+    pass
+print("hung-up")
+"""
+    assert printed(program) == ["hung-up"]

@@ -39,7 +39,7 @@ def _chance(log_odds: float) -> float:
 
 @stored_as("means doubts usual heard")
 @dataclass(slots=True)
-class Weights:
+class Coefficients:
     means: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
     variances: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
     usual: float = 0.0
@@ -67,11 +67,11 @@ class ModelWeights:
 
     level: float
     variance: float = 1.5
-    weights: Weights = field(default_factory=Weights)
+    weights: Coefficients = field(default_factory=Coefficients)
 
 
-def _shared_weights() -> Weights:
-    weights = Weights()
+def _shared_weights() -> Coefficients:
+    weights = Coefficients()
     weights.means[DIFFICULTY] = _DIFFICULTY_LOG_ODDS
     return weights
 
@@ -79,7 +79,7 @@ def _shared_weights() -> Weights:
 @stored_as("shared models totals asks")
 @dataclass(slots=True)
 class Regression:
-    shared: Weights = field(default_factory=_shared_weights)
+    shared: Coefficients = field(default_factory=_shared_weights)
     """What makes an ask hard for any model."""
     models: dict[str, ModelWeights] = field(default_factory=dict)
     totals: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
