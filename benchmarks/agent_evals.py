@@ -11,15 +11,18 @@ import ast
 import asyncio
 import contextlib
 import io
+import itertools
 import json
 import math
 import random
+import re
 import shutil
 import signal
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -111,23 +114,28 @@ def load(folder: Path) -> list[Task]:
 
 
 class Replay(Backend):
-    """Answers with the current task's next recording. None has a first-token time, so each is written evenly."""
+    """Answers with the current task's next recording. None has a first-token time, so each is written evenly.
+
+    With `pausing`, each comes as a first word, silence, and then the rest.
+    """
+
+    pausing = False
 
     def cue(self, task: Task, start: int) -> None:
         self.task, self.next = task, dict.fromkeys(MODELS, start)
 
     def recording(self, answer: str) -> Recording:
-        tier, number = answer.split()
+        tier, number = re.findall(r"\w+", answer)[1:]
         return self.task.recordings[tier][int(number)]
 
     async def stream(self, request: Request, reply: Reply) -> None:
         tier = request.model.id
-        answer = f"{tier} {self.next[tier] % PLAYS}"
+        answer = f"return {tier}({self.next[tier] % PLAYS})"  # like code, it cannot be compared with another
         self.next[tier] += 1
         recording, started = self.recording(answer), anyio.current_time()
         reply.add_text(answer)
         try:
-            pieces = math.ceil(recording.seconds)
+            pieces = 1 if self.pausing else math.ceil(recording.seconds)
             for piece in range(1, pieces + 1):
                 await anyio.sleep_until(started + recording.seconds * piece / pieces)
                 reply.add_reasoning("...")
@@ -141,16 +149,25 @@ class Player:
     def __init__(self, state: Path | None = None) -> None:
         self.replay = Replay()
         models = {tier: Model(tier, backend=self.replay, price=price) for tier, (_, price) in MODELS.items()}
-        self.agent = Orchestrator(**models, limits=Limits(routes=("single", "cascade", "race")), state=state)
+        self.agent = Orchestrator(
+            **models, limits=Limits(routes=("single", "cascade", "race", "backstop")), state=state
+        )
 
-    async def play(self, task: Task, start: int, **options) -> tuple[Play, Result]:
+    async def play(
+        self, task: Task, start: int, *, checked: bool = True, stream: bool = True, **options
+    ) -> tuple[Play, Result]:
         async def visible_tests(answer: str) -> bool:
             return self.replay.recording(answer).passes
 
         self.replay.cue(task, start)
-        async with self.agent.stream(task.prompt, check=visible_tests, plan=False, **options) as run:
-            first, *_ = [event.decision async for event in run if isinstance(event, StepRouted)]
-        result = run.result
+        options |= {"check": visible_tests if checked else None, "plan": False}
+        if stream:
+            async with self.agent.stream(task.prompt, **options) as run:
+                first, *_ = [event.decision async for event in run if isinstance(event, StepRouted)]
+            result = run.result
+        else:
+            result = await self.agent.run(task.prompt, **options)
+            first = result.steps[0].decision
         solved = result.output is not None and self.replay.recording(result.output).solved
         right, wall = solved and result.status != "deadline", result.timing.wall
         return Play(
@@ -167,12 +184,12 @@ async def teach(tasks: list[Task], state: Path, online: bool) -> None:
                 result.feedback(correct=played.right)
 
 
-async def score(tasks: list[Task], taught: Path, budget: Budget) -> list[Play]:
+async def score(tasks: list[Task], state: Path, budget: Budget) -> list[Play]:
     """Each pass starts from what was taught and meets each task once, so no play of a task informs another."""
     plays = []
     for start in range(PLAYS):
         with tempfile.TemporaryDirectory() as scratch:
-            player = Player(shutil.copytree(taught, Path(scratch, "state")))
+            player = Player(shutil.copytree(state, Path(scratch, "state")))
             async with player.agent:
                 plays += [(await player.play(task, start, budget=budget))[0] for task in tasks]
     return plays
@@ -195,7 +212,35 @@ async def fixed_routes(tasks: list[Task]) -> None:
         print(f"| {name} | {' | '.join(cells)} | {time_and_cost(plays)} |", flush=True)
 
 
-async def router(tasks: list[Task], online: bool) -> None:
+async def untaught(tasks: list[Task]) -> None:
+    """Each of the five passes has a new orchestrator, which meets each task once and gets no feedback."""
+    print(
+        "\n| Untaught | right | by `stream` | result.risk | wrong | mean s | $ per 1,000 | last 100 | loss | mostly |"
+    )
+    print("|---" * 10 + "|")
+    for checked, limit in itertools.product((False, True), (3, 10, 15, 20, None)):
+        passes = {False: [], True: []}
+        for stream, start in itertools.product(passes, range(PLAYS)):
+            player, options = Player(), {"checked": checked, "stream": stream, "budget": Budget(seconds=limit)}
+            passes[stream].append([(await player.play(task, start, **options))[0] for task in tasks])
+        plays, streamed = (list(itertools.chain(*each)) for each in passes.values())
+        answered = [play for play in plays if play.answer_risk is not None]
+        ((route, count),) = Counter(play.route for play in streamed).most_common(1)
+        cells = [
+            percent(play.right for play in plays),
+            percent(play.right for play in streamed),
+            percent(play.answer_risk for play in answered),
+            percent(play.answer_wrong for play in answered),
+            time_and_cost(plays),
+            f"{1000 * fmean(play.usd for each in passes[False] for play in each[-100:]):.2f}",
+            f"{fmean(play.seconds + 300 * (not play.right) + 200 * play.usd for play in plays):.1f}",
+            f"{route}: {count / len(plays):.0%}",
+        ]
+        name = f"{'check' if checked else 'no check'}, {f'{limit} s' if limit else 'no deadline'}"
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+async def taught(tasks: list[Task], online: bool) -> None:
     halves = tasks[::2], tasks[1::2]
     budgets = {f"{limit} s" if limit else "none": Budget(seconds=limit) for limit in DEADLINES}
     with tempfile.TemporaryDirectory() as scratch:
@@ -224,17 +269,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--online", action="store_true", help="learn from the router's own choices, not pinned routes")
-    parser.add_argument("--only", choices=["fixed", "router"])
+    parser.add_argument("--only", choices=["fixed", "untaught", "taught"])
+    parser.add_argument(
+        "--pausing", action="store_true", help="send each reply as a first word, silence, then the rest"
+    )
     parser.add_argument("--seed", type=int, help="halve the tasks at random, not into even and odd")
     arguments = parser.parse_args()
     tasks = load(arguments.folder)
+    Replay.pausing = arguments.pausing
     if arguments.seed is not None:
         random.Random(arguments.seed).shuffle(tasks)
     with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
-        if arguments.only != "router":
-            runner.run(fixed_routes(tasks))
-        if arguments.only != "fixed":
-            runner.run(router(tasks, arguments.online))
+        parts = {"fixed": fixed_routes, "untaught": untaught, "taught": partial(taught, online=arguments.online)}
+        for name in [arguments.only] if arguments.only else parts:
+            runner.run(parts[name](tasks))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from gearshift.types.model import Model, Prior
 from gearshift.types.plan import Plan, Step
 from gearshift.types.policy import Decision, Forecast, Outcome, Policy, RouteContext
 from gearshift.types.result import Effect, Result, StepResult
-from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
 from gearshift.types.specialist import Specialist
 from gearshift.types.task import Task
 from gearshift.types.tool import Tool, ToolInvocation, tool
@@ -34,6 +34,7 @@ from gearshift.types.tool import Tool, ToolInvocation, tool
 __all__ = [
     "ApprovalRequest",
     "Backend",
+    "Backstop",
     "Budget",
     "Cascade",
     "CheckError",

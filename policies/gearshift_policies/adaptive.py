@@ -1,18 +1,18 @@
-"""The default policy: the route with the least expected loss."""
+"""The default policy: the route with the least expected loss, among those that are no worse than the standard model."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gearshift import Budget, Decision, Forecast, Outcome, Route, RouteContext, Single
+from gearshift import Backstop, Budget, Decision, Forecast, Outcome, Route, RouteContext, Single
 from gearshift_policies.candidates import distinct_tiers, ensembles, on_lane, openers, simple_routes
 
 _COST_CEILING = 8
 _RISK_SLACK = 0.01
 _HARD = 0.7
 _SEEN_ENOUGH = 10
-_RETRY_AFTER = 30
+_IDLE_STEPS = 30
+_COMPARED_ENOUGH = 200
 _NO_BUDGET = Budget()
 _STANDARD = Single("standard")
 
@@ -20,15 +20,11 @@ _STANDARD = Single("standard")
 class _Option(NamedTuple):
     route: Route
     forecast: Forecast
-    risk: float
     loss: float
 
 
 class Adaptive:
     """The policy `adaptive`: the least `seconds + P(wrong or late) * mistake_seconds + usd * seconds_per_usd`."""
-
-    def __init__(self) -> None:
-        self._unused_for: Counter[str] = Counter()
 
     def route(self, context: RouteContext) -> Decision:
         options = _weigh(context, simple_routes(context))
@@ -41,39 +37,27 @@ class Adaptive:
             if not options:
                 return Decision(context.tried[-1], "no other try is likely to save more than it costs")
 
-        ranked, reason = _rank(options, context.risk, ceiling)
-        choice = ranked[0]
-        if not context.tried and (cautious := _uninformed_choice(context, ranked)):
-            choice, reason = cautious, "nothing is known of the fast model's answers, and no check would catch them"
-        elif not context.tried and (trial := self._trial(context, ranked, ceiling)):
-            choice, reason = trial, "trying a tier that has gone unused, since the check makes that safe"
-        others = [
-            Decision(each.route, _objection(each, choice, context.risk, ceiling), each.forecast)
-            for each in ranked
-            if each is not choice
-        ]
-        return Decision(choice.route, reason, choice.forecast, tuple(others))
+        allowed, objections, reason = _within_budget(context, options, ceiling)
+        choice, probe = allowed[0], None
+        if not context.tried:
+            if worse := _maybe_worse_than_standard(context, allowed):
+                objections |= dict.fromkeys(worse, "may be worse than the standard model")
+                choice = next(each for each in allowed if each.route not in worse)
+                reason += " among the routes that are no worse than the standard model" * (choice is not allowed[0])
+            if tier := _unmeasured(context, choice.route):
+                if trial := _trial(context, choice, allowed, tier):
+                    choice, reason = trial, f"the {tier} tier has gone unused, and the check makes trying it safe"
+                elif context.limits.probes:
+                    probe = tier
+        others = tuple(
+            Decision(route, objections.get(route) or f"loss {loss:.1f} s against {choice.loss:.1f} s", forecast)
+            for route, forecast, loss in sorted(options, key=lambda each: (each.route in objections, each.loss))
+            if route is not choice.route
+        )
+        return Decision(choice.route, reason, choice.forecast, others, probe)
 
     def observe(self, outcome: Outcome) -> None:
-        if outcome.correct is None:
-            used = openers(outcome.decision.route)
-            for tier in ("fast", "standard", "planner"):
-                self._unused_for[tier] = 0 if tier in used else self._unused_for[tier] + 1
-
-    def _trial(self, context: RouteContext, ranked: list[_Option], ceiling: float) -> _Option | None:
-        """The best way to hear from a neglected tier that is no likelier to be late, and keeps the budget."""
-        best = ranked[0]
-        for tier in distinct_tiers(context) if context.has_check else ():
-            if self._unused_for[tier] < _RETRY_AFTER or tier in openers(best.route):
-                continue
-            for each in ranked:
-                backed = set(each.route.tiers()) >= set(best.route.tiers())
-                timely = each.forecast.p_late <= best.forecast.p_late + _RISK_SLACK
-                within = (each.forecast.usd or 0) <= ceiling and (context.risk is None or each.risk <= context.risk)
-                if backed and timely and within and tier in openers(each.route):
-                    self._unused_for[tier] = 0
-                    return each
-        return None
+        """Nothing: all that it goes by is in the router's forecasts."""
 
 
 def _weigh(context: RouteContext, routes: Iterable[Route]) -> list[_Option]:
@@ -81,9 +65,9 @@ def _weigh(context: RouteContext, routes: Iterable[Route]) -> list[_Option]:
     for route in routes:
         if route not in context.tried:
             forecast = context.forecast(route)
-            risk = forecast.risk
-            loss = forecast.seconds + risk * budget.mistake_seconds + (forecast.usd or 0) * budget.seconds_per_usd
-            options.append(_Option(route, forecast, risk, loss))
+            dollars = (forecast.usd or 0) * budget.seconds_per_usd
+            loss = forecast.seconds + forecast.risk * budget.mistake_seconds + dollars
+            options.append(_Option(route, forecast, loss))
     return options
 
 
@@ -109,41 +93,69 @@ def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[
 
 def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling: float) -> Iterable[Route]:
     """They are candidates when simpler routes miss the risk, the step is hard, or their record is known."""
-    routes, risk = ensembles(context), context.risk
-    missed = risk is not None and all(each.risk > risk or (each.forecast.usd or 0) > ceiling for each in simple)
-    if missed or (context.step.difficulty or 0) >= _HARD or not (simple or context.tried):
+    routes = ensembles(context)
+    met = any(each.forecast.meets(context.risk) and (each.forecast.usd or 0) <= ceiling for each in simple)
+    if (
+        (context.risk is not None and not met)
+        or (context.step.difficulty or 0) >= _HARD
+        or not (simple or context.tried)
+    ):
         return routes
     return routes if routes and context.evidence(routes[0]) >= _SEEN_ENOUGH else ()
 
 
-def _rank(options: list[_Option], risk: float | None, ceiling: float) -> tuple[list[_Option], str]:
-    """The options, best first, and why the first is."""
-    affordable = [each for each in options if (each.forecast.usd or 0) <= ceiling]
-    if not affordable:
-        return sorted(options, key=lambda each: each.forecast.usd or 0), "no route fits the money; this is the cheapest"
-    least = min(each.risk for each in affordable)
-    if risk is None:
-        allowed, reason = 1.0, "least loss"
-    elif least <= risk:
-        allowed, reason = risk, f"least loss within the risk of {risk:.1%}"
-    else:
-        allowed, reason = least + _RISK_SLACK, f"no route meets the risk of {risk:.1%}; least loss among the safest"
-    return sorted(
-        options, key=lambda each: ((each.forecast.usd or 0) > ceiling, each.risk > allowed, each.loss)
-    ), reason
+def _within_budget(
+    context: RouteContext, options: list[_Option], ceiling: float
+) -> tuple[list[_Option], dict[Route, str], str]:
+    """The options that keep the budget or come nearest, best first; why each other is out; and a reason."""
+    objections = {each.route: "costs too much" for each in options if (each.forecast.usd or 0) > ceiling}
+    left, reason = [each for each in options if (each.forecast.usd or 0) <= ceiling], "least loss"
+    if not left:
+        cheapest = min(options, key=lambda each: each.forecast.usd or 0)
+        return [cheapest], objections, "no route fits the money; this is the cheapest"
+    if (risk := context.risk) is not None:
+        safe, reason = [each for each in left if each.forecast.meets(risk)], f"least loss within the risk of {risk:.1%}"
+        if not safe:
+            least = min(each.forecast.risk for each in left)
+            safe = [each for each in left if each.forecast.risk <= least + _RISK_SLACK]
+            reason = f"no route meets the risk of {risk:.1%}; least loss among the safest"
+        objections |= {each.route: "too risky" for each in left if each not in safe}
+        left = safe
+    return sorted(left, key=lambda each: each.loss), objections, reason
 
 
-def _uninformed_choice(context: RouteContext, ranked: list[_Option]) -> _Option | None:
-    """With no check, no budget and no evidence, speed alone does not justify a riskier model."""
-    best = ranked[0]
-    if best.route == _STANDARD or context.has_check or context.budget != _NO_BUDGET or context.evidence(best.route):
-        return None
-    return next((each for each in ranked if each.route == _STANDARD and each.risk < best.risk), None)
+def _maybe_worse_than_standard(context: RouteContext, options: list[_Option]) -> list[Route]:
+    """While errors are only assumed, time and money do not buy a higher risk than the standard model's."""
+    bar = min((each.forecast.risk for each in options if _is_standard(each.route, context)), default=1)
+    return [
+        route
+        for route, forecast, _ in options
+        if "error" in forecast.assumed and forecast.risk > bar + _RISK_SLACK and not _is_standard(route, context)
+    ]
 
 
-def _objection(option: _Option, choice: _Option, risk: float | None, ceiling: float) -> str:
-    if (option.forecast.usd or 0) > ceiling:
-        return "costs too much"
-    if risk is not None and option.risk > max(risk, choice.risk):
-        return "too risky"
-    return f"loss {option.loss:.1f} s against {choice.loss:.1f} s"
+def _is_standard(route: Route, context: RouteContext) -> bool:
+    """Whether it is the standard model at full speed; with no check, that includes one with a backup behind it."""
+    lead = route.preferred if isinstance(route, Backstop) and not context.has_check else route
+    return isinstance(lead, Single) and lead.tier == "standard" and lead.lane != "flex"
+
+
+def _unmeasured(context: RouteContext, route: Route) -> str | None:
+    """A tier that the route may not call, and that has long been idle or of which a call would still teach much."""
+    for tier in distinct_tiers(context):
+        if tier not in openers(route) and (idle := context.idle(tier)):
+            comparing = not context.has_check and context.limits.probes and context.evidence(tier) < _COMPARED_ENOUGH
+            if idle >= _IDLE_STEPS or (
+                comparing and (context.evidence(tier) or "time" in context.forecast(tier).assumed)
+            ):
+                return tier
+    return None
+
+
+def _trial(context: RouteContext, best: _Option, ranked: list[_Option], tier: str) -> _Option | None:
+    """The best route that calls the tier and also serves the run: it has the best one's tiers, and is no later."""
+    for each in ranked if context.has_check else ():
+        backed = set(each.route.tiers()) >= set(best.route.tiers())
+        if backed and tier in openers(each.route) and each.forecast.p_late <= best.forecast.p_late + _RISK_SLACK:
+            return each
+    return None

@@ -1,13 +1,22 @@
 """The routes that are worth a forecast."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
 from typing import Literal
 
-from gearshift import Cascade, Ensemble, Race, Route, RouteContext, Single
+from gearshift import Backstop, Budget, Cascade, Ensemble, Race, Route, RouteContext, Single
 
 Lane = Literal["priority", "flex"]
+_Tiers = tuple[tuple[str, int], ...]
+"""Tiers, weakest first, each with its number of models."""
+_STRENGTH = {"fast": 0, "standard": 1, "planner": 2}
+_BACKSTOP = Backstop("standard", "fast")
+_NO_BUDGET = Budget()
+_ALL_BUT_SURE, _NO_CHANCE = 0.005, 0.97
+"""The standard model's chances of being late between which it is given a backup."""
 
 
 def distinct_tiers(context: RouteContext) -> tuple[str, ...]:
@@ -18,18 +27,21 @@ def distinct_tiers(context: RouteContext) -> tuple[str, ...]:
     return ("fast", "standard") if "fast" in tiers and tiers["fast"][0] != tiers["standard"][0] else ("standard",)
 
 
-def simple_routes(context: RouteContext) -> tuple[Route, ...]:
-    """Singles, and where a check can tell a good answer from a bad one, cascades and races."""
-    tiers = distinct_tiers(context)
-    routes = _routes(tiers, context.limits.drafts if context.has_check else 0, context.limits.routes)
+def simple_routes(context: RouteContext) -> list[Route]:
+    """Singles; a backstop under a deadline; and where a check can tell good answers from bad, cascades and races."""
+    tiers, kinds = _tiers(context), context.limits.routes
+    routes = list(_routes(tiers, _widths(context) if context.has_check else None, kinds))
+    deadline = context.seconds_left < math.inf and "backstop" in kinds
+    if deadline and len(tiers) > 1 and _ALL_BUT_SURE < context.forecast(_BACKSTOP.preferred).p_late < _NO_CHANCE:
+        routes.append(_BACKSTOP)
     stronger = context.tiers.get("planner")
-    if context.tried and stronger and all(stronger[0] != context.tiers[tier][0] for tier in tiers):
-        return (*routes, Single("planner"))
+    if context.tried and stronger and all(stronger[0] != context.tiers[tier][0] for tier in distinct_tiers(context)):
+        routes.append(Single("planner"))
     return routes
 
 
 def ensembles(context: RouteContext) -> tuple[Route, ...]:
-    return _ensembles(distinct_tiers(context)) if "ensemble" in context.limits.routes else ()
+    return _ensembles(_tiers(context)) if "ensemble" in context.limits.routes else ()
 
 
 def on_lane(context: RouteContext, route: Route, lane: Lane) -> tuple[Route, ...]:
@@ -42,37 +54,62 @@ def openers(route: Route) -> set[str]:
     return openers(route.routes[0]) if isinstance(route, Cascade) else set(route.tiers())
 
 
+def _tiers(context: RouteContext) -> _Tiers:
+    """After a failure, none that is weaker than one which has been tried."""
+    floor = max((_STRENGTH.get(tier, 0) for route in context.tried for tier in route.tiers()), default=0)
+    return tuple((tier, len(context.tiers[tier])) for tier in distinct_tiers(context) if _STRENGTH[tier] >= floor)
+
+
+def _widths(context: RouteContext) -> tuple[int, int]:
+    """How many drafts to race, of a weaker tier and of the strongest.
+
+    Whole tool loops are not raced until it is known how long they run. Tries in turn are paid for only when needed, so
+    the strongest tier is raced only for a budget that asks for speed or safety, or once its gain has been measured.
+    """
+    budget, assumed = context.budget, context.forecast(_BACKSTOP.preferred).assumed
+    drafts = context.limits.drafts if "race" in context.limits.routes and "turns" not in assumed else 1
+    asked = context.seconds_left < math.inf or replace(budget, usd=None) != _NO_BUDGET
+    return drafts, drafts if asked or "error" not in assumed else 1
+
+
 @lru_cache(maxsize=64)
-def _routes(tiers: tuple[str, ...], drafts: int, kinds: tuple[str, ...]) -> tuple[Route, ...]:
-    singles = [Single(tier) for tier in reversed(tiers)]
-    routes = [*singles, *(_compounds(tiers, drafts if "race" in kinds else 1) if drafts else ())]
+def _routes(tiers: _Tiers, widths: tuple[int, int] | None, kinds: tuple[str, ...]) -> tuple[Route, ...]:
+    singles = [Single(tier) for tier, _ in reversed(tiers)]
+    routes = [*singles, *(_compounds(tiers, *widths) if widths and tiers else ())]
     allowed = tuple(route for route in dict.fromkeys(routes) if route.kind in kinds)
     return allowed or (() if "ensemble" in kinds else tuple(singles))
 
 
-def _compounds(tiers: tuple[str, ...], drafts: int) -> Iterator[Route]:
-    def several(tier: str, count: int) -> Route:
-        return Race(*[tier] * count) if count > 1 else Single(tier)
+def _compounds(tiers: _Tiers, weak: int, strong: int) -> Iterator[Route]:
+    """A tier's further drafts and tries come from its other models, whose mistakes are less alike."""
+
+    def tries(tier: tuple[str, int], count: int) -> list[Route]:
+        return [Single(tier[0], index=number % tier[1]) for number in range(count)]
+
+    def raced(tier: tuple[str, int], count: int) -> Route:
+        return Race(*tries(tier, count)) if count > 1 else Single(tier[0])
 
     low, high = tiers[0], tiers[-1]
-    yield from (several(tier, drafts) for tier in tiers)
-    yield Cascade(high, several(high, drafts))
+    yield from (raced(high, strong), Cascade(*tries(high, 2)), Cascade(raced(high, 1), raced(high, strong)))
     if low != high:
-        yield from (Cascade(several(low, a), several(high, b)) for a, b in ((1, 1), (1, drafts), (drafts, drafts)))
-        yield from (Race(*[low] * drafts, *[high] * width) for width in (1, drafts))
+        yield raced(low, weak)
+        yield from (Cascade(raced(low, width), *tries(high, 2)) for width in (1, weak))
+        yield from (Cascade(raced(low, a), raced(high, b)) for a, b in ((1, 1), (1, strong), (weak, strong)))
+        if weak > 1:
+            yield from (Race(*tries(low, weak), *tries(high, width)) for width in (1, strong))
 
 
 @lru_cache(maxsize=256)
 def _on_lane(route: Route, tiers: tuple[str, ...], lane: Lane) -> tuple[Route, ...]:
     def moved(part: Route, chosen: tuple[str, ...]) -> Route:
-        if isinstance(part, Cascade | Race):
+        if isinstance(part, Backstop | Cascade | Race):
             return type(part)(*(moved(each, chosen) for each in part.routes))
-        return Single(part.tier, lane=lane) if isinstance(part, Single) and part.tier in chosen else part
+        return replace(part, lane=lane) if isinstance(part, Single) and part.tier in chosen else part
 
     used = [tier for tier in tiers if tier in route.tiers()]
     return tuple(moved(route, chosen) for size in range(len(used)) for chosen in combinations(used, size + 1))
 
 
 @lru_cache(maxsize=8)
-def _ensembles(tiers: tuple[str, ...]) -> tuple[Route, ...]:
-    return tuple(Ensemble(drafter=tier, refiner=tiers[-1]) for tier in reversed(tiers))
+def _ensembles(tiers: _Tiers) -> tuple[Route, ...]:
+    return tuple(Ensemble(drafter=tier, refiner=tiers[-1][0], spread=models > 1) for tier, models in reversed(tiers))

@@ -67,7 +67,7 @@ async def forecasts(state):
             for task in TASKS:
                 for check, seconds in ((None, None), (is_right, 3)):
                     decision = await agent.explain(task, route=route, check=check, budget=Budget(seconds=seconds))
-                    found[f"{route}, {task[:5]}, {len(tools)} tools, {seconds} s"] = list(astuple(decision.forecast))
+                    found[f"{route}, {task[:5]}, {len(tools)} tools, {seconds} s"] = astuple(decision.forecast)[:4]
     return found
 
 

@@ -35,6 +35,12 @@ class RoutingRow:
     def outcome(self) -> str:
         return outcome(self.span)
 
+    @property
+    def assumed(self) -> str:
+        forecast = self.span.attributes.get("forecast")
+        names = forecast.get("assumed") if isinstance(forecast, dict) else None
+        return ", ".join(map(label, names)) if isinstance(names, list) else ""
+
     def forecast(self, figure: str) -> float | None:
         forecast = self.span.attributes.get("forecast")
         return number(forecast.get(figure)) if isinstance(forecast, dict) else None

@@ -18,6 +18,7 @@ T = TypeVar("T")
 PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 _CAUSES = {
     "race": "lost races",
+    "probe": "probes",
     "hedge": "hedged calls",
     "retry": "failed calls",
     "rejected": "rejected answers",

@@ -135,7 +135,7 @@ class Response:
         self._await_silence()
 
     def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Awaitable[Completion]:
-        return next(replace(call, on_tool_call=self._calling))
+        return next(call if call.purpose == "probe" else replace(call, on_tool_call=self._calling))
 
     def _tool_call(self, call: ToolInvocation, next: Next[ToolInvocation, Any]) -> Awaitable[Any]:
         """An effect outside the workspace goes on when the user speaks over it."""

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from gearshift.forecast.program import ModelLayout, Node, to_program
-from gearshift.types.model import Lane
-from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.forecast.program import ModelLayout, Node, singles, to_program
+from gearshift.types.routes import Council, Ensemble, Race, Route
 
 _REMEMBERED = 512
 _LAYOUTS = 16
@@ -19,12 +16,14 @@ def merger(route: Route) -> str | None:
 
 
 class CompiledRoute:
-    """A route's tiers and lanes, and its program for each layout of models."""
+    """A route's tiers and models, and its program for each layout of models."""
 
     def __init__(self, route: Route) -> None:
         self.route = route
         self.tiers = frozenset(route.tiers())
-        self.lanes = tuple(sorted(set(_named_lanes(route))))
+        self.singles = tuple(dict.fromkeys(singles(route)))
+        self.variants = tuple(sorted((each for each in self.singles if each.lane or each.index), key=str))
+        """Those that are not a tier's first model on its usual lane."""
         self.merger = merger(route)
         self._programs: dict[ModelLayout, Node] = {}
 
@@ -46,11 +45,3 @@ def compile_route(route: Route) -> CompiledRoute:
             _compiled.clear()
         compiled = _compiled[id(route)] = CompiledRoute(route)
     return compiled
-
-
-def _named_lanes(route: Route) -> Iterator[tuple[str, Lane]]:
-    if isinstance(route, Single) and route.lane:
-        yield route.tier, route.lane
-    elif isinstance(route, Cascade | Race | Council):
-        for part in route.routes:
-            yield from _named_lanes(part)

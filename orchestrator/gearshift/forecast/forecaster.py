@@ -1,40 +1,35 @@
-"""Forecasts for one step: each endpoint's time, cost and error, and from those any route's."""
+"""The forecast of any route on one step, from those of its models."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from gearshift.forecast.attempts import AttemptEstimate, estimate_attempt
 from gearshift.forecast.compiled_route import CompiledRoute, compile_route
 from gearshift.forecast.learning.estimates import normal_tail
-from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario
+from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario, singles
 from gearshift.forecast.stats import ModelStats
 from gearshift.forecast.step_profile import StepProfile
 from gearshift.models.endpoints import Endpoint
-from gearshift.telemetry.spans import Usage
+from gearshift.types.budget import handover_seconds
 from gearshift.types.model import Lane
 from gearshift.types.policy import Forecast
-from gearshift.types.routes import Route, Single
+from gearshift.types.routes import Backstop, Route, Single
 
 if TYPE_CHECKING:
     from gearshift.forecast.simulation import Simulation
 
-_TURNS_WITH_TOOLS = 2.0
-_COMMON_LENGTH = 0.75
-"""The share of the variance in reply length that is due to the step, and so common to its drafts."""
-
-
-class _AttemptEstimate(NamedTuple):
-    distribution: AttemptDistribution
-    start: float
-    """The median seconds to its first token, queueing included."""
-    start_spread: float
+_ENOUGH_JUDGED = 10
+_ALL_BUT_SURE = 2.6
+"""Standard deviations, which leave a chance of one in 200."""
 
 
 class _RouteScorer:
-    """Where routes that name the same lanes are simulated."""
+    """Where routes that name the same lanes and models are simulated."""
 
     def __init__(self, scenario: Scenario, layout: ModelLayout) -> None:
         self._scenario = scenario
@@ -62,26 +57,44 @@ class _RouteScorer:
 
 
 class Forecaster:
-    """The forecasts for one step. A lone unchecked model is worked out directly. Anything else is simulated."""
+    """The forecasts for one step. Unchecked models, alone or as a backstop, are worked out; all else is simulated."""
 
     def __init__(self, stats: ModelStats, step: StepProfile, vet: Callable[[Route | str], Route]) -> None:
-        self._stats = stats
         self.step = step
+        self._stats = stats
         self._vet = vet
         self._errors = stats.learned.errors
-        self._estimates: dict[tuple[Endpoint, Lane], _AttemptEstimate] = {}
-        self._scorers: dict[tuple[tuple[str, Lane], ...], _RouteScorer] = {}
-        self._unpriced = {name for name, endpoint in step.endpoints.items() if endpoint.price() is None}
+        self._estimates: dict[tuple[Endpoint, Lane], AttemptEstimate] = {}
+        self._assumptions: dict[tuple[Single, ...], tuple[Any, ...]] = {}
+        self._scorers: dict[tuple[Single, ...], _RouteScorer] = {}
 
     def forecast(self, route: Route | str) -> Forecast:
         compiled, step = self._compile(route), self.step
-        if step.check is None and isinstance(lone := compiled.route, Single) and not step.rejected:
-            seconds, usd, wrong, late = self._alone(self._estimate(step.endpoints[lone.tier], lone.lane))
+        route, plain = compiled.route, step.check is None and not step.rejected
+        if plain and isinstance(route, Single):
+            seconds, usd, wrong, late = self._alone(route)
+        elif plain and isinstance(route, Backstop) and route.routes == compiled.singles:
+            seconds, usd, wrong, late = self._backed(*compiled.singles)
         else:
             seconds, usd, wrong, late = self._scorer(compiled).score(compiled)
         if compiled.merger:
             wrong = min(wrong * self._errors.correction(compiled.merger), 1 - late)
-        return Forecast(seconds, usd if self._unpriced.isdisjoint(compiled.tiers) else None, wrong, late)
+        wrong += (1 - wrong - late) * self._errors.blind_spot(step.check)
+        priced = all(step.endpoint(each).price() for each in compiled.singles)
+        return Forecast(seconds, usd if priced else None, wrong, late, self._assumed(compiled.singles))
+
+    def safe_seconds(self, route: Route) -> float:
+        """A time within which the route is all but sure to end, whatever is true of its models."""
+        attempts = (self._estimate(each).distribution for each in singles(route))
+        return sum(
+            each.median * math.exp(_ALL_BUT_SURE * math.hypot(each.common, each.own, each.doubt)) for each in attempts
+        )
+
+    def backup_delay(self, backup: Route, seconds_left: float) -> float:
+        """How long a backstop's backup can wait and be as safe. Under a check it may be needed at any moment."""
+        if self.step.check or seconds_left == math.inf:
+            return 0.0
+        return max(0.0, seconds_left - 2 * self.safe_seconds(backup))
 
     def false_accept_rate(self, route: Route) -> float:
         """The chance that an answer which the route accepts is wrong."""
@@ -89,10 +102,11 @@ class Forecaster:
         return min(self._scorer(compiled).false_accept_rate(compiled) * self._errors.correction(compiled.merger), 0.99)
 
     def evidence(self, route: Route | str) -> int:
-        compiled, judged = self._compile(route), self._errors.judged
+        compiled, judged, compared = self._compile(route), self._errors.judged, self._errors.compared
         if compiled.merger:
             return judged.get(compiled.merger, 0)
-        return min(judged.get(self.step.endpoints[name].name, 0) for name in compiled.tiers)
+        names = (self.step.endpoint(each).name for each in compiled.singles)
+        return min(judged.get(name, 0) + compared.get(name, 0) for name in names)
 
     def _compile(self, route: Route | str) -> CompiledRoute:
         compiled = compile_route(route if isinstance(route, Route) else self._vet(route))
@@ -100,88 +114,74 @@ class Forecaster:
             self._vet(route)
         return compiled
 
-    def _alone(self, estimate: _AttemptEstimate) -> RouteScore:
-        distribution, step = estimate.distribution, self.step
-        spread = math.hypot(distribution.common, distribution.own)
-        seconds = distribution.median * math.exp(spread**2 / 2)
-        z = _z(step.seconds_left, distribution.median, spread)
-        late, written = normal_tail(z), 1.0
-        if step.seconds_left < math.inf:
-            written = normal_tail(spread - z) + late * step.seconds_left / seconds
-        start = (estimate.start, estimate.start_spread) if step.live else (distribution.median, spread)
-        late = max(late, normal_tail(_z(step.first_token_left, *start)))
-        return RouteScore(
-            seconds * written,
-            distribution.prompt_usd + distribution.reply_usd * written,
-            distribution.wrong * (1 - late),
-            late,
-        )
+    def _assumed(self, models: tuple[Single, ...]) -> tuple[Any, ...]:
+        if (assumed := self._assumptions.get(models)) is None:
+            errors, check = self._errors, self.step.check
+            found = {name for each in models for name in self._estimate(each).assumed}
+            if check:  # a check's verdicts say nothing of what it misses
+                judged = errors.checks[check].reviewed if check in errors.checks else 0.0
+            else:
+                judged = min(errors.judged.get(self.step.endpoint(each).name, 0) for each in models)
+            assumed = self._assumptions[models] = (*sorted(found), *["error"] * (judged < _ENOUGH_JUDGED))
+        return assumed
 
-    def _estimate(self, endpoint: Endpoint, lane: Lane | None) -> _AttemptEstimate:
-        key = endpoint, lane or endpoint.lane
+    def _alone(self, route: Single, seconds_left: float | None = None) -> RouteScore:
+        (attempt, start, _), step = self._estimate(route), self.step
+        limit = step.seconds_left if seconds_left is None else seconds_left
+        spread, median = (
+            math.hypot(attempt.common, attempt.own, attempt.doubt),
+            attempt.median * math.exp(-(attempt.doubt**2) / 2),
+        )
+        seconds, z = median * math.exp(spread**2 / 2), _z(limit, median, spread)
+        late, written = normal_tail(z), 1.0
+        if limit < math.inf:
+            written = normal_tail(spread - z) + late * limit / seconds
+        if step.live:
+            median, spread = (
+                math.exp(start.center - start.center_variance / 2),
+                math.sqrt(start.variance + start.center_variance),
+            )
+        late = max(late, normal_tail(_z(step.first_token_left, median, spread)))
+        usd = attempt.prompt_usd + attempt.reply_usd * written
+        return RouteScore(min(seconds * written, limit), usd, attempt.wrong * (1 - late), late)
+
+    def _backed(self, preferred: Single, backup: Single) -> RouteScore:
+        left = self.step.seconds_left
+        first, second = self._alone(preferred, left - handover_seconds(left)), self._alone(backup)
+        delay = self.backup_delay(backup, left)
+        started = self._alone(preferred, delay).p_late if delay else 1.0
+        late = first.p_late * second.p_late
+        if self.step.first_token_left < left and self.safe_seconds(preferred) > left:  # no text is given until the end
+            late = max(late, self._alone(preferred, self.step.first_token_left).p_late)
+        wrong = min(first.p_wrong + first.p_late * second.p_wrong, 1 - late)
+        return RouteScore(first.seconds, first.usd + started * second.usd, wrong, late)
+
+    def _estimate(self, route: Single) -> AttemptEstimate:
+        endpoint = self.step.endpoint(route)
+        key = endpoint, route.lane or endpoint.lane
         if key not in self._estimates:
-            self._estimates[key] = self._work_out(*key)
+            self._estimates[key] = estimate_attempt(self._stats, self.step, *key)
         return self._estimates[key]
 
-    def _work_out(self, endpoint: Endpoint, lane: Lane) -> _AttemptEstimate:
-        """Adds up the parts of an attempt's time, and fits one lognormal to their mean and variance."""
-        stats, step = self._stats, self.step
-        effort, latency = stats.learned.effort, stats.latency(endpoint, lane)
-        length, reply, prompt = latency.length("step"), latency.writing("step"), step.prompt_tokens
-        cached = int(min(stats.warm_tokens(endpoint, lane, step.messages), prompt) * latency.cache_share.value)
-        turns = effort(f"turns {endpoint.name}", _TURNS_WITH_TOOLS) if step.has_tools else 1.0
-
-        prefill = stats.prefill(endpoint, prompt - cached)
-        starting = latency.first_token.mean * (prefill + turns - 1)
-        replies = turns * latency.growth.factor(step.ask_tokens)
-        writing = replies * reply.mean
-        queueing = step.backlog.get(endpoint, 0.0) * (latency.first_token.mean + writing / turns)
-        delay = queueing + turns * latency.lost.value
-        around = effort(f"check {step.check}", 0.0) + (effort("tools", 0.0) if step.has_tools else 0.0)
-        mean = delay + starting + writing + around
-        variance = (
-            starting**2 * math.expm1(latency.first_token.variance)
-            + writing**2 * math.expm1(reply.variance)
-            + (delay**2 + around**2) / 4
-        )
-        total = math.log1p(variance / mean**2)
-        common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * min(length.variance, reply.variance)))
-
-        prompt_usd = reply_usd = 0.0
-        if price := endpoint.price(lane):
-            reread = int((turns - 1) * prompt)
-            prompt_usd = price.of(Usage(input=prompt + reread, cached=cached + int(reread * latency.cache_share.value)))
-            reply_usd = replies * length.mean * price.output / 1e6
-        wrong = stats.error_rate(endpoint, step.features)
-        if step.only_form_is_judged:
-            wrong += (1 - wrong) * stats.learned.share(f"invalid {endpoint.name}")
-        distribution = AttemptDistribution(
-            median=mean * math.exp(-total / 2),
-            common=math.sqrt(common),
-            own=math.sqrt(total - common),
-            wrong=wrong,
-            prompt_usd=prompt_usd,
-            reply_usd=reply_usd,
-        )
-        start = queueing + latency.lost.value + math.exp(latency.first_token.center) * prefill
-        return _AttemptEstimate(distribution, start, math.sqrt(latency.first_token.variance))
-
     def _scorer(self, compiled: CompiledRoute) -> _RouteScorer:
-        if (scorer := self._scorers.get(compiled.lanes)) is None:
+        if (scorer := self._scorers.get(compiled.variants)) is None:
             step = self.step
-            models = list(dict.fromkeys(step.endpoints.values()))
-            slots: dict[tuple[Endpoint, Lane], int] = {(each, each.lane): slot for slot, each in enumerate(models)}
-            placements = []
-            for name, lane in (*((name, None) for name in step.endpoints), *compiled.lanes):
-                endpoint = step.endpoints[name]
-                slot = slots.setdefault((endpoint, lane or endpoint.lane), len(slots))
+            named = [*map(_first_model, step.endpoints), *compiled.variants]
+            usual = {step.endpoint(each): replace(each, lane=None) if each.lane else each for each in named}
+            models = list(usual)
+            slots = {(each, each.lane): slot for slot, each in enumerate(models)}
+            attempts, placements = [self._estimate(each).distribution for each in usual.values()], []
+            for single in named:
+                endpoint = step.endpoint(single)
+                slot = slots.setdefault((endpoint, single.lane or endpoint.lane), len(slots))
+                if slot == len(attempts):
+                    attempts.append(self._estimate(single).distribution)
                 host, places = endpoint.profile.host, endpoint.profile.concurrency or math.inf
                 placements.append(
-                    ((name, lane), Placement(slot, models.index(endpoint), host or endpoint.name, places, bool(host)))
+                    (single, Placement(slot, models.index(endpoint), host or endpoint.name, places, bool(host)))
                 )
-            layout = ModelLayout(tuple(placements), step.check is not None, step.typed, step.has_tools)
-            scenario = self._scenario([self._estimate(*each).distribution for each in slots], models)
-            scorer = self._scorers[compiled.lanes] = _RouteScorer(scenario, layout)
+            layout = ModelLayout(tuple(placements), step.check is not None, step.typed, step.toolset is not None)
+            scorer = self._scorers[compiled.variants] = _RouteScorer(self._scenario(attempts, models), layout)
         return scorer
 
     def _scenario(self, distributions: list[AttemptDistribution], models: list[Endpoint]) -> Scenario:
@@ -200,18 +200,23 @@ class Forecaster:
         )
 
 
+_first_model = lru_cache(maxsize=256)(Single)
+
+
 @lru_cache(maxsize=128)
 def _scores(scenario: Scenario) -> dict[Node, RouteScore]:
-    """Where the scores of routes in such a world are kept."""
+    """Where the scores of routes in such a scenario are kept."""
     return {}
 
 
 def _rounded(distribution: AttemptDistribution) -> AttemptDistribution:
-    spreads = round(distribution.common * 25) / 25, round(distribution.own * 25) / 25
+    common, own, doubt = (round(each * 25) / 25 for each in (distribution.common, distribution.own, distribution.doubt))
     wrong = 1 / (1 + _round(1 / distribution.wrong - 1, 0.08))
     return AttemptDistribution(
         _round(distribution.median, 0.04),
-        *spreads,
+        common,
+        own,
+        doubt,
         wrong,
         _round(distribution.prompt_usd, 0.1),
         _round(distribution.reply_usd, 0.1),

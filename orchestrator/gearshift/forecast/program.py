@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
@@ -13,8 +13,7 @@ from weakref import WeakValueDictionary
 
 from gearshift.errors import ConfigError
 from gearshift.forecast.learning.latency import REPLY_TOKENS
-from gearshift.types.model import Lane
-from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
 
 _CLEAR_MAJORITY = 0.75
 _DISTILLING = 0.7
@@ -32,6 +31,8 @@ class AttemptDistribution(NamedTuple):
     """The spread of log seconds that attempts at one step share."""
     own: float
     """The rest of that spread."""
+    doubt: float
+    """The spread of what might be true of its median. It widens the distribution, and keeps its mean."""
     wrong: float
     prompt_usd: float
     reply_usd: float
@@ -75,7 +76,7 @@ class Placement(NamedTuple):
 class ModelLayout(NamedTuple):
     """Everything that a route's moves depend on."""
 
-    placements: tuple[tuple[tuple[str, Lane | None], Placement], ...]
+    placements: tuple[tuple[Single, Placement], ...]
     checked: bool
     typed: bool
     tools: bool
@@ -107,6 +108,12 @@ class SequenceNode:
 
 
 @dataclass(frozen=True, eq=False)
+class BackstopNode:
+    preferred: Node
+    backup: Node
+
+
+@dataclass(frozen=True, eq=False)
 class VoteNode:
     parts: tuple[Node, ...]
     votes: int
@@ -126,7 +133,7 @@ class MergeNode:
     """The most seconds that it waits for the quorum."""
 
 
-Node = CallNode | RaceNode | SequenceNode | VoteNode | MergeNode
+Node = CallNode | RaceNode | SequenceNode | BackstopNode | VoteNode | MergeNode
 _Queues = defaultdict[str, list[Node]]
 
 _nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
@@ -135,6 +142,19 @@ _nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
 def _node(kind: type[Node], *fields: object) -> Node:
     """Equal nodes are one object, so a simulation plays each once and looks it up by identity."""
     return _nodes.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type]
+
+
+def singles(route: Route) -> Iterator[Single]:
+    """The lone models that a route is made of, in the order that it names them."""
+    if isinstance(route, Single):
+        yield route
+    elif isinstance(route, Ensemble):
+        yield from (*map(route.draft, range(route.drafts)), Single(route.refiner))
+    else:
+        for part in getattr(route, "routes", ()):
+            yield from singles(part)
+        if isinstance(route, Council):
+            yield Single(route.merger)
 
 
 def to_program(route: Route, layout: ModelLayout) -> Node:
@@ -154,7 +174,7 @@ class _Compiler:
         """`beside` counts the calls that start together in each queue, and `ahead` lists those already placed."""
         match route:
             case Single():
-                return self._call(self._placements[route.tier, route.lane], ahead, beside, share)
+                return self._call(self._placements[route], ahead, beside, share)
             case Cascade():
                 # The widest rung is numbered first, so that it is the same moves as that race on its own.
                 rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))
@@ -166,6 +186,8 @@ class _Compiler:
                     return _node(VoteNode, parts, route.agree, self._comparable)
                 alike = groupby(zip(route.routes, parts, strict=True), key=lambda pair: pair[0])
                 return _fold(RaceNode, [_fold(RaceNode, [part for _, part in group]) for _, group in alike])
+            case Backstop():
+                return _node(BackstopNode, *self._side_by_side(route.routes, ahead, beside))
             case Council():
                 parts = self._side_by_side(route.routes, ahead, beside)
                 return _node(
@@ -199,7 +221,7 @@ class _Compiler:
 
     def _ensemble(self, route: Ensemble, ahead: _Queues, beside: Counter[str]) -> Node:
         share = min(1.0, (route.draft_tokens or math.inf) / REPLY_TOKENS)
-        parts = self._side_by_side([Single(route.drafter)] * route.drafts, ahead, beside, share)
+        parts = self._side_by_side(list(map(route.draft, range(route.drafts))), ahead, beside, share)
         shortcut = None
         if share == 1 and self._checked:
             shortcut = _fold(RaceNode, parts)
@@ -214,7 +236,7 @@ class _Compiler:
     def _side_by_side(
         self, routes: Sequence[Route], ahead: _Queues, beside: Counter[str], share: float = 1.0
     ) -> tuple[Node, ...]:
-        beside = beside | Counter(self._placements[next(route.tiers()), None].queue for route in routes)
+        beside = beside | Counter(self._placements[next(singles(route))].queue for route in routes)
         return tuple(self.compile(route, ahead, beside, share) for route in routes)
 
 

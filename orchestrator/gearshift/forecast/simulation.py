@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from gearshift.forecast.program import (
     AttemptDistribution,
+    BackstopNode,
     CallNode,
     MergeNode,
     Node,
@@ -27,6 +28,7 @@ from gearshift.forecast.program import (
     SequenceNode,
     VoteNode,
 )
+from gearshift.types.budget import handover_seconds
 
 Array = NDArray[Any]
 
@@ -82,10 +84,13 @@ def _visibility(slot: int, number: int) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _spreads(slot: int, number: int, common: float, own: float, length_correlation: float) -> tuple[Array, Array]:
+def _spreads(
+    slot: int, number: int, common: float, own: float, doubt: float, length_correlation: float
+) -> tuple[Array, Array]:
     """A draft's time over the median, and its length over the mean."""
     length = np.exp(common * _length_factor(length_correlation))
-    return length * np.exp(own * _noise("time", slot, number)), length / math.exp(common**2 / 2)
+    luck = own * _noise("time", slot, number) + doubt * _noise("speed", slot) - doubt**2 / 2
+    return length * np.exp(luck), length / math.exp(common**2 / 2)
 
 
 @lru_cache(maxsize=256)
@@ -178,6 +183,10 @@ class Simulation:
                     samples = _race(self._sample(node.first), self._sample(node.second))
                 case SequenceNode():
                     samples = _sequence(self._sample(node.first), self._sample(node.second))
+                case BackstopNode():
+                    samples = _backstop(
+                        self._sample(node.preferred), self._sample(node.backup), self._scenario.deadline
+                    )
                 case VoteNode():
                     samples = _vote([self._sample(part) for part in node.parts], node)
                 case MergeNode():
@@ -187,7 +196,9 @@ class Simulation:
 
     def _call(self, call: CallNode, distribution: AttemptDistribution) -> _Samples:
         scenario, placement = self._scenario, (call.model, call.number)
-        time, length = _spreads(*placement, distribution.common, distribution.own, scenario.length_correlation)
+        time, length = _spreads(
+            *placement, distribution.common, distribution.own, distribution.doubt, scenario.length_correlation
+        )
         right, delay = _verdicts(*placement, scenario.within, scenario.across, distribution.wrong, self._miss_threshold)
         end = time * (distribution.median * call.stretch)
         if call.after:
@@ -222,6 +233,14 @@ def _together(parts: Sequence[_Samples], end: Array, won: Array, right: Array) -
 def _race(a: _Samples, b: _Samples) -> _Samples:
     first, won = a.won <= b.won, np.minimum(a.won, b.won)
     return _together((a, b), np.minimum(won, np.maximum(a.end, b.end)), won, (first & a.right) | (~first & b.right))
+
+
+def _backstop(preferred: _Samples, backup: _Samples, deadline: float) -> _Samples:
+    cutoff = np.float32(deadline - handover_seconds(deadline))
+    fallback = np.maximum(backup.won, np.minimum(preferred.end, cutoff))
+    first, won = preferred.won <= fallback, np.minimum(preferred.won, fallback)
+    end = np.minimum(won, np.maximum(preferred.end, backup.end))
+    return _together((preferred, backup), end, won, np.where(first, preferred.right, backup.right))
 
 
 def _sequence(a: _Samples, b: _Samples) -> _Samples:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import importlib
 import math
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +19,7 @@ from gearshift.forecast.learning.error_model import FeedbackObservation
 from gearshift.forecast.learning.features import Features
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord, Store
+from gearshift.forecast.probes import ProbeAllowance
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.pool import ModelPool
 from gearshift.telemetry.spans import Span
@@ -34,6 +37,12 @@ _LANES = get_args(Lane)
 _FLEX_SPREAD = 1.0
 """The believed variance of log first-token time on the flex lane, whose queue is anyone's guess."""
 _REMEMBERED_RUNS = 2_000
+_EPOCH = time.time() - time.monotonic()
+
+
+def wall_clock() -> float:
+    """Seconds since the Unix epoch, advanced by the event loop's clock, so that evidence ages on a virtual one too."""
+    return _EPOCH + asyncio.get_running_loop().time()
 
 
 def ask_tokens(messages: Sequence[Message]) -> int:
@@ -52,6 +61,9 @@ class ModelStats:
         self._priors: dict[Endpoint, tuple[float, float, float]] = {}
         self._last_asks: dict[Endpoint, Message] = {}
         self._caches = PromptCaches()
+        self.probes = ProbeAllowance()
+        self.steps_routed = 0
+        self._last_called: dict[Endpoint, int] = {}
         self._running: dict[str, dict[str, StepRecord]] = {}
         self._finished: OrderedDict[str, Sequence[StepRecord]] = OrderedDict()
 
@@ -106,6 +118,9 @@ class ModelStats:
         """The seconds within which that share of calls have begun to answer."""
         return self.latency(endpoint, lane).start_quantile(share) * self.prefill(endpoint, prompt_tokens)
 
+    def idle_steps(self, endpoint: Endpoint) -> int:
+        return self.steps_routed - self._last_called.get(endpoint, 0)
+
     def prior_error_rate(self, endpoint: Endpoint) -> float:
         return self._priors[endpoint][2]
 
@@ -121,10 +136,13 @@ class ModelStats:
 
     def observe_call(self, endpoint: Endpoint, request: Request, span: Span) -> None:
         """Learn from one model call, however it ended."""
+        self._last_called[endpoint] = self.steps_routed
+        self.probes.earn(span.usd)
         fault, usage = span.attributes.get("fault"), span.usage
         if usage is None or (span.status == "error" and fault is None):
             return
-        warm = 0 if usage.estimated else self.warm_tokens(endpoint, request.lane, request.messages)
+        counted = span.status == "ok" or not usage.estimated  # a provider that reports no cache is charged for none
+        warm = self.warm_tokens(endpoint, request.lane, request.messages) if counted else 0
         if span.status == "ok":
             self._caches.sent(endpoint.model.id, request.messages, request.lane, endpoint.lane)
         cut = span.status == "cancelled" or fault == "timeout"
@@ -144,6 +162,7 @@ class ModelStats:
                 tokens=usage.output,
                 twin=ask is before,
                 cache_share=min(1.0, usage.cached / warm) if warm else None,
+                at=wall_clock(),
             )
         )
 

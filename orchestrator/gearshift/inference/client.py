@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import get_args
 
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError
@@ -16,6 +17,7 @@ from gearshift.models.spending import SpendTracker
 from gearshift.runtime.run import Run
 from gearshift.telemetry.spans import current_step
 from gearshift.types.model import TIERS, Lane
+from gearshift.types.routes import Single
 
 _FLEX_SECONDS = 1_200
 """The time that a run must have left to take the flex lane, whose queue may last 15 minutes."""
@@ -45,24 +47,26 @@ class ModelClient:
         if (hook := self.run.hooks.model_call) is None:
             return await complete_in_window(self, call)
         listener = call.listener
-        streamed: str | None = None
+        streaming, streamed = False, ""
 
         async def send(changed: ModelCall) -> Completion:
-            nonlocal streamed
+            nonlocal streaming, streamed
             require_choice("tier", changed.tier, [*TIERS, *self.run.config.specialists])
-            if changed.tier != call.tier:
-                changed = replace(changed, prefer=None)
-            if not changed.stream:
-                return await complete_in_window(self, replace(changed, listener=Listener()))
-            if streamed is not None:  # a hook is asking again
+            if changed.lane is not None:
+                require_choice("lane", changed.lane, get_args(Lane))
+            if changed.stream and streaming:  # a hook is asking again
                 listener.failed()
-            completion = await complete_in_window(self, replace(changed, listener=listener))
-            streamed = completion.text
-            return completion
+            streaming, steered = streaming or changed.stream, changed.tier != call.tier
+            changed = replace(
+                changed, listener=listener if changed.stream else Listener(), prefer=None if steered else call.prefer
+            )
+            completion = await complete_in_window(self, changed)
+            streamed = completion.text if changed.stream else streamed
+            return replace(completion, origin="steered") if steered else completion
 
         context = self.run.context(current_step() or "")
         completion = await hook(replace(call, messages=tuple(call.messages), context=context), send)
-        if completion.text != (streamed or "") and not (streamed and listener.failed()):
+        if completion.text != streamed and not (streaming and listener.failed()):
             listener.text(completion.text)
         if completion.endpoint not in self.allowed:  # it was made up, or kept from a run with other models
             calls = [replace(each, opaque={}) for each in completion.calls]
@@ -76,6 +80,11 @@ class ModelClient:
             own = self.pool.own(tier)
             allowed.sort(key=lambda each: self.limiters.of(each).backlog if each in own else math.inf)
         return [prefer, *allowed] if prefer else allowed
+
+    def serving(self, route: Single) -> Endpoint | None:
+        """The endpoint that a route's `index` names, unless that is simply the tier's first."""
+        own = [each for each in self.pool.own(route.tier) if each in self.allowed] if route.index else ()
+        return own[route.index % len(own)] if own else None
 
     def lane(self, endpoint: Endpoint) -> Lane:
         """The lane that this run asks for, unless its route names one."""

@@ -13,6 +13,7 @@ from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, InFlightRequest
 from gearshift.models.call import ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
+from gearshift.types.model import TIERS
 
 if TYPE_CHECKING:
     from gearshift.inference.client import ModelClient
@@ -62,6 +63,11 @@ class Failover:
         now, health = self.run.now(), self.client.health
         targets = (candidate.target for candidate in self._candidates.values() if self._has_tries(candidate))
         return [each for each in targets if not self.wait(each) and not health[each].breaker.resting(now)]
+
+    def is_weaker(self, endpoint: Endpoint) -> bool:
+        """Whether it serves only tiers below the call's own."""
+        tier, pool = self.call.tier, self.client.pool
+        return tier in TIERS and not any(endpoint in pool.own(name) for name in TIERS[TIERS.index(tier) :])
 
     def has_failed(self, target: Target) -> bool:
         return self._candidates[target.endpoint].error is not None
@@ -131,7 +137,8 @@ class Failover:
         )
 
     def _has_tries(self, candidate: _Candidate) -> bool:
-        return candidate.requests < self.run.limits.attempts and (candidate.error is None or candidate.error.retryable)
+        most = 1 if self.call.purpose == "probe" else self.run.limits.attempts
+        return candidate.requests < most and (candidate.error is None or candidate.error.retryable)
 
     def _leave_full_lane(self, candidate: _Candidate) -> None:
         run, (endpoint, lane) = self.run, candidate.target

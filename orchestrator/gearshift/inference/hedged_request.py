@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 import anyio
 
+from gearshift._util.task_set import join
 from gearshift.errors import GearshiftError, ModelError
 from gearshift.inference.failover import Failover
 from gearshift.inference.hedging import EARLIEST, HedgePlan, may_hedge
 from gearshift.inference.in_flight import InFlightRequest
+from gearshift.inference.standby import Standby, pause_allowed
 from gearshift.inference.timeouts import Timeouts
-from gearshift.models.call import Completion
+from gearshift.models.call import Completion, ModelCall
 from gearshift.models.health import Target
 
 _SPARE_HEDGES = 2.0
@@ -26,7 +28,8 @@ _TICK = 1e-3
 class HedgedRequest:
     """A request, run in the caller's task, and its hedges. The first to give content is heard; the rest are closed."""
 
-    def __init__(self, failover: Failover, first: InFlightRequest) -> None:
+    def __init__(self, failover: Failover, first: InFlightRequest, going_on: Callable[[str], ModelCall]) -> None:
+        """`going_on` gives the call that goes on from what the user has been given."""
         run = self._run = failover.run
         self._failover = failover
         self._first = first
@@ -37,6 +40,10 @@ class HedgedRequest:
         self._outcomes: dict[InFlightRequest, Completion | Exception | None] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._spare_hedges = _SPARE_HEDGES
+        self._going_on = going_on
+        self._overdue = False
+        """The first request has been silent for long enough to be joined even if there were no hurry."""
+        self.standby: Standby | None = None
         self._timer: asyncio.TimerHandle
 
     async def send_all(self) -> Completion:
@@ -51,9 +58,13 @@ class HedgedRequest:
             self._timer.cancel()
             if self._in_flight:
                 await self._close_hedges()
+            if self.standby:
+                self.standby.close()
+                await join(self.standby.task)
         outcome = self._outcomes[self._winner or self._first]
         if isinstance(outcome, Exception):
             raise outcome
+        outcome = outcome or (self.standby.completion if self.standby else None)
         assert outcome
         return outcome
 
@@ -89,7 +100,7 @@ class HedgedRequest:
             self._winner = request
             for other in self._in_flight:
                 if other is not request:
-                    other.marks["lost"], other.outrun = True, other is self._first
+                    other.marks["lost"], other.outrun = True, other is self._first and self._overdue
                     other.close()
         return self._winner is request
 
@@ -103,7 +114,7 @@ class HedgedRequest:
     def _look(self) -> None:
         """Act on whatever is overdue, and sleep until something next could be."""
         now = self._run.now() + _TICK
-        times = [self._check_silence(now)] if self._winner is None else []
+        times = [self._check_silence(now)] if self._winner is None else [self._check_pause(self._winner, now)]
         times += [self._check_timeouts(request, now) for request in self._in_flight]
         if (soonest := min(times, default=math.inf)) < math.inf:
             self._timer = self._run.loop.call_at(soonest, self._look)
@@ -112,19 +123,28 @@ class HedgedRequest:
         run = self._run
         timeouts = Timeouts.of(run.limits, request.target, self._failover.needs.tokens)
         last_content = request.reply.last_at if request.reply else None
-        if run.deadline < math.inf and not run.limits.silence and may_hedge(request.target) and self._has_recourse():
-            timeouts = timeouts.hurried(run.deadline - (now if last_content is None else last_content))
         expiry, reason = timeouts.expiry(request.started, last_content)
         if expiry <= now:
             request.close(timeout=reason)
             return math.inf
-        return min(expiry, now + timeouts.silence)  # content may start and stop before the next look
+        return min(
+            expiry, now + timeouts.silence, now + pause_allowed(run.deadline - now)
+        )  # content may come meanwhile
 
-    def _has_recourse(self) -> bool:
-        """Whether another try is a better bet than waiting: the tier has another model, or this one is known."""
-        failover = self._failover
-        own = [each for each in failover.ready() if each.endpoint in failover.own]
-        return any(each != self._first.target or self._hedging.learned for each in own)
+    def _check_pause(self, heard: InFlightRequest, now: float) -> float:
+        run, last = self._run, heard.reply.last_at if heard.reply else None
+        if (
+            last is None
+            or self.standby
+            or run.deadline == math.inf
+            or run.limits.silence
+            or not may_hedge(heard.target)
+        ):
+            return math.inf
+        if (due := last + pause_allowed(run.deadline - last)) > now:
+            return due
+        self.standby = Standby.launch(self._failover, heard, self._going_on)
+        return math.inf if self.standby else now + 1
 
     @cached_property
     def _hedging(self) -> HedgePlan:
@@ -156,6 +176,9 @@ class HedgedRequest:
         for target in targets:
             hedge = InFlightRequest(failover.client, target, failover.call, failover.needs)
             if hedge.try_admit():
+                unhurried = HedgePlan(failover, self._first.target, math.inf, math.inf)
+                usual = unhurried.hedge_after if target.endpoint in failover.own else unhurried.rescue_after
+                self._overdue |= run.now() + _TICK - self._started >= usual
                 failover.sending(hedge, hedge=True)
                 self._in_flight.append(hedge)
                 self._tasks.append(run.loop.create_task(self._send(hedge)))

@@ -12,7 +12,6 @@ from collections.abc import Collection
 from gearshift.inference.failover import Failover
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
-from gearshift.types.model import TIERS
 
 EARLIEST = 0.25
 """Without a first-token budget no request is late before this, so most calls never work out their tail."""
@@ -71,12 +70,12 @@ class HedgePlan:
 
     def rescues(self, silent: Collection[Endpoint]) -> list[Target]:
         """Where a rescue may go. Only a budget of time justifies a weaker tier."""
-        client, tier = self._client, self._failover.call.tier
-        targets = [each for each in self._failover.ready() if may_hedge(each) and each.endpoint not in silent]
-        if self._urgent or client.run.deadline < math.inf or tier not in TIERS:
-            return targets
-        as_strong = {endpoint for name in TIERS[TIERS.index(tier) :] for endpoint in client.pool.own(name)}
-        return [each for each in targets if each.endpoint in as_strong]
+        failover = self._failover
+        targets = [each for each in failover.ready() if may_hedge(each) and each.endpoint not in silent]
+        if failover.call.backed:
+            return [each for each in targets if each.endpoint in failover.own]
+        hurried = self._urgent or failover.run.deadline < math.inf
+        return [each for each in targets if hurried or not failover.is_weaker(each.endpoint)]
 
     def _quantile(self, target: Target, share: float) -> float:
         tokens = self._failover.needs.tokens

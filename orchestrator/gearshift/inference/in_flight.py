@@ -38,7 +38,7 @@ class InFlightRequest:
         self.started = client.run.now()
         self.reply: Reply | None = None
         self.outrun = False
-        """It was still silent when a later request began to answer."""
+        """It was still silent, past what is usual for it, when a later request began to answer."""
         self._client = client
         self._run = client.run
         self._call = call

@@ -75,20 +75,26 @@ class _RetryLoop:
                 raise ModelError("Every model is cooling down.", fault="rate_limit")
         failover.sending(request)
         try:
-            completion = await HedgedRequest(failover, request).send_all()
+            completion = await (hedged := HedgedRequest(failover, request, self._going_on)).send_all()
         except ModelError:
             self._go_on_from(self._call.listener.failed())
             raise
+        if hedged.standby and completion is hedged.standby.completion:
+            self._go_on_from(self._call.listener.failed())
+            self._call.listener.text(completion.text)
         return (
             replace(completion, text=self._said + completion.text.removeprefix(self._said))
             if self._said
             else completion
         )
 
+    def _going_on(self, said: str) -> ModelCall:
+        so_far = Message("assistant", said), Message("notice", prompt("continue"))
+        return replace(self._call, messages=[*self._call.messages, *so_far]) if said else self._call
+
     def _go_on_from(self, said: str) -> None:
         if said:
-            so_far = Message("assistant", said), Message("notice", prompt("continue"))
-            call = self._failover.call = replace(self._call, messages=[*self._call.messages, *so_far])
+            call = self._failover.call = self._going_on(said)
             self._failover.needs, self._said = call.needs(), said
 
     def _move_on(self, error: ModelError | None) -> bool:

@@ -11,7 +11,6 @@ _FIRST_CONTENT, _SILENCE, _TOTAL = 600.0, 180.0, 3_600.0
 _FLEX_QUEUE = 900.0
 _SLOWEST_READING = 5.0
 """Tokens of prompt a second, on a processor of our own."""
-_SHORTEST_SILENCE = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +30,6 @@ class Timeouts:
             limits.silence or _SILENCE + extra,
             limits.call_seconds or _TOTAL + extra,
         )
-
-    def hurried(self, seconds_left: float) -> Timeouts:
-        """With a silence short enough to leave time for another try."""
-        return Timeouts(self.first_content, min(self.silence, max(_SHORTEST_SILENCE, seconds_left / 3)), self.total)
 
     def expiry(self, started: float, last_content: float | None) -> tuple[float, str]:
         """When the first of the clocks runs out if nothing more arrives, and what to say then."""

@@ -17,6 +17,7 @@ from gearshift.types.routes import Route, Single
 
 _OPTIONS = {"agree": 1, "drafts": 4, "rounds": 1, "drafter": "standard", "refiner": "standard", "distill": "summary"}
 _OPTIONS |= {"summary_tokens": 1_000, "draft_tokens": None, "quorum": None, "draft_seconds": None, "keep": 2}
+_OPTIONS |= {"spread": False}
 """The options of routes that go into a key, in order, each with the value at which it is left out."""
 
 
@@ -81,7 +82,8 @@ class JournalKeys:
 def _route_label(route: Route) -> str:
     """It reads like `str(route)`, but that may be reworded and this is stored."""
     if isinstance(route, Single):
-        return f"{route.tier} ({route.lane} lane)" if route.lane else route.tier
+        name = f"{route.tier}[{route.index}]" if route.index else route.tier
+        return f"{name} ({route.lane} lane)" if route.lane else name
     parts = [_route_label(part) for part in getattr(route, "routes", ())]
     parts += [f"{name}={value}" for name, usual in _OPTIONS.items() if (value := getattr(route, name, usual)) != usual]
     return f"{route.kind}({', '.join(parts)})" if parts else route.kind

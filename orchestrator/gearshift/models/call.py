@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.telemetry.spans import Usage
@@ -24,6 +24,10 @@ class Listener:
     def call(self, draft: CallDraft) -> None:
         """A tool call's arguments are complete."""
 
+    def said(self) -> str:
+        """The text that the user has been given so far."""
+        return ""
+
     def failed(self) -> str:
         """The stream failed. Drop what can be dropped, and return the text that the user has already been given."""
         return ""
@@ -42,6 +46,8 @@ class ModelCall:
     purpose: Purpose = "step"
     lane: Lane | None = None
     """The lane to ask the tier's own models for, in place of their usual one."""
+    sample: int = 0
+    """Tells apart the attempts at one step, such as a race's drafts, which may be sent the same."""
     stream: bool = True
     """Whether the reply is passed on as it is written. If not, it is once every hook has returned."""
     context: Context[Any] = field(default=Context(deps=None), repr=False, compare=False)
@@ -52,6 +58,8 @@ class ModelCall:
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""
     avoid: Sequence[Endpoint] = field(default=(), repr=False, compare=False)
     """Those that have already failed it."""
+    backed: bool = field(default=False, repr=False, compare=False)
+    """Another route stands behind it, so it sends no request to another tier for being slow."""
 
     def needs(self) -> Needs:
         return measure(self.system, self.messages, self.tools)
@@ -76,6 +84,8 @@ class Completion:
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What only its author can read, such as signed reasoning."""
     endpoint: Endpoint | None = field(default=None, repr=False)
+    origin: Literal["model", "steered", "hook"] = field(default="model", repr=False)
+    """Whether a hook sent the call to another tier, or gave this reply without a call."""
 
     def as_message(self, calls: tuple[ToolCall, ...] = ()) -> Message:
         model = self.endpoint.model.id if self.endpoint else None

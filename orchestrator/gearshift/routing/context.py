@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from zlib import crc32
 
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.forecast.learning.features import features_of
-from gearshift.forecast.stats import ask_tokens
+from gearshift.forecast.stats import ask_tokens, wall_clock
 from gearshift.forecast.step_profile import StepProfile
 from gearshift.inference.client import ModelClient
 from gearshift.models.call import measure
@@ -16,6 +18,7 @@ from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.runtime.run import Run
 from gearshift.strategies.context import StepContext
+from gearshift.types.backend import Profile
 from gearshift.types.budget import Limits
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.policy import RouteContext
@@ -46,12 +49,13 @@ def build_route_context(
     serving = {}
     for name in (*TIERS, *run.config.specialists):
         in_order = models.endpoints(name)
-        serving[name] = next((each for each in in_order if each in usable), in_order[0])
-    tiers = {name: own for name in TIERS if (own := [e.model for e in models.pool.own(name) if e in usable])}
+        own = [each for each in in_order if each in usable and each in models.pool.own(name)]
+        serving[name] = own or [next((each for each in in_order if each in usable), in_order[0])]
+    tiers = {name: fit for name in TIERS if (fit := [e.model for e in models.pool.own(name) if e in usable])}
 
     left = run.seconds_left()
     if position.after:
-        later = position.after * models.stats.call_seconds(serving["standard"], needs.tokens)
+        later = position.after * models.stats.call_seconds(serving["standard"][0], needs.tokens)
         left = max(left - later, left / (1 + position.after))
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
     profile = StepProfile(
@@ -62,11 +66,13 @@ def build_route_context(
         ask_tokens=ask_tokens(ctx.messages),
         messages=ctx.messages,
         check=ctx.check.name if ctx.check else None,
-        has_tools=bool(tools),
+        toolset=f"{crc32(' '.join(sorted(each.name for each in tools)).encode()):08x}" if tools else None,
         typed=ctx.output.schema is not None,
         live=ctx.live,
+        now=wall_clock(),
         seconds_left=left,
         first_token_left=first_token_left if first_token_left > 0 else math.inf,
+        risk=_risk_share(run, position),
         endpoints=serving,
         backlog={each: models.limiters.of(each).backlog for each in usable},
         rejected=[each.endpoint for each in ctx.state.attempts if each.endpoint and each.status == "check_failed"],
@@ -82,24 +88,31 @@ def build_route_context(
         tried=tuple(tried),
         seconds_left=left,
         usd_left=models.spend.left / position.unfinished,
-        risk=_risk_share(run, position),
-        tiers=tiers or {"standard": [serving["standard"].model]},
-        lanes={name: _other_lanes(models, serving[name]) for name in tiers if serving[name].model.lane == "auto"},
+        risk=profile.risk,
+        tiers=tiers or {"standard": [serving["standard"][0].model]},
+        lanes={name: _other_lanes(models, serving[name][0]) for name in tiers if serving[name][0].model.lane == "auto"},
         budget=budget,
-        limits=_limits(run, serving["standard"]),
+        limits=_narrowed(run.limits, serving["fast"][0].profile, serving["standard"][0].profile),
         forecast=forecaster.forecast,
         evidence=forecaster.evidence,
+        idle=lambda tier: models.stats.idle_steps(serving[tier][0]),
     )
     return context, forecaster
 
 
-def _limits(run: Run, endpoint: Endpoint) -> Limits:
+def _narrowed(limits: Limits, fast: Profile, standard: Profile) -> Limits:
+    """Where a second request cannot run beside the first, there is no backstop and no probe."""
+    side_by_side = fast.hedged and standard.hedged and not (fast.host and fast.host == standard.host)
+    return _narrow(limits, side_by_side, standard.concurrency if standard.host else None)
+
+
+@lru_cache(maxsize=32)
+def _narrow(limits: Limits, side_by_side: bool, places: int | None) -> Limits:
     """Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong."""
-    places = endpoint.profile.host and endpoint.profile.concurrency
-    limits = run.limits
-    if places == 1 and "cascade" in limits.routes:
-        return replace(limits, routes=tuple(kind for kind in limits.routes if kind != "race"))
-    return replace(limits, drafts=places) if places and places < limits.drafts else limits
+    ruled_out = {"backstop": not side_by_side, "race": places == 1 and "cascade" in limits.routes}
+    routes = tuple(kind for kind in limits.routes if not ruled_out.get(kind)) or ("single",)
+    drafts = limits.drafts if ruled_out["race"] else min(limits.drafts, places or limits.drafts)
+    return replace(limits, routes=routes, drafts=drafts, probes=limits.probes * side_by_side)
 
 
 def _other_lanes(models: ModelClient, endpoint: Endpoint) -> tuple[Lane, ...]:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gearshift.forecast.attempts import loop_keys
 from gearshift.forecast.compiled_route import merger
 from gearshift.forecast.forecaster import Forecaster
-from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, JudgedDraft
+from gearshift.forecast.learning.error_model import (
+    AnswerRecord,
+    DraftsObservation,
+    FeedbackObservation,
+    JudgedDraft,
+    wrong_given_comparison,
+)
+from gearshift.forecast.learning.loops import LoopSample
 from gearshift.forecast.learning.state import EffortObservation, StepRecord
 from gearshift.forecast.stats import ask_tokens
+from gearshift.forecast.step_profile import StepProfile
+from gearshift.routing.comparison import same_answer
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
+from gearshift.types.messages import message_tokens
 from gearshift.types.policy import Outcome
 from gearshift.types.routes import Ensemble
 
 
 class OutcomeRecorder:
+    """The teacher of the router: it turns each route that one step takes into observations."""
+
     def __init__(self, ctx: StepContext) -> None:
         self._ctx = ctx
         self._stats = ctx.models.stats
@@ -21,18 +37,19 @@ class OutcomeRecorder:
         self._judged: list[Attempt] = []
         self._last: tuple[Forecaster, Outcome] | None = None
 
-    def after_route(self, forecaster: Forecaster, outcome: Outcome) -> None:
+    def after_route(self, forecaster: Forecaster, outcome: Outcome, probe: Attempt | None) -> None:
         """Learn from the attempts made since the last call."""
         step, observe = forecaster.step, self._stats.observe
         attempts = self._ctx.state.attempts[self._heard :]
         self._heard += len(attempts)
         self._last = forecaster, outcome
+        attempts = [each for each in attempts if not each.made_by_hook]
         for attempt in attempts:
             if attempt.verdict is not None:
                 observe(EffortObservation(key=f"check {step.check}", value=attempt.check_seconds))
-            if step.has_tools and attempt.valid and attempt.endpoint:
-                observe(EffortObservation(key=f"turns {attempt.endpoint.name}", value=attempt.turns))
-                observe(EffortObservation(key="tools", value=attempt.tool_seconds))
+            if step.toolset and attempt.endpoint:
+                for key in loop_keys(step.toolset, attempt.endpoint):
+                    observe(EffortObservation(key=key, value=attempt.turns, loop=self._loop(attempt)))
             if step.only_form_is_judged and attempt.endpoint and attempt.status in ("ok", "check_failed"):
                 observe(EffortObservation(key=f"invalid {attempt.endpoint.name}", value=float(not attempt.valid)))
         if step.check and (judged := [attempt for attempt in attempts if _was_judged(attempt)]):
@@ -40,6 +57,8 @@ class OutcomeRecorder:
             self._judged += sorted(judged, key=lambda attempt: bool(attempt.verdict))  # a pass ends a route
             drafts = tuple(map(self._draft, self._judged))
             observe(DraftsObservation(features=step.features, check=step.check, drafts=drafts, start=start))
+        if not step.check:
+            self._compare(step, [*attempts, probe] if probe else attempts)
 
     def after_replay(self, forecaster: Forecaster, outcome: Outcome) -> None:
         """Pass over attempts that came from a journal. They took no time, and may have been learned from before."""
@@ -51,8 +70,10 @@ class OutcomeRecorder:
             return
         forecaster, outcome = self._last
         answer = self._answer(best, forecaster, outcome) if best and best.endpoint else None
-        if answer:
-            self._ctx.state.risk = answer.risk
+        if best and answer:
+            unseen = self._stats.learned.errors.blind_spot(answer.check) if best.verdict else 0.0
+            self._ctx.state.risk = answer.risk + (1 - answer.risk) * unseen
+            answer = None if best.made_by_hook else answer
         self._stats.finish_step(self._ctx.run.request.run_id, self._ctx.step_id, StepRecord(outcome, answer))
 
     def _answer(self, best: Attempt, forecaster: Forecaster, outcome: Outcome) -> AnswerRecord:
@@ -65,6 +86,29 @@ class OutcomeRecorder:
         errors = self._stats.learned.errors
         risk = forecaster.false_accept_rate(route) if merged else errors.risk(step.features, step.check, drafts)
         return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged or None)
+
+    def _loop(self, attempt: Attempt) -> LoopSample:
+        added = attempt.messages[len(self._ctx.messages) :]
+        turns = max(1, sum(message.role == "assistant" for message in added))
+        growth = message_tokens(added[:-1] if attempt.valid else added) / max(1, turns - attempt.valid)
+        cut = not attempt.valid and attempt.status != "check_failed"
+        return LoopSample(turns, growth, attempt.output_tokens / turns, attempt.tool_seconds / turns, cut)
+
+    def _compare(self, step: StepProfile, attempts: Sequence[Attempt]) -> None:
+        """Where a weaker model answered beside a stronger one, whether they agree is evidence about the weaker."""
+        by_model = {each.endpoint: each for each in attempts if each.endpoint and each.purpose != "refine"}
+        if len(by_model) < 2:
+            return
+        prior = self._stats.prior_error_rate
+        strongest = min(by_model, key=prior)
+        for endpoint, attempt in by_model.items():
+            agree = same_answer(attempt, by_model[strongest], len(self._ctx.messages))
+            if agree is not None and prior(endpoint) > prior(strongest):
+                weak, strong = self._stats.error_rate(endpoint, step.features), self._stats.error_rate(strongest)
+                draft = replace(self._draft(attempt), passed=None)
+                answer = AnswerRecord(features=step.features, check=None, drafts=(draft,), risk=weak)
+                wrong = wrong_given_comparison(weak, strong, agree=agree)
+                self._stats.observe(FeedbackObservation(answer=answer, wrong=wrong, inferred=True))
 
     def _draft(self, attempt: Attempt) -> JudgedDraft:
         assert attempt.endpoint

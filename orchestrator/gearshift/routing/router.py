@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import anyio
+
 from gearshift.events import StepRouted
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.routing.context import Position, build_route_context
 from gearshift.routing.outcomes import OutcomeRecorder
+from gearshift.routing.probe import Probe
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.dispatch import execute
@@ -29,6 +32,12 @@ async def route_and_run(
     attempt = None
     try:
         decision, forecaster = await decide(ctx, position(), tried)
+        ctx.models.stats.steps_routed += 1
+        if not pinned and decision.forecast and not decision.forecast.meets(risk := forecaster.step.risk):
+            run.notice(
+                "risk",
+                f"No route meets the risk of {risk:.1%}. That of {decision.route} is {decision.forecast.risk:.1%}.",
+            )
         attempt = await _follow(ctx, decision, forecaster, outcomes)
         while not (attempt.accepted or attempt.final or attempt.error or pinned) and len(tried) < run.limits.reroutes:
             tried.append(decision.route)
@@ -62,12 +71,17 @@ async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, 
     state.risk = decision.forecast.risk if decision.forecast else 0.0
     run.emit(StepRouted(ctx.step_id, decision))
     run.log("step.routed", ctx.step_id, route=str(decision.route), reason=decision.reason)
-    forecast = decision.forecast and {name: getattr(decision.forecast, name) for name in _FORECAST}
+    forecast = decision.forecast and {
+        **{name: getattr(decision.forecast, name) for name in _FORECAST},
+        "assumed": list(decision.forecast.assumed),
+    }
+    ctx = replace(ctx, forecaster=forecaster, due=min(run.deadline, run.now() + forecaster.step.seconds_left))
+    probe = Probe.admit(ctx, decision.probe, forecaster) if decision.probe else None
     answer = None
     try:
         with run.span("route", str(decision.route), reason=decision.reason, forecast=forecast) as span:
             run.checkpoints.enter(span, decision.route)
-            answer = await execute(decision.route, ctx)
+            answer = await (_beside(probe, decision.route, ctx) if probe else execute(decision.route, ctx))
         if run.confirmation:
             await run.confirmation.wait(run)
         return answer
@@ -78,5 +92,13 @@ async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, 
         if run.checkpoints.replayed(span):
             outcomes.after_replay(forecaster, outcome)
         elif run.confirmed:  # that nobody wanted the answer says nothing of the route
-            outcomes.after_route(forecaster, outcome)
+            outcomes.after_route(forecaster, outcome, probe.attempt if probe else None)
             run.config.policy.observe(outcome)
+
+
+async def _beside(probe: Probe, route: Route, ctx: StepContext) -> Attempt:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(probe.run)
+        answer = await execute(route, ctx)
+        tasks.cancel_scope.cancel()
+    return answer

@@ -62,7 +62,12 @@ class EffectGate:
 class Draft:
     """One of several routes that run side by side. It has an `attempt` once it ends, or a `proposal` while it waits."""
 
-    def __init__(self, report: Callable[[Draft], None], reads: dict[Hashable, ToolExecution]) -> None:
+    def __init__(
+        self,
+        report: Callable[[Draft], None],
+        reads: dict[Hashable, ToolExecution],
+        may_speak: Callable[[], bool] | None,
+    ) -> None:
         self.reads = reads
         self._repeats: Counter[Hashable] = Counter()
         self.attempt: Attempt | None = None
@@ -75,6 +80,28 @@ class Draft:
         self.chosen = anyio.Event()
         self.ended = anyio.Event()
         self._report = report
+        self._may_speak = may_speak
+        self._speaking = False
+        self._asleep = anyio.CancelScope()
+
+    async def sleep(self, seconds: float) -> None:
+        with self._asleep:
+            await anyio.sleep(seconds)
+
+    def wake(self) -> None:
+        """Start now, if it was to start later."""
+        self._asleep.cancel()
+
+    def speak(self) -> bool:
+        """Whether its text may go to the user. That cannot be taken back, so the draft then has to be chosen."""
+        if (
+            not (self._speaking or self.chosen.is_set() or self.scope.cancel_called)
+            and self._may_speak
+            and self._may_speak()
+        ):
+            self._speaking = True
+            self._report(self)
+        return self._speaking or self.chosen.is_set()
 
     async def propose(self, proposal: Proposal) -> None:
         """Returns only if this draft is chosen to go on alone."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -62,9 +62,16 @@ def _nest(outer: Hook[CallT, ResultT] | None, inner: Hook[CallT, ResultT] | None
 async def _checked(
     owner: object, hook: Hook[ModelCall, Any], call: ModelCall, next: Next[ModelCall, Any]
 ) -> Completion:
-    if not isinstance(completion := await hook(call, next), Completion):
+    asked = False
+
+    def ask(call: ModelCall) -> Awaitable[Any]:
+        nonlocal asked
+        asked = True
+        return next(call)
+
+    if not isinstance(completion := await hook(call, ask), Completion):
         raise ConfigError(
             f"{type(owner).__name__}.model_call returned {type(completion).__name__}. "
             "Return a Completion, such as the one from `await next(call)`."
         )
-    return completion
+    return completion if asked and completion.endpoint else replace(completion, origin="hook")

@@ -8,7 +8,7 @@ from typing import Any
 from gearshift._util import registry, threads
 from gearshift.errors import ConfigError, PolicyError
 from gearshift.types.policy import Decision, Outcome, Policy, PolicyFunction, RouteContext
-from gearshift.types.routes import Route
+from gearshift.types.routes import Route, Single
 
 
 class LoadedPolicy:
@@ -30,6 +30,8 @@ class LoadedPolicy:
         try:
             decision = choice if isinstance(choice, Decision) else Decision(choice, f"chosen by policy {self.name}")
             vet(decision.route)
+            if decision.probe is not None:
+                vet(Single(decision.probe))
         except ConfigError as error:
             raise PolicyError(f"Policy {self.name!r} chose a route that cannot run. {error}") from None
         return decision

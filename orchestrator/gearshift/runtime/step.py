@@ -49,6 +49,8 @@ class Attempt:
     """No other route may follow it: the user has heard it, or the money is gone."""
     spoken: bool = False
     """Its answer reached the user as it was written."""
+    made_by_hook: bool = False
+    """A hook gave one of its replies, so it says nothing of the model."""
     fork: TrackedFork | None = None
     """The copy of the workspace that it worked in."""
     turns: int = 0

@@ -42,6 +42,8 @@ class AgentLoop(Listener):
             messages=list(ctx.messages),
             fork=ctx.fork,
         )
+        self._sample = len(ctx.state.attempts)
+        self._prefer = ctx.models.serving(route)
         self._text: TextStream
         self._batch: ToolBatch
         self._model_seconds = 0.0
@@ -121,6 +123,8 @@ class AgentLoop(Listener):
         self._model_seconds = self._run.now() - started
         self._text.finish(answered=not reply.calls)
         attempt.endpoint = reply.endpoint
+        attempt.made_by_hook |= reply.origin == "hook"
+        self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
         attempt.output_tokens += reply.usage.output
         attempt.messages.append(reply.as_message(self._batch.issue(reply)))
         return reply
@@ -138,7 +142,9 @@ class AgentLoop(Listener):
             purpose=ctx.purpose,
             lane=self._route.lane,
             listener=self,
-            prefer=self._attempt.endpoint,
+            sample=self._sample,
+            prefer=self._prefer,
+            backed=ctx.backed,
         )
 
     async def _use_tools(self) -> None:
@@ -171,6 +177,9 @@ class AgentLoop(Listener):
 
     def call(self, draft: CallDraft) -> None:
         self._batch.start_early(draft)
+
+    def said(self) -> str:
+        return self._text.said
 
     def failed(self) -> str:
         self._batch.restart()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 from gearshift.errors import CheckError, WorkspaceError
 from gearshift.events import DraftDropped
+from gearshift.forecast.forecaster import Forecaster
 from gearshift.inference.client import ModelClient
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.fork import TrackedFork
@@ -56,6 +58,11 @@ class StepContext(StepScope):
     check: Check | None = None
     live: bool = False
     """Its text goes to the user as it is written."""
+    forecaster: Forecaster | None = None
+    due: float = math.inf
+    """When the step's share of the time ends, on the loop's clock. The router sets both."""
+    backed: bool = False
+    """It is one side of a backstop."""
     purpose: Purpose = "step"
     max_tokens: int | None = None
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from gearshift.errors import ConfigError
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.agent_loop import AgentLoop
+from gearshift.strategies.backstop import backstop
 from gearshift.strategies.cascade import cascade
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
 from gearshift.strategies.race import race
-from gearshift.types.routes import Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
 
 
 async def execute(route: Route, ctx: StepContext) -> Attempt:
@@ -22,6 +23,8 @@ async def execute(route: Route, ctx: StepContext) -> Attempt:
             return await cascade(route, ctx, execute)
         case Race():
             return await race(route, ctx, execute)
+        case Backstop():
+            return await backstop(route, ctx, execute)
         case Ensemble():
             return await ensemble(route, ctx, execute)
         case Council():

@@ -32,10 +32,13 @@ class Drafts:
         self._order = ctx.run.checkpoints.draft_order()
         self._reads = ctx.gate.draft.reads if ctx.gate.draft else {}
 
-    def start(self, route: Route, ctx: StepContext) -> Draft:
-        draft = Draft(self._report, self._reads)
+    def start(
+        self, route: Route, ctx: StepContext, *, delay: float = 0, may_speak: Callable[[], bool] | None = None
+    ) -> Draft:
+        """With `may_speak`, the draft's text goes to the user from when that holds, which also puts it forward."""
+        draft = Draft(self._report, self._reads, may_speak)
         self.all.append(draft)
-        self._tasks.start_soon(self._write, draft, route, ctx)
+        self._tasks.start_soon(self._write, draft, route, replace(ctx, live=ctx.live and bool(may_speak)), delay)
         return draft
 
     def __aiter__(self) -> Drafts:
@@ -86,15 +89,17 @@ class Drafts:
         self._news.append(draft)
         self._arrival.set()
 
-    async def _write(self, draft: Draft, route: Route, ctx: StepContext) -> None:
+    async def _write(self, draft: Draft, route: Route, ctx: StepContext, delay: float) -> None:
         with draft.scope, ctx.run.span("draft", str(route)) as span:
             draft.span = span
             ctx.run.checkpoints.enter(span, route)
             if self._order.heard is not None and self.all.index(draft) not in self._order.heard:
                 return  # the round ended without it before, so nothing is spent on it again
+            if delay and self._order.heard is None:
+                await draft.sleep(delay)
             draft.fork = await ctx.fork.branch() if ctx.fork else None
             draft.attempt = await self._execute(
-                route, replace(ctx, gate=replace(ctx.gate, draft=draft), fork=draft.fork, live=False)
+                route, replace(ctx, gate=replace(ctx.gate, draft=draft), fork=draft.fork)
             )
             span.attributes["outcome"] = draft.attempt.status
             draft.ended.set()

@@ -57,7 +57,7 @@ def _start_round(route: Ensemble, ctx: StepContext, drafts: Drafts, round_number
     approaches = prompt("approaches").splitlines()
     ctx = replace(ctx, purpose="draft", max_tokens=route.draft_tokens)
     for number in range(round_number * route.drafts, (round_number + 1) * route.drafts):
-        drafts.start(Single(route.drafter), ctx.told(approaches[number % len(approaches)]))
+        drafts.start(route.draft(number), ctx.told(approaches[number % len(approaches)]))
 
 
 async def _hear_round(route: Ensemble, ctx: StepContext, drafts: Drafts) -> Draft | None:

@@ -14,7 +14,7 @@ class TextStream:
         self._ctx = ctx
         self._attempt = attempt
         self._emit = ctx.run.listener
-        self._live = ctx.live
+        self._live = self._may_be_live = ctx.live
         self._has_tools = has_tools
         self._said: list[str] = []
         self._drafted = False
@@ -26,6 +26,8 @@ class TextStream:
             ctx.gate.draft.writing = self._written
 
     def add(self, delta: str) -> None:
+        if self._live and not self._written and (draft := self._ctx.gate.draft):
+            self._live = self._may_be_live = self._emit is not None and draft.speak()
         self._written.append(delta)
         if self._emit is None:
             if self._live and not delta.isspace():
@@ -46,6 +48,11 @@ class TextStream:
             self._drafted = True
             self._emit(DraftDelta(self._ctx.step_id, self._attempt.number, delta))
 
+    @property
+    def said(self) -> str:
+        """What the user has been given of it."""
+        return "".join(self._said)
+
     def finish(self, *, answered: bool) -> None:
         if self._live and self._held and self._before:
             self._say(self._held.removeprefix(self._before))
@@ -55,7 +62,7 @@ class TextStream:
         """The stream broke. Returns what the user has had, which the next try must go on from."""
         if self._drafted:
             self._ctx.drop(self._attempt, "Its stream failed.")
-        self._before, self._held, self._live, self._drafted = "".join(self._said), "", self._ctx.live, False
+        self._before, self._held, self._live, self._drafted = self.said, "", self._may_be_live, False
         return self._before
 
     def _say(self, text: str) -> None:

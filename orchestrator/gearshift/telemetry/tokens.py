@@ -15,6 +15,8 @@ def sequential_tokens(spans: Sequence[Span]) -> int:
         children[span.parent].append(span)
 
     def length(span: Span) -> int:
+        if span.attributes.get("probe"):
+            return 0
         if span.usage:
             return span.usage.output
         if span.kind == "drafts":

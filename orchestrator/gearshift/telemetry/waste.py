@@ -50,6 +50,8 @@ def wasted(spans: Sequence[Span]) -> dict[str, Waste]:
 
 def _cause(span: Span, decided: bool) -> str | None:
     outcome = span.attributes.get("outcome")
+    if span.kind == "draft" and span.attributes.get("probe"):
+        return "probe"
     if span.kind == "draft":
         return "race" if decided and outcome != "ok" and not span.attributes.get("chosen") else None
     if span.kind == "attempt":

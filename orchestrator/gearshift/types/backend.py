@@ -13,7 +13,7 @@ from gearshift.types.model import Lane, Model, Prior
 if TYPE_CHECKING:
     from gearshift.types.reply import Reply
 
-Purpose = Literal["plan", "step", "draft", "distill", "refine", "select"]
+Purpose = Literal["plan", "step", "draft", "distill", "refine", "select", "probe"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,12 @@ from dataclasses import dataclass, fields
 from gearshift._util.validation import require_choice, require_count, require_number
 from gearshift.errors import ConfigError
 
-ROUTE_KINDS = ("single", "cascade", "race", "ensemble")
+ROUTE_KINDS = ("single", "cascade", "race", "backstop", "ensemble")
+
+
+def handover_seconds(seconds: float) -> float:
+    """How long before the end of so much time a waiting answer is taken, so that its run still ends in time."""
+    return min(max(0.05, seconds / 100), seconds / 10, 1.0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +59,8 @@ class Limits:
     """The longest wait, in seconds, that a provider can ask of a run with no deadline."""
     hedges: float = 0.1
     """The share of an endpoint's calls that may get a second request when the first is late."""
+    probes: float = 0.05
+    """The most, as a share of all spending, that may go on calls which are made only to measure a tier."""
     first_content: float | None = None
     """Seconds that a request may wait for its first content. By default 600, and more where slowness is normal."""
     silence: float | None = None
@@ -84,7 +91,8 @@ class Limits:
                 require_count(f"Limits.{field.name}", getattr(self, field.name), low=low)
             elif field.type is float:
                 require_number(f"Limits.{field.name}", getattr(self, field.name))
-        require_number("Limits.hedges", self.hedges, high=1)
+        for name in ("hedges", "probes"):
+            require_number(f"Limits.{name}", getattr(self, name), high=1)
         for name in ("first_content", "silence", "call_seconds"):
             if (value := getattr(self, name)) is not None:
                 require_number(f"Limits.{name}", value, low=0.001)

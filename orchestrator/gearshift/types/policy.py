@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from gearshift.types.budget import Budget, Limits
 from gearshift.types.messages import Message
@@ -25,11 +25,17 @@ class Forecast:
     """The chance that it ends in time with a wrong answer, or with none."""
     p_late: float
     """The chance that it has no answer when its time is up."""
+    assumed: tuple[Literal["time", "turns", "error"], ...] = ()
+    """What it takes from a prior, for want of measurements: a model's speed, a tool loop's length or the error rate."""
 
     @property
     def risk(self) -> float:
         """The chance that it is wrong or late."""
         return min(1.0, self.p_wrong + self.p_late)
+
+    def meets(self, risk: float | None) -> bool:
+        """Whether it is within an accepted risk, give or take the twentieth that no forecast can tell apart."""
+        return risk is None or self.risk <= 1.05 * risk
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -40,6 +46,8 @@ class Decision:
     reason: str = ""
     forecast: Forecast | None = None
     alternatives: tuple[Decision, ...] = ()
+    probe: str | None = None
+    """A tier to make one call to beside the route, only to measure it, if `Limits.probes` can pay for that."""
 
     def __init__(
         self,
@@ -47,11 +55,13 @@ class Decision:
         reason: str = "",
         forecast: Forecast | None = None,
         alternatives: tuple[Decision, ...] = (),
+        probe: str | None = None,
     ) -> None:
         object.__setattr__(self, "route", as_route(route))
         object.__setattr__(self, "reason", reason)
         object.__setattr__(self, "forecast", forecast)
         object.__setattr__(self, "alternatives", alternatives)
+        object.__setattr__(self, "probe", probe)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +102,9 @@ class RouteContext:
     limits: Limits
     forecast: Callable[[Route | str], Forecast] = field(repr=False)
     evidence: Callable[[Route | str], int] = field(default=lambda route: 0, repr=False)
-    """How many answers, judged by a check or by feedback, stand behind a route's forecast of error."""
+    """How many answers stand behind a route's forecast of error: judged, or compared with another tier's."""
+    idle: Callable[[str], int] = field(default=lambda tier: 0, repr=False)
+    """How many steps have been routed since a tier was last called."""
 
     @property
     def attempt(self) -> int:

@@ -15,7 +15,7 @@ from gearshift.types.model import Lane
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """The base of `Single`, `Cascade`, `Race`, `Ensemble` and `Council`."""
+    """The base of `Single`, `Cascade`, `Race`, `Backstop`, `Ensemble` and `Council`."""
 
     kind: ClassVar[str]
 
@@ -31,23 +31,28 @@ class Route:
 
 @dataclass(frozen=True, slots=True)
 class Single(Route):
-    """One model, with tools. `lane` replaces the usual lane of the tier's models."""
+    """One model, with tools."""
 
     kind = "single"
     tier: str
     lane: Lane | None = field(default=None, kw_only=True)
+    """Replaces the usual lane of the tier's models."""
+    index: int = field(default=0, kw_only=True)
+    """Which of the tier's models is tried first. Past the last, it counts from the first again."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.tier, str):
             raise ConfigError(f"Single takes the name of a tier or specialist, not {self.tier!r}.")
         if self.lane is not None:
             require_choice("lane", self.lane, get_args(Lane))
+        require_count("Single's index", self.index, low=0)
 
     def tiers(self) -> Iterator[str]:
         yield self.tier
 
     def __str__(self) -> str:
-        return f"{self.tier} ({self.lane} lane)" if self.lane else self.tier
+        name = f"{self.tier}[{self.index}]" if self.index else self.tier
+        return f"{name} ({self.lane} lane)" if self.lane else name
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -99,6 +104,24 @@ class Race(_Group):
 
 
 @dataclass(frozen=True, slots=True, init=False)
+class Backstop(_Group):
+    """A preferred route, and a backup beside it whose answer stands if the preferred one has none in time."""
+
+    kind = "backstop"
+
+    def __init__(self, preferred: Route | str, backup: Route | str) -> None:
+        _Group.__init__(self, preferred, backup)
+
+    @property
+    def preferred(self) -> Route:
+        return self.routes[0]
+
+    @property
+    def backup(self) -> Route:
+        return self.routes[1]
+
+
+@dataclass(frozen=True, slots=True, init=False)
 class Council(_Group):
     """The specialists that the task concerns answer side by side, and the `merger` tier merges their answers."""
 
@@ -134,6 +157,8 @@ class Ensemble(Route):
     """Cut the drafts after this long, and distil them unfinished."""
     keep: int = 2
     """The k of top-k and random-k."""
+    spread: bool = False
+    """Draw the drafts from each of the drafter's models in turn, not all from its first."""
 
     def __post_init__(self) -> None:
         for name in ("drafts", "rounds", "summary_tokens", "draft_tokens", "quorum", "keep"):
@@ -148,6 +173,9 @@ class Ensemble(Route):
     def tiers(self) -> Iterator[str]:
         yield self.drafter
         yield self.refiner
+
+    def draft(self, number: int) -> Single:
+        return Single(self.drafter, index=number if self.spread else 0)
 
     def __str__(self) -> str:
         changed = [f"{f.name}={value}" for f in fields(self) if (value := getattr(self, f.name)) != f.default]
@@ -165,11 +193,16 @@ def as_route(route: Route | str) -> Route:
     return route
 
 
-_KINDS: dict[str, Callable[..., Route]] = {cls.kind: cls for cls in (Single, Cascade, Race, Council, Ensemble)}
+_KINDS: dict[str, Callable[..., Route]] = {
+    cls.kind: cls for cls in (Single, Cascade, Race, Backstop, Council, Ensemble)
+}
+_ONLY_IF_SET = ("index", "spread")
+"""Options that the first release does not know. Leaving them out keeps all that it could run readable by it."""
 
 
 def _to_json(route: Route) -> dict[str, Any]:
     data = {"kind": route.kind} | {f.name: getattr(route, f.name) for f in fields(route) if f.compare}
+    data = {name: value for name, value in data.items() if value or name not in _ONLY_IF_SET}
     if isinstance(route, _Group):
         data["routes"] = [_to_json(part) for part in route.routes]
     return data

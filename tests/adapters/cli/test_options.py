@@ -56,7 +56,7 @@ def test_explain_shows_the_choice_above_the_alternatives(invoke):
     assert ended.status == 0
     assert header.split() == ["route", "seconds", "cost", "wrong", "late"]
     assert chosen.startswith(decision["route"]["tier"]) and chosen.endswith("chosen")
-    assert f"{decision['forecast']['p_wrong']:.1%}" in chosen
+    assert f"~{decision['forecast']['p_wrong']:.1%}" in chosen
     assert others.index("") == len(decision["alternatives"]) > 0
     assert decision["reason"] in others[-1]
 

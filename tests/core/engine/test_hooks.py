@@ -5,7 +5,7 @@ import pytest
 from tests.core.journal.crashing import Memory
 from tests.support import about, agent_of, only, seen, spoken, tool_results, watch
 
-from gearshift import Budget, Completion, ConfigError, Model, ModelError, Plan, Race, Step, ToolError, tool
+from gearshift import Budget, Cascade, Completion, ConfigError, Model, ModelError, Plan, Race, Step, ToolError, tool
 from gearshift.events import DraftDelta, DraftDropped, TextDelta
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -194,3 +194,51 @@ async def test_a_hooks_own_fault_is_raised_by_the_run():
 def test_what_is_not_a_list_of_hooks_is_refused(hooks):
     with pytest.raises(ConfigError, match="hook"):
         agent_of(ScriptedBackend(), hooks=hooks)
+
+
+async def test_a_cache_does_not_make_drafts_agree():
+    agent = agent_of(ScriptedBackend("4"), fast=ScriptedBackend("5", "6"), hooks=[Cache()])
+    result = await agent.run("2 + 2?", route=Cascade(Race("fast", "fast", agree=2), "standard"))
+
+    assert result.output == "4"
+
+
+async def test_a_cached_reply_teaches_the_router_nothing():
+    async def p_wrong(runs):
+        agent = agent_of(ScriptedBackend("5"), hooks=[Cache()])
+        for _ in range(runs):
+            (await agent.run("2 + 2?", route="standard", check=lambda answer: False)).feedback(correct=False)
+        return (await agent.explain("2 + 2?", route="standard")).forecast.p_wrong
+
+    assert await p_wrong(20) == await p_wrong(1) > await p_wrong(0)
+
+
+async def test_a_turn_that_a_hook_sends_elsewhere_does_not_take_the_next_with_it():
+    async def first_turn_fast(call, next):
+        return await next(replace(call, tier="fast") if len(call.messages) == 1 else call)
+
+    standard, fast = ScriptedBackend("Three."), ScriptedBackend(Call("add", a=2))
+    agent = agent_of(standard, fast=fast, tools=[add], hooks=[hook(model_call=first_turn_fast)])
+
+    assert (await agent.run("Add.", route="standard")).output == "Three."
+
+
+async def test_a_hook_may_give_up_on_a_call_and_make_another():
+    async def impatient(call, next):
+        with anyio.move_on_after(1):
+            return await next(call)
+        return await next(call)
+
+    backend = ScriptedBackend(Turn("a slow one", seconds=9), "quick")
+    result, events = await watch(agent_of(backend, hooks=[hook(model_call=impatient)]), "Go.", check=lambda _: True)
+
+    assert (result.output, spoken(events)) == ("quick", "quick")
+
+
+async def test_a_call_that_a_hook_refuses_is_no_effect():
+    async def refuse(call, next):
+        raise ToolError("Not today.")
+
+    agent = agent_of(ScriptedBackend(Call("add", a=1), "Sorry."), tools=[add], hooks=[hook(tool_call=refuse)])
+
+    assert [effect.status for effect in (await agent.run("Add.")).effects] == ["not_started"]

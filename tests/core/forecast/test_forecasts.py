@@ -59,7 +59,7 @@ async def test_a_slowdown_is_noticed_within_a_few_calls_and_one_outlier_is_not_o
 
 async def test_calls_that_time_cuts_short_count_as_slow():
     agent = agent_with(model("f", seconds=60))
-    assert (await forecast(agent, "fast", budget=Budget(seconds=3))).p_late < 0.05
+    assert (await forecast(agent, "fast", budget=Budget(seconds=3))).p_late < 0.1
     for _ in range(4):
         await agent.run(TASK, route="fast", budget=Budget(seconds=3))
 

@@ -159,7 +159,7 @@ async def test_a_shared_host_is_never_hedged():
 async def test_a_stream_that_stalls_leaves_time_for_another_try():
     agent, _ = await taught(Turn("one two", seconds=1000), "whole")
     result = await agent.run("go", budget=Budget(seconds=30), **PINNED)
-    assert (result.output, result.timing.wall) == ("whole", pytest.approx(10.2, abs=0.1))
+    assert (result.output, result.timing.wall) == ("whole", pytest.approx(10, abs=0.1))
 
 
 async def test_a_timeout_abandons_the_reads_of_its_reply():

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 
 import pytest
@@ -10,6 +11,7 @@ from gearshift import (
     Budget,
     Cascade,
     ConfigError,
+    Ensemble,
     Limits,
     Message,
     ModelError,
@@ -259,3 +261,17 @@ async def test_the_traces_of_a_runs_goes_count_each_call_once(kept, tmp_path):
     assert Trace.load(tmp_path / "trace.json").cost.calls == 1
     assert second.cost == first.trace.cost + second.trace.cost
     assert (await agent.run("Write.", **kept)).cost == second.cost
+
+
+@pytest.mark.parametrize("field", dataclasses.fields(Ensemble), ids=lambda each: each.name)
+async def test_a_route_with_any_other_option_does_not_take_the_journalled_replies(field):
+    other = {bool: True, str: "top-k" if field.name == "distill" else "fast"}.get(type(field.default), 3)
+
+    async def keys(route):
+        journal = Memory()
+        await Orchestrator(standard=ScriptedBackend(then="4").model()).run(
+            "Go.", route=route, run_id="a", journal=journal
+        )
+        return {key for key in journal.entries if "reply" in key}
+
+    assert (await keys(Ensemble())).isdisjoint(await keys(Ensemble(**{field.name: other})))

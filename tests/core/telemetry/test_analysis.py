@@ -71,7 +71,7 @@ async def test_the_critical_path_sums_to_the_wall_time_on_the_real_clock(workloa
 async def test_only_a_request_that_lost_to_another_is_hedging_waste():
     replies = Turn("late", first_token=500), Call("nap", seconds=1), Turn("a b", seconds=500)
     backend = ScriptedBackend(*replies, hedged=True)
-    result = await agent_of(backend, tools=[nap]).run("go", route="standard", budget=Budget(seconds=20, first_token=4))
+    result = await agent_of(backend, tools=[nap]).run("go", route="standard", budget=Budget(seconds=8, first_token=4))
     assert {cause: waste.calls for cause, waste in result.timing.wasted.items()} == {"hedge": 1, "cancelled": 1}
 
 

@@ -17,6 +17,8 @@ _MISS_RATE = 0.15
 """The share of wrong answers that a check is believed to pass, until feedback says otherwise."""
 _MISS_RATE_WEIGHT = 100
 """How many reviewed passes that belief is worth. False accepts are rare, so this is only a few of them."""
+_UNCHECKABLE = 0.03
+"""The share of steps on which a check is believed to pass a wrong answer from any model, as when it misses a case."""
 _DECAY = 0.998
 _MOST_DRAFTS = 8
 
@@ -59,13 +61,17 @@ class AnswerRecord:
     """The kind of route, if it made the answer from several drafts."""
 
 
-@stored_as("type answer wrong")
+@stored_as("type answer wrong inferred")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackObservation:
+    """Word on whether an answer was wrong."""
+
     type: Literal["feedback"] = "feedback"
     answer: AnswerRecord
     wrong: float
     """Between 0 and 1 when the blame for a run is shared among its steps."""
+    inferred: bool = False
+    """Nobody said so: it follows from whether a stronger model gave the same answer."""
 
 
 @stored_as("passed rejected reviewed slipped")
@@ -91,7 +97,7 @@ class CheckRecord:
         return false_accepts / (false_accepts + rejected)
 
 
-@stored_as("regression kinship checks rejected_wrong mergers judged")
+@stored_as("regression kinship checks rejected_wrong mergers judged compared")
 @dataclass(slots=True)
 class ErrorModel:
     """The chance that an answer is wrong, by model, ask and check."""
@@ -105,11 +111,18 @@ class ErrorModel:
     """By kind of route: its wrong answers, and how many the simulation expected."""
     judged: dict[str, int] = field(default_factory=dict)
     """How many answers have been judged, by model or kind of route."""
+    compared: dict[str, int] = field(default_factory=dict)
+    """By model, how many of its answers have been compared with a stronger one's."""
 
     def check_miss_rate(self, check: str | None) -> float:
         if check is None:
             return 1.0
         return self.checks[check].check_miss_rate if check in self.checks else _MISS_RATE
+
+    def blind_spot(self, check: str | None) -> float:
+        """The risk that a check's own verdicts can never show. Feedback on what it passed takes its place."""
+        reviewed = self.checks[check].reviewed if check in self.checks else 0.0
+        return 0.0 if check is None else _UNCHECKABLE / (1 + reviewed / _MISS_RATE_WEIGHT)
 
     def correction(self, merger: str | None) -> float:
         """What to multiply the simulated mistakes of such a route by."""
@@ -143,7 +156,13 @@ class ErrorModel:
     def observe_feedback(self, seen: FeedbackObservation) -> None:
         answer, wrong = seen.answer, seen.wrong
         draft = answer.drafts[-1]
-        if draft.passed is False:
+        if seen.inferred:
+            prediction = self._predict(self._trials(answer.features, [draft]))
+            self.regression.learn(
+                draft.model, draft.prior, answer.features, wrong - prediction.chance, prediction, fresh=True
+            )
+            self.compared[draft.model] = self.compared.get(draft.model, 0) + 1
+        elif draft.passed is False:
             self.rejection_precision.observe(wrong, memory=200)
         elif answer.merger:
             before, expected = self.mergers.get(answer.merger, (0.0, 0.0))
@@ -196,3 +215,13 @@ class ErrorModel:
 
     def _chances(self, trials: Sequence[DraftResult]) -> list[float]:
         return chances_in_turn(trials, self.correlation.within, self.correlation.across)
+
+
+def wrong_given_comparison(weak: float, strong: float, *, agree: bool) -> float:
+    """The chance that the weaker of two models is wrong, from their error rates and whether they gave one answer.
+
+    Models that always agree come out equally good, and otherwise the weaker takes most of the blame.
+    """
+    if agree:
+        return min(weak, strong * strong / weak)
+    return weak * (1 - strong) / (weak * (1 - strong) + strong * (1 - weak))

@@ -15,9 +15,12 @@ _RECENT = 200
 _ENOUGH = 10
 _FEW_TOKENS = 8
 _BACKOFF_SECONDS = 0.5
+_FRESH_SECONDS = 300
+_STALE_SECONDS = 3_600
+"""The time without a call over which what was measured of a model's speed falls most of the way back into doubt."""
 
 
-@stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share")
+@stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share at")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallObservation:
     """One model call, however it ended."""
@@ -39,9 +42,11 @@ class CallObservation:
     """The call seen just before it had the same ask."""
     cache_share: float | None = None
     """The share of an already sent prefix that came from the cache."""
+    at: float | None = None
+    """When it ended, in seconds since the Unix epoch."""
 
 
-@stored_as("first_token pace lengths growth coupling starts lost cache_share")
+@stored_as("first_token pace lengths growth coupling starts lost cache_share seen_at")
 @dataclass(slots=True)
 class LatencyModel:
     """The distributions of an endpoint's time to first token, pace and length of reply."""
@@ -61,6 +66,7 @@ class LatencyModel:
     lost: Average = field(default_factory=lambda: Average(0.0, 3))
     """Seconds that a call loses to failure and backoff."""
     cache_share: Average = field(default_factory=lambda: Average(0.9, 1))
+    seen_at: float | None = None
 
     @classmethod
     def believed(cls, first_token: float, tokens_per_second: float) -> Self:
@@ -73,9 +79,19 @@ class LatencyModel:
         """Seconds from a reply's first token to its last."""
         length, pace = self.length(purpose), self.pace
         together = max(-0.9, min(self.pace_correlation.value, 0.9)) * math.sqrt(length.variance * pace.variance)
-        return LogNormal(length.center + pace.center, length.variance + pace.variance + 2 * together)
+        variance = length.variance + pace.variance + 2 * together
+        return LogNormal(length.center + pace.center, variance, length.center_variance + pace.center_variance)
+
+    def staleness(self, now: float | None) -> float:
+        """The variance that the time since its last call adds to the logarithm of its speed."""
+        if now is None or self.seen_at is None:
+            return 0.0
+        return -math.expm1(-_FRESH_SECONDS * (max(0.0, now - self.seen_at) // _FRESH_SECONDS) / _STALE_SECONDS)
 
     def observe(self, call: CallObservation) -> None:
+        for estimate in (self.first_token, self.pace):
+            estimate.center_variance = max(estimate.center_variance, self.staleness(call.at))
+        self.seen_at = call.at
         self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
         if call.cache_share is not None:
             self.cache_share.observe(call.cache_share)

@@ -9,26 +9,28 @@ from typing import Literal, Protocol
 from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, ErrorModel, FeedbackObservation
 from gearshift.forecast.learning.estimates import Average
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
+from gearshift.forecast.learning.loops import LoopModel, LoopSample
 from gearshift.forecast.learning.stored import stored_as
 from gearshift.types.policy import Outcome
 
 _BENEFIT_OF_DOUBT = 4
 
 
-@stored_as("type key value")
+@stored_as("type key value loop")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffortObservation:
-    """What an attempt took beyond one model call: its turns, its tools' or check's seconds, or a refusal."""
+    """What an attempt took beyond one model call: a tool loop, its check's seconds, or a refusal."""
 
     type: Literal["effort"] = "effort"
     key: str
     value: float
+    loop: LoopSample | None = None
 
 
 Observation = CallObservation | EffortObservation | DraftsObservation | FeedbackObservation
 
 
-@stored_as("speeds efforts mistakes")
+@stored_as("speeds efforts mistakes loops")
 @dataclass(slots=True)
 class LearnedState:
     """All that is stored of what was learned. The same observations in the same order always give the same."""
@@ -36,6 +38,7 @@ class LearnedState:
     speeds: dict[str, LatencyModel] = field(default_factory=dict)
     efforts: dict[str, Average] = field(default_factory=dict)
     errors: ErrorModel = field(default_factory=ErrorModel)
+    loops: dict[str, LoopModel] = field(default_factory=dict)
 
     def observe(self, seen: Observation) -> None:
         match seen:
@@ -43,6 +46,9 @@ class LearnedState:
                 if seen.key not in self.speeds:
                     self.speeds[seen.key] = LatencyModel.believed(*seen.prior)
                 self.speeds[seen.key].observe(seen)
+            case EffortObservation(loop=LoopSample() as loop):
+                if seen.key in self.loops or not loop.cut:
+                    self.loops.setdefault(seen.key, LoopModel.like(loop)).observe(loop)
             case EffortObservation():
                 self.efforts.setdefault(seen.key, Average(seen.value)).observe(seen.value)
             case DraftsObservation():

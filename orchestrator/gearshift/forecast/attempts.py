@@ -1,0 +1,130 @@
+"""The forecast of one model's attempt at a step: its time, cost and error, and how little is known of them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gearshift.forecast.learning.estimates import LogNormal
+from gearshift.forecast.learning.latency import LatencyModel
+from gearshift.forecast.learning.loops import KNOWN_AFTER
+from gearshift.forecast.learning.state import LearnedState
+from gearshift.forecast.program import AttemptDistribution
+from gearshift.forecast.stats import ModelStats
+from gearshift.forecast.step_profile import StepProfile
+from gearshift.models.endpoints import Endpoint
+from gearshift.telemetry.spans import Usage
+from gearshift.types.model import Lane
+
+_TURNS_WITH_TOOLS = 2.0
+_COMMON_LENGTH = 0.75
+"""The share of the variance in reply length that is due to the step, and so common to its drafts."""
+_MOST_DOUBT = 1.5
+_KNOWN_SPEED = 0.25
+"""The doubt, as a variance of log seconds, below which a speed counts as measured."""
+
+
+class AttemptEstimate(NamedTuple):
+    distribution: AttemptDistribution
+    start: LogNormal
+    """The seconds to its first token, queueing included."""
+    assumed: frozenset[str]
+
+
+class _Work(NamedTuple):
+    """What an attempt has to get through."""
+
+    turns: float = 1.0
+    turns_variance: float = 0.0
+    turns_doubt: float = 0.0
+    growth: float = 0.0
+    """Tokens added to the prompt in each turn."""
+    reply: float | None = None
+    """Tokens written in each turn, if the tools decide that more than the model does."""
+    tool_seconds: float = 0.0
+    known: bool = True
+
+
+def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, lane: Lane) -> AttemptEstimate:
+    """Adds up the parts of an attempt's time, and fits one lognormal to their mean and variance."""
+    latency, work = stats.latency(endpoint, lane), _work(stats.learned, step, endpoint)
+    length, reply, prompt, turns = latency.length("step"), latency.writing("step"), step.prompt_tokens, work.turns
+    cached = min(stats.warm_tokens(endpoint, lane, step.messages), prompt) * latency.cache_share.value
+    prefill = stats.prefill(endpoint, int(prompt - cached))
+    starting = latency.first_token.mean * prefill
+    tokens = turns * (work.reply or _reply_tokens(stats, step, endpoint, latency))
+    if turns > 1:
+        # Each later turn reads all before it again, and those of long loops are most of the cost.
+        reread = (turns - 1) * prompt + work.growth * max(
+            0.0, turns**2 * math.exp(work.turns_variance) - 3 * turns + 2
+        ) / 2
+        prompt, cached = int(prompt + reread + (turns - 1) * work.growth), cached + reread * latency.cache_share.value
+        starting = turns * latency.first_token.mean * stats.prefill(endpoint, int((prompt - cached) / turns))
+
+    writing = reply.mean * tokens / length.mean
+    queueing = step.backlog.get(endpoint, 0.0) * (latency.first_token.mean + writing / turns)
+    delay = queueing + turns * latency.lost.value
+    around = stats.learned.effort(f"check {step.check}", 0.0) + work.tool_seconds
+    mean = delay + starting + writing + around
+    variance = (
+        starting**2 * math.expm1(latency.first_token.variance)
+        + writing**2 * math.expm1(reply.variance)
+        + (delay**2 + around**2) / 4
+    )
+    total = math.log1p(variance / mean**2) + work.turns_variance
+    common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * min(length.variance, reply.variance)))
+    stale = latency.staleness(step.now)
+    start_doubt = max(latency.first_token.center_variance, stale)
+    doubt = (starting / mean) ** 2 * start_doubt + (writing / mean) ** 2 * max(reply.center_variance, stale)
+
+    prompt_usd = reply_usd = 0.0
+    if price := endpoint.price(lane):
+        prompt_usd = turns * price.of(Usage(input=round(prompt / turns), cached=round(cached / turns)))
+        reply_usd = tokens * price.output / 1e6
+    wrong = stats.error_rate(endpoint, step.features)
+    if step.only_form_is_judged:
+        wrong += (1 - wrong) * stats.learned.share(f"invalid {endpoint.name}")
+    distribution = AttemptDistribution(
+        median=mean * math.exp(-total / 2),
+        common=math.sqrt(common),
+        own=math.sqrt(total - common),
+        doubt=math.sqrt(min(doubt + work.turns_doubt, _MOST_DOUBT)),
+        wrong=wrong,
+        prompt_usd=prompt_usd,
+        reply_usd=reply_usd,
+    )
+    start = queueing + latency.lost.value + math.exp(latency.first_token.center) * prefill
+    assumed = {"time": doubt > _KNOWN_SPEED, "turns": not work.known}
+    return AttemptEstimate(
+        distribution,
+        LogNormal(math.log(start), latency.first_token.variance, start_doubt),
+        frozenset(name for name, holds in assumed.items() if holds),
+    )
+
+
+def loop_keys(toolset: str, endpoint: Endpoint) -> tuple[str, str]:
+    """Where a loop is learned: for this model, and for any."""
+    return f"loop {toolset} {endpoint.name}", f"loop {toolset}"
+
+
+def _reply_tokens(stats: ModelStats, step: StepProfile, endpoint: Endpoint, latency: LatencyModel) -> float:
+    """Until the fast or the standard model has been heard, it is believed to write as much as the other."""
+    if "step" not in latency.lengths:
+        fast, standard = step.endpoints["fast"][0], step.endpoints["standard"][0]
+        latency = stats.latency({fast: standard, standard: fast}.get(endpoint, endpoint))
+    return latency.growth.factor(step.ask_tokens) * latency.length("step").mean
+
+
+def _work(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> _Work:
+    if step.toolset is None:
+        return _Work()
+    own, shared = map(learned.loops.get, loop_keys(step.toolset, endpoint))
+    if (loop := own if own and own.count >= KNOWN_AFTER else shared) is None:
+        # The first release kept one mean for all sets of tools, which its stored state still holds.
+        turns, seconds = learned.effort(f"turns {endpoint.name}", _TURNS_WITH_TOOLS), learned.effort("tools", 0.0)
+        return _Work(turns, turns_doubt=0.5, tool_seconds=seconds, known=False)
+    turns, known = loop.turns.mean, loop.count >= KNOWN_AFTER
+    seconds = turns * loop.tool_seconds.value
+    return _Work(
+        turns, loop.turns.variance, loop.turns.center_variance, loop.growth.mean, loop.reply.mean, seconds, known
+    )
