@@ -22,11 +22,12 @@ from gearshift.models.pool import ModelPool
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.runtime.request import RunOptions, TaskInput, history_of, run_id_of, task_message
+from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type
-from gearshift.types.reply import Finish
+from gearshift.types.reply import CallDraft, Finish
 from gearshift.types.result import result_data
 from gearshift.types.routes import as_route
 

@@ -10,41 +10,22 @@ FIXES = {
     "parity.py": "def is_even(number):\n    return number % 2 == 0\n",
     "stats.py": "def largest(numbers):\n    return max(numbers)\n",
 }
-STEPS = [
-    {"id": path.removesuffix(".py"), "task": f"Mend {path}", "check": "tests_pass", "check_args": {"path": path}}
-    for path in FIXES
-]
 
 
-def worker(write):
-    """A model that makes the call `write(path)` for its step's module, and then claims success."""
-
-    def reply(request):
-        if not request.tools or request.messages[-1].role == "tool":
-            return "Fixed."
-        return write(next(path for path in FIXES if f"Mend {path}" in request.messages[0].text))
-
-    return ScriptedBackend(then=reply)
-
-
-def right(path):
-    return Call("write_file", path=path, text=FIXES[path])
+def writer(files):
+    return ScriptedBackend([Call("write_file", path=path, text=text) for path, text in files.items()], "Fixed.")
 
 
 @pytest.fixture
 def demo(monkeypatch):
-    def run(fast, standard):
+    def run(fast, standard, *arguments):
         def scripted(preset, **options):
-            return Orchestrator(
-                fast=fast.model("fast"),
-                standard=standard.model("standard"),
-                planner=ScriptedBackend({"steps": STEPS}, then={"steps": []}).model("planner"),
-                policy=lambda context: Cascade("fast", "standard"),
-                **options,
-            )
+            models = {"fast": fast.model("fast"), "standard": standard.model("standard")}
+            return Orchestrator(**models, policy=lambda context: Cascade("fast", "standard"), **options)
 
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setattr(fix_tests, "Orchestrator", scripted)
-        monkeypatch.setattr("sys.argv", ["fix_tests.py"])
+        monkeypatch.setattr("sys.argv", ["fix_tests.py", *arguments])
         before = {file: file.read_bytes() for file in fix_tests.SAMPLE.glob("*.py")}
         status = fix_tests.main()
         assert {file: file.read_bytes() for file in fix_tests.SAMPLE.glob("*.py")} == before
@@ -54,25 +35,23 @@ def demo(monkeypatch):
 
 
 def test_rejected_fixes_escalate_and_the_diff_is_shown(demo, capsys):
-    standard = worker(right)
-    assert demo(worker(lambda path: Call("write_file", path=path, text="wrong = 1")), standard) == 0
+    assert demo(writer({"stats.py": "wrong = 1"}), writer(FIXES)) == 0
     out, err = capsys.readouterr()
     assert "-    return min(numbers)\n+    return max(numbers)\n" in out
     assert "+    return number % 2 == 0\n" in out
     assert "cascade(fast, standard)" in err
     assert "inference" in err
-    assert any("parity.py has a bug" in request.messages[-1].text for request in standard.requests)
 
 
-def test_a_model_cannot_pass_by_editing_the_tests(demo):
-    cheat = worker(lambda path: Call("write_file", path=f"test_{path}", text="def test_nothing(): pass"))
-    assert demo(cheat, cheat) == 1
+def test_it_takes_any_folder_and_test_command(demo, tmp_path):
+    (tmp_path / "greeting").write_text("helo")
+    assert demo(writer({"greeting": "hello"}), ScriptedBackend(), str(tmp_path), "--test", "grep hello greeting") == 0
+    assert (tmp_path / "greeting").read_text() == "hello"
 
 
-def test_a_model_cannot_write_outside_the_scratch_copy(demo, tmp_path):
-    stray = worker(lambda path: Call("write_file", path=str(tmp_path / path), text=FIXES[path]))
-    assert demo(stray, stray) == 1
-    assert not list(tmp_path.iterdir())
+def test_editing_the_tests_is_not_called_a_fix(demo, capsys):
+    assert demo(writer({f"test_{path}": "def test_nothing(): pass" for path in FIXES}), ScriptedBackend()) == 1
+    assert "no fix: test_parity.py, test_stats.py" in capsys.readouterr().err
 
 
 def test_an_unknown_preset_is_reported_without_a_traceback(monkeypatch, capsys):

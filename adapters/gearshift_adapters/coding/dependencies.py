@@ -1,28 +1,15 @@
-"""The project's installed packages, which are not copied, as commands in a copy reach them."""
+"""The project's Python packages, which are not copied, as commands in a copy reach them."""
 
 from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 _STARTUP = str(Path(__file__).with_name("startup"))
 _LARGEST_SCRIPT = 65_536
-
-
-def lend_dependencies(root: Path, copy: Path, left_out: Iterable[str]) -> None:
-    """Give `copy` small stand-ins for the virtualenvs and node_modules of `root`. Installs land in the stand-ins."""
-    for path in left_out:
-        real = root / path
-        if os.path.lexists(real / "pyvenv.cfg"):
-            _layer_virtualenv(real, copy / path)
-        elif real.name == "node_modules":
-            (copy / path / ".bin").mkdir(parents=True)
-            for program in real.glob(".bin/*"):
-                _forward(program, copy / path / ".bin" / program.name)
-    if (root / "node_modules").is_dir():  # Node also looks in the folders above, where npm does not write
-        (copy.parent / "node_modules").symlink_to(root / "node_modules")
+_PATH_LISTS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV")
 
 
 def redirect(env: Mapping[str, str], root: Path, copy: Path, left_out: Sequence[str]) -> dict[str, str]:
@@ -32,10 +19,10 @@ def redirect(env: Mapping[str, str], root: Path, copy: Path, left_out: Sequence[
         resolved = Path(os.path.realpath(path))
         if Path(path).is_absolute() and resolved.is_relative_to(root):
             twin = copy / resolved.relative_to(root)
-            return str(twin) if twin.exists() else path
+            return str(twin) if twin.exists() or "node_modules" in twin.parts else path
         return path
 
-    lists = {name: env[name].split(os.pathsep) for name in ("PATH", "PYTHONPATH", "VIRTUAL_ENV") if env.get(name)}
+    lists = {name: env[name].split(os.pathsep) for name in _PATH_LISTS if env.get(name)}
     changed = {name: os.pathsep.join(map(moved, paths)) for name, paths in lists.items()}
     packages = [path for path in left_out if not path.endswith("__pycache__")]
     return {
@@ -43,12 +30,11 @@ def redirect(env: Mapping[str, str], root: Path, copy: Path, left_out: Sequence[
         **changed,
         "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, changed.get("PYTHONPATH")])),
         "GEARSHIFT_FORK": "\n".join([str(root), str(copy), *packages]),
-        "GIT_CEILING_DIRECTORIES": str(copy.parent),
     }
 
 
-def _layer_virtualenv(real: Path, layer: Path) -> None:
-    """An empty virtualenv with the same programs, which also sees the packages of `real`."""
+def layer_virtualenv(real: Path, layer: Path) -> None:
+    """An empty virtualenv with the same programs, which also sees the packages of `real`. Installs land in it."""
     (layer / "bin").mkdir(parents=True)
     (layer / "pyvenv.cfg").write_bytes((real / "pyvenv.cfg").read_bytes())
     for packages in real.glob("lib/*/site-packages"):

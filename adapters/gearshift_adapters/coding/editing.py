@@ -1,16 +1,22 @@
-"""The replacement of one passage of a file, which leaves every other byte as it was."""
+"""Edits of a file's text, which leave every other byte as it was."""
 
 from __future__ import annotations
 
+import ast
 import difflib
 import re
+import warnings
 from bisect import bisect_left
+from codecs import BOM_UTF8
+from collections import Counter
 
 from gearshift import ToolError
 from gearshift_adapters.coding.patch import shared_ends
 
 _MOST_COUNTED, _MOST_LISTED = 1_000, 10
-_MOST_COMPARED, _MOST_HINTS, _LONGEST_HINT = 5_000, 3, 200
+_MOST_COMPARED, _MOST_HINTS, _LONGEST_HINT = 5_000, 20, 200
+_PARSED = "<edited file>"
+warnings.filterwarnings("ignore", module=_PARSED)  # the project's bad escapes are not ours to print
 
 
 def replace_once(data: bytes, old: str, new: str) -> bytes:
@@ -44,16 +50,46 @@ def _only_match(text: bytes, wanted: bytes) -> int:
 
 
 def _hint(text: bytes, wanted: bytes) -> str:
-    """The lines most like the first of `wanted` that the file lacks, which can save the model a read."""
+    """The passage most like `wanted`, which can save the model a read."""
+    lines, sought = (each.decode(errors="replace").split("\n") for each in (text, wanted.strip(b"\n")))
+    places: dict[str, list[int]] = {}
+    for number, line in enumerate(lines[:_MOST_COMPARED]):
+        places.setdefault(line.strip()[:_LONGEST_HINT], []).append(number)
+    votes: Counter[int] = Counter()
+    for offset, line in enumerate(each.strip()[:_LONGEST_HINT] for each in sought[:_MOST_HINTS]):
+        near = [line] if line in places else difflib.get_close_matches(line, places, 1, cutoff=0.4)
+        for start in (number - offset for each in near if each for number in places[each]):
+            votes[max(0, start)] += len(line)
+    if not votes:
+        return ""
+    start = votes.most_common(1)[0][0]
+    passage = [line[:_LONGEST_HINT] for line in lines[start : start + min(len(sought), _MOST_HINTS)]]
+    return "\n".join([f" The nearest text is at line {start + 1}:", *passage])
 
-    def lines(data: bytes) -> list[str]:
-        first = data.split(b"\n", _MOST_COMPARED)[:_MOST_COMPARED]
-        return [line[:_LONGEST_HINT].decode(errors="replace") for line in first if line.strip()]
 
-    present = set(lines(text))
-    absent = next((line for line in lines(wanted) if line not in present), "")
-    near = difflib.get_close_matches(absent, present, _MOST_HINTS, cutoff=0.3)
-    return "\n".join([" The nearest lines are:", *near]) if near else ""
+def like(old: bytes, text: str) -> bytes:
+    """`text` as the new content of a file, with the old one's byte order mark, and its CRLF if it had no other."""
+    data = text.encode()
+    if b"\r" not in data and 0 < old.count(b"\n") == old.count(b"\r\n"):
+        data = data.replace(b"\n", b"\r\n")
+    return BOM_UTF8 + data.removeprefix(BOM_UTF8) if old.startswith(BOM_UTF8) else data
+
+
+def broken_syntax(path: str, old: bytes, new: bytes) -> str | None:
+    """What is wrong, if this is a Python file that could be parsed and no longer can."""
+    if path.endswith((".py", ".pyi")) and (error := _syntax_error(new)) and not _syntax_error(old):
+        return f"Warning: {path} now has a syntax error: {error}"
+    return None
+
+
+def _syntax_error(source: bytes) -> str | None:
+    try:
+        ast.parse(source, _PARSED)
+    except SyntaxError as error:
+        return f"{error.msg}, at line {error.lineno}: {(error.text or '').strip()[:_LONGEST_HINT]}"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return str(error)
+    return None
 
 
 def _line_ending(data: bytes, position: int) -> bytes:

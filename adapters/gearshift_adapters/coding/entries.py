@@ -6,8 +6,11 @@ import glob
 import os
 import secrets
 import stat
+import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 LINK = stat.S_IFLNK | 0o777
@@ -25,6 +28,10 @@ class Entry:
         return stat.S_ISLNK(self.mode)
 
 
+Entries = Mapping[str, Entry | None]
+"""What each path holds. None is no file."""
+
+
 def read_entry(path: Path) -> Entry | None:
     """None when there is no file or link there."""
     try:
@@ -36,22 +43,29 @@ def read_entry(path: Path) -> Entry | None:
         return None
 
 
-def write_entry(path: Path, data: bytes, mode: int | None) -> None:
-    """Readers see the old content or the new, never a part. With no mode, the umask decides."""
+@cache
+def new_file_mode() -> int:
+    """The mode that the umask gives. Asking for the umask would change it for a moment, in every thread."""
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "file")).touch()
+        return file.stat().st_mode
+
+
+def write_entry(path: Path, data: bytes, mode: int) -> None:
+    """Readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".gearshift-{secrets.token_hex(6)}")
     try:
         if mode == LINK:
             temporary.symlink_to(os.fsdecode(data))
         else:
-            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
             with suppress(OSError):  # the file is new, or we may not give it away
                 owner = path.lstat()
                 os.chown(temporary, owner.st_uid, owner.st_gid)
-            if mode is not None:
-                temporary.chmod(stat.S_IMODE(mode))
+            temporary.chmod(stat.S_IMODE(mode))
         if path.is_dir() and not path.is_symlink():
             for folder, _, _ in os.walk(path, topdown=False):
                 Path(folder).rmdir()  # fails unless it holds no file

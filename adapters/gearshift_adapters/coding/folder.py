@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,29 +15,43 @@ import anyio
 
 from gearshift import ToolError
 from gearshift.internal import in_thread
-from gearshift_adapters.coding.entries import read_entry, write_entry
-from gearshift_adapters.coding.layout import Layout
+from gearshift_adapters.coding.entries import Entries, Entry, read_entry
+from gearshift_adapters.coding.layout import Layout, ignore_rules, lineage
 from gearshift_adapters.coding.patch import Changes
 from gearshift_adapters.coding.shell import Command, CommandResult
 
-Rewrite = Callable[[bytes | None], bytes]
-"""Gives a file's new content from its old, which is None if there is no such file."""
-
 _GRACE_SECONDS = 0.015
+_LONGEST_NAME = 255
 
 
 class Folder(Protocol):
-    """The real folder or a working copy. Its methods block, but for `peek`."""
+    """The real folder or a working copy. Its methods block, but for `locate`, and take paths as that gives them."""
 
     layout: Layout
+    changes: Changes
+    """How it differs from the snapshot. The real folder has none."""
 
-    def open(self) -> Path:
-        """The folder, up to date."""
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        """Held from reading a file to writing it."""
 
-    def peek(self) -> Path:
-        """The folder if it is there yet, else the real one."""
+    def locate(self, path: str) -> str:
+        """`path` relative to the root, with links resolved. Raises `ToolError` if it leads outside."""
 
-    def rewrite(self, path: str, rewrite: Rewrite) -> None: ...
+    def refresh(self) -> None:
+        """Wait until the other methods can tell what it holds now."""
+
+    def source(self, path: str) -> Entry | Path | None:
+        """A file itself, or where to read it. For a folder, the path of a folder."""
+
+    def files(self, path: str) -> Iterator[str]:
+        """The files below a folder. Ignored ones are passed over, unless the folder is ignored too."""
+
+    def earlier(self, path: str, changes: Changes) -> Entry | None:
+        """The file as it was when the folder had `changes`."""
+
+    def write(self, entries: Entries) -> None:
+        """Write or delete all of these files, or none."""
 
     def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         """Without `keep`, a copy undoes what the command wrote."""
@@ -44,16 +60,35 @@ class Folder(Protocol):
         """Take in all that a fork did between `start` and `end`, or raise `WorkspaceError` and take none."""
 
 
-def rewrite_file(layout: Layout, folder: Path, path: str, rewrite: Rewrite) -> str:
-    """Returns the path that was written, resolved and relative to `folder`."""
-    inner = layout.locate(folder, path)
-    if not layout.holds(folder, inner):
+def entry_at(place: Folder, path: str) -> Entry | None:
+    source = place.source(path)
+    return read_entry(source) if isinstance(source, Path) else source
+
+
+def is_folder(place: Folder, path: str) -> bool:
+    source = place.source(path)
+    return isinstance(source, Path) and source.is_dir() and not source.is_symlink()
+
+
+def writable_entry(place: Folder, path: str) -> Entry | None:
+    """What is at `path` now. Raises `ToolError` unless a file of the project's may be put there."""
+    if not place.layout.holds(place.layout.root, path):
         raise ToolError(f"{path} cannot be changed: it is in version control's data, a dependency or a cache.")
-    old = read_entry(folder / inner)
-    if old.is_link if old else (folder / inner).exists():
+    if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.split("/")):
+        raise ToolError(f"{path}: a name is too long.")
+    for above in lineage(path)[:-1]:
+        if place.source(above) and not is_folder(place, above):
+            raise ToolError(f"{path}: {above} is not a folder.")
+    if (entry := entry_at(place, path)) is None and place.source(path):
         raise ToolError(f"{path} is not a file.")
-    write_entry(folder / inner, rewrite(old.data if old else None), old.mode if old else None)
-    return inner
+    return entry
+
+
+def files_below(layout: Layout, folder: Path, path: str) -> Iterator[str]:
+    """`Folder.files`, for a folder on disk."""
+    ignored = ignore_rules(folder)
+    found = layout.walk(folder, path, None if path != "." and ignored(f"{path}/") else ignored)
+    return (inner for inner, entry in found if entry and not entry.is_dir(follow_symlinks=False))
 
 
 async def run_command(place: Folder, command: Command, *, keep: bool) -> CommandResult:

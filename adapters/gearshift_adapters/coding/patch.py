@@ -39,6 +39,22 @@ class Change:
 Changes = Mapping[str, Change]
 
 
+class Conflict(Exception):
+    """Two changes to one file cannot both be had."""
+
+
+class Patch(str):
+    """The text of a patch, with the `changes` that it was made from."""
+
+    changes: Changes
+
+    @classmethod
+    def of(cls, changes: Changes) -> Patch:
+        patch = cls("".join(change.patch for _, change in sorted(changes.items())))
+        patch.changes = {path: change for path, change in changes.items() if change.patch}
+        return patch
+
+
 class _Edit(NamedTuple):
     """Lines `start` to `stop` of the old text become `lines`."""
 
@@ -47,7 +63,7 @@ class _Edit(NamedTuple):
     lines: tuple[bytes, ...]
 
 
-def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
+def _merge(base: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
     """Both sets of edits to `base`, or None when they touch the same or neighbouring lines, or are not to text."""
     if not (base and ours and theirs) or any(each.is_link or b"\0" in each.data for each in (base, ours, theirs)):
         return None
@@ -58,6 +74,17 @@ def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry
         merged += [*old[position : edit.start], *edit.lines]
         position = edit.stop
     return Entry(b"".join(merged + old[position:]), theirs.mode if ours.mode == base.mode else ours.mode)
+
+
+def rebase(base: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
+    """`ours`, with what `theirs` did to `base` as well. Raises `Conflict` if both cannot be had."""
+    if theirs in (base, ours):
+        return ours
+    if ours == base:
+        return theirs
+    if (both := _merge(base, ours, theirs)) is None:
+        raise Conflict
+    return both
 
 
 def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:

@@ -5,50 +5,68 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from gearshift import WorkspaceError
 from gearshift.internal import fork_safe_lock
-from gearshift_adapters.coding.entries import read_entry, write_entry
-from gearshift_adapters.coding.folder import Rewrite, rewrite_file
+from gearshift_adapters.coding.entries import Entries, Entry, read_entry, write_entry
+from gearshift_adapters.coding.folder import files_below
 from gearshift_adapters.coding.layout import Layout, lineage
 from gearshift_adapters.coding.patch import Change, Changes
 from gearshift_adapters.coding.shell import Command, CommandResult, execute
 
-_writing = fork_safe_lock()  # one for the process, since two workspaces may share files
+_editing = fork_safe_lock()  # one for the process, since two workspaces may share files
 
 
 class RealFolder:
-    """A `Place`."""
+    """The `Folder` that the user has."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self.changes: Changes = {}
         self._root = layout.root
 
-    def open(self) -> Path:
-        return self._root
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        return _editing
 
-    peek = open
+    def locate(self, path: str) -> str:
+        return self.layout.locate(path)
 
-    def rewrite(self, path: str, rewrite: Rewrite) -> None:
-        with _writing:
-            rewrite_file(self.layout, self._root, path, rewrite)
+    def refresh(self) -> None:
+        pass
+
+    def source(self, path: str) -> Path | None:
+        return self._root / path if os.path.lexists(self._root / path) else None
+
+    def files(self, path: str) -> Iterator[str]:
+        return files_below(self.layout, self._root, path)
+
+    def earlier(self, path: str, changes: Changes) -> Entry | None:
+        return read_entry(self._root / path)
+
+    def write(self, entries: Entries) -> None:
+        """Call it with `lock` held."""
+        self._commit({path: Change(read_entry(self._root / path), entry, "") for path, entry in entries.items()})
 
     def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         return execute(command, self._root, stopped)
 
     def adopt(self, start: Changes, end: Changes) -> None:
-        changes = {path: change for path, change in sorted(end.items()) if change.before != change.after}
-        with _writing:
-            try:
-                if clashes := [path for path in changes if self._clashes(path, changes)]:
-                    raise WorkspaceError(f"{', '.join(clashes)} changed in {self._root} while the work went on.")
-                if due := {path: each for path, each in changes.items() if not self._is_done(path, each)}:
-                    self._apply(due)
-            except OSError as error:
-                raise WorkspaceError(f"{self._root} could not be changed, and is as it was ({error}).") from None
+        with self.lock:
+            self._commit(end)
+
+    def _commit(self, wanted: Changes) -> None:
+        changes = {path: change for path, change in sorted(wanted.items()) if change.before != change.after}
+        try:
+            if clashes := [path for path in changes if self._clashes(path, changes)]:
+                raise WorkspaceError(f"{', '.join(clashes)} changed in {self._root} while the work went on.")
+            if due := {path: each for path, each in changes.items() if not self._is_done(path, each)}:
+                self._apply(due)
+        except OSError as error:
+            raise WorkspaceError(f"{self._root} could not be changed, and is as it was ({error}).") from None
 
     def _clashes(self, path: str, changes: Changes) -> bool:
         for above in lineage(path)[:-1]:

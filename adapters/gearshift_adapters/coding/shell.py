@@ -8,9 +8,10 @@ import selectors
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
 _SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
@@ -19,7 +20,7 @@ _BLOCK = 65_536
 _POLL_SECONDS, _DRAIN_SECONDS = 0.01, 1.0
 
 _SECRET = re.compile(r"API_?KEY|ACCESS_KEY|SECRET|PASSWORD|CREDENTIAL|(^|_)TOKEN(_|$)|_(KEY|JWT|PAT)$", re.IGNORECASE)
-_NAMES_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_NAMES_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -32,17 +33,31 @@ _UNATTENDED = {
 }
 
 
+class Overlay(NamedTuple):
+    """A mount that only one command sees: `lower` shows through `upper`, and whatever is written lands in `upper`."""
+
+    lower: Path
+    upper: Path
+    work: Path
+    """A new folder for the kernel's use, beside `upper`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A shell command, and all that it runs with."""
+
     text: str
     timeout: float
     env: Mapping[str, str]
     arguments: tuple[str, ...] = ()
     """Its `$1` and so on."""
+    overlays: Sequence[Overlay] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class CommandResult:
+    """How a command ended."""
+
     output: str
     """Stdout and stderr together, in the order written."""
     failure: str | None
@@ -60,9 +75,10 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
 def execute(command: Command, folder: Path, stopped: Callable[[], bool]) -> CommandResult:
     """Blocks until the command ends, times out or is `stopped`. By then all that it started is dead."""
     deadline, output = time.monotonic() + command.timeout, _Output()
+    overlays = [path for overlay in command.overlays for path in overlay]
     with (
         subprocess.Popen(
-            [*_SUPERVISOR, _SHELL, "-c", command.text, "sh", *command.arguments],
+            [*_SUPERVISOR, *overlays, "--", _SHELL, "-c", command.text, "sh", *command.arguments],
             cwd=folder,
             env={**command.env, "PWD": str(folder)},
             stdin=subprocess.PIPE,

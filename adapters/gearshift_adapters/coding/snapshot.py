@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
+import stat
 import tempfile
 import threading
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gearshift import WorkspaceError
+from gearshift_adapters.coding.copying import Copier, copy_failure, remove_tree
 from gearshift_adapters.coding.entries import Entry, read_entry
-from gearshift_adapters.coding.layout import FileListing, Layout
+from gearshift_adapters.coding.extras import Extras
+from gearshift_adapters.coding.layout import FileListing, Layout, lineage
 
 _PREFIX = "gearshift-fork-"
 _POLL_SECONDS = 0.02
@@ -25,14 +27,12 @@ class Snapshot:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        try:
-            self.scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-            self._in_use = os.open(self.scratch, os.O_RDONLY)
-            fcntl.flock(self._in_use, fcntl.LOCK_EX)
-        except OSError as error:
-            raise WorkspaceError(f"No scratch folder could be made ({error}). Point TMPDIR at one.") from None
+        self.scratch, self._in_use = _new_scratch()
         self.folder = self.scratch / "snapshot"
         self.taken: Future[FileListing] = Future()
+        self.extras: Extras
+        """What is not in the copy. It is there once that has been taken."""
+        self._ignored: dict[str, Entry | None] = {}
         self._holders = 0
         self._unwanted = False
         self._lock = threading.Lock()
@@ -45,7 +45,11 @@ class Snapshot:
         return self.taken.result()
 
     def entry(self, path: str) -> Entry | None:
-        return read_entry(self.folder / path) if path in self.taken.result().files else None
+        """A file as it was. An ignored one is not copied, so it is as it was when first asked for."""
+        found = self.taken.result()
+        if path not in self._ignored and not found.ignored.isdisjoint(lineage(path)):
+            self._ignored[path] = read_entry(self.layout.root / path)
+        return read_entry(self.folder / path) if path in found.files else self._ignored.get(path)
 
     def hold(self) -> None:
         with self._lock:
@@ -63,17 +67,21 @@ class Snapshot:
         _sweep()
 
     def _take(self) -> None:
-        root = self.layout.root
+        root, copier = self.layout.root, Copier()
         try:
             found = self.layout.listing(root, self._go_on)
-            for path in (".", *found.folders):
+            for path in (".", *sorted(found.folders)):
                 (self.folder / path).mkdir()
-            for path in list(found.files):
+            for path, status in list(found.files.items()):
                 self._go_on()
                 try:
-                    shutil.copy2(f"{root}/{path}", f"{self.folder}/{path}", follow_symlinks=False)
+                    if stat.S_ISLNK(status.st_mode):
+                        (self.folder / path).symlink_to(os.readlink(root / path))  # noqa: PTH115 - a Path would tidy it
+                    else:
+                        copier.copy(f"{root}/{path}", f"{self.folder}/{path}")
                 except (FileNotFoundError, PermissionError):
                     del found.files[path]
+            self.extras = Extras(self.layout, found, self.scratch, self._go_on)
             self.taken.set_result(found)
         except OSError as error:
             self.taken.set_exception(copy_failure(root, error))
@@ -85,19 +93,27 @@ class Snapshot:
             raise WorkspaceError("The snapshot is no longer wanted.")
 
 
-def copy_failure(root: Path, error: OSError) -> WorkspaceError:
-    return WorkspaceError(f"{root} could not be copied ({error}). Free some space, or point TMPDIR elsewhere.")
+def survey(layout: Layout) -> list[str]:
+    """The warnings about a snapshot of the project, without taking one."""
+    found = layout.listing(layout.root, lambda: None)
+    scratch, in_use = _new_scratch()
+    try:
+        return list(Extras(layout, found, scratch, lambda: None).warnings())
+    except OSError as error:
+        raise copy_failure(layout.root, error) from None
+    finally:
+        remove_tree(scratch)
+        os.close(in_use)
 
 
-def remove_tree(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # a command has taken away its own permissions
-        for above, names, _ in os.walk(folder):
-            for inner in (Path(above, name) for name in names):
-                if not inner.is_symlink():
-                    with suppress(OSError):
-                        inner.chmod(0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+def _new_scratch() -> tuple[Path, int]:
+    """A scratch folder, and the descriptor whose lock shows that it is in use."""
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        fcntl.flock(in_use := os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
+    except OSError as error:
+        raise WorkspaceError(f"No scratch folder could be made ({error}). Point TMPDIR at one.") from None
+    return scratch, in_use
 
 
 def _sweep() -> None:

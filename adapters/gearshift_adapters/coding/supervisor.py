@@ -1,6 +1,7 @@
 """Runs a command, and kills all that it started when it ends or when this program's stdin closes.
 
 This is a script, run by `shell.py`. Its stdin is a pipe from gearshift, which closes even if gearshift is killed.
+Its arguments are three folders for each overlay to mount, `--`, and the command.
 """
 
 import _thread
@@ -9,9 +10,18 @@ import sys
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGKILL, _SIGPIPE = 9, 13  # importing `signal` would add a third to the start-up time
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_REC, _MS_SLAVE = 0x4000, 0x80000
 
 
-def main(command: list[str]) -> int:
+def main(arguments: list[str]) -> int:
+    overlays, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    if overlays:
+        try:
+            _mount(overlays)
+        except (OSError, ImportError, AttributeError) as error:
+            os.write(2, f"The ignored files could not be mounted: {error}\n".encode())
+            return 125
     _adopt_orphans()
     no_input = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
     shell = os.posix_spawn(command[0], command, os.environ, file_actions=no_input, setpgroup=0, setsigdef=[_SIGPIPE])
@@ -24,6 +34,32 @@ def main(command: list[str]) -> int:
             os.waitpid(child, 0)
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
+
+
+def _mount(overlays: list[str]) -> None:
+    """In a mount namespace of our own, so that no other process sees them and they end with the command."""
+    import ctypes
+
+    libc, user, group = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid()
+
+    def require(status: int) -> None:
+        if status:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    if libc.unshare(_CLONE_NEWNS):  # only root may, but anyone may inside a user namespace, where there are such
+        require(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+        for name, text in {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}.items():
+            with open(f"/proc/self/{name}", "w") as file:  # noqa: PTH123
+                file.write(text)
+    require(libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None))
+    for lower, upper, work in zip(overlays[::3], overlays[1::3], overlays[2::3], strict=True):
+        os.makedirs(work)  # noqa: PTH103
+        folders = [os.open(each, os.O_RDONLY) for each in (lower, upper, work)]  # a name might hold a comma
+        options = b"lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d" % tuple(folders)
+        options += b",userxattr,volatile"
+        require(libc.mount(b"overlay", os.fsencode(upper), b"overlay", ctypes.c_ulong(0), options))
+        for each in folders:
+            os.close(each)
 
 
 def _adopt_orphans() -> None:

@@ -13,6 +13,11 @@ _RUNNER = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml|py)|sitecustomize
 _SETTINGS = re.compile(r"(^|/)(pyproject\.toml|setup\.cfg|tox\.ini|noxfile\.py|package\.json|Makefile)$")
 
 
+def is_test(path: str) -> bool:
+    """Whether its name is that of a test, or of a test runner's settings."""
+    return bool(_TEST.search(path) or _RUNNER.search(path))
+
+
 def changed_tests(patch: str, command: str) -> list[str]:
     """Tests that were changed or deleted, settings of test runners, and files that `command` names.
 

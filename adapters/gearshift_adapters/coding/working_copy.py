@@ -1,82 +1,119 @@
-"""A fork's files: the snapshot with some changes, and a folder on disk that is kept in step with them."""
+"""A fork's files: the snapshot with some changes. Only a command needs them to be a folder on disk."""
 
 from __future__ import annotations
 
 import os
 import secrets
-import shutil
-import stat
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gearshift import WorkspaceError
-from gearshift_adapters.coding.dependencies import lend_dependencies, redirect
-from gearshift_adapters.coding.entries import LINK, Entry, read_entry, write_entry
-from gearshift_adapters.coding.folder import Rewrite, rewrite_file
-from gearshift_adapters.coding.layout import ignore_rules, lineage
-from gearshift_adapters.coding.patch import Change, Changes, merge
+from gearshift_adapters.coding.checkout import Checkout
+from gearshift_adapters.coding.copying import copy_failure, remove_tree
+from gearshift_adapters.coding.dependencies import redirect
+from gearshift_adapters.coding.entries import Entries, Entry
+from gearshift_adapters.coding.folder import files_below
+from gearshift_adapters.coding.layout import lineage, read_link
+from gearshift_adapters.coding.patch import Change, Changes, Conflict, rebase
 from gearshift_adapters.coding.shell import Command, CommandResult, execute
-from gearshift_adapters.coding.snapshot import Snapshot, copy_failure, remove_tree
-
-_Entries = Mapping[str, Entry | None]
+from gearshift_adapters.coding.snapshot import Snapshot
 
 
 class WorkingCopy:
-    """A `Place`. `changes` is the truth, and is replaced whole, so reading it never waits for the disk."""
+    """A `Folder`. `changes` is the truth, and is replaced whole, so reading it never waits for the disk."""
 
-    def __init__(self, snapshot: Snapshot, changes: Changes) -> None:
+    def __init__(self, snapshot: Snapshot, parent: WorkingCopy | None = None) -> None:
         snapshot.hold()
         self.snapshot = snapshot
         self.layout = snapshot.layout
-        self.changes = changes
+        self.changes: Changes = parent.changes if parent else {}
+        self.lock = threading.RLock()
         self.ended = False
         self.lent = False
         """Other code has the folder's path, so it may change at any time."""
-        self._folder = snapshot.scratch / secrets.token_hex(4) / (self.layout.root.name or "root")
-        self._built = False
+        self.provided = False
+        """It has its own ignored files and packages, since it has run a command or been lent."""
+        self._home = snapshot.scratch / secrets.token_hex(4)
+        self._checkout: Checkout | None = None
+        self._holders: list[WorkingCopy] = parent._holders if parent else []
+        """The copies of this snapshot that have a checkout."""
         self._unscanned = False
-        self._written: dict[str, Entry | None] = {}
-        self._stamps: dict[str, tuple[int, ...]] = {}
-        self._running = threading.Lock()  # held for a whole command, and taken before _disk
-        self._disk = threading.RLock()
+        self._running = threading.Lock()  # held for a whole command, and taken before `lock`
 
-    def open(self) -> Path:
-        with self._disk:
+    def locate(self, path: str) -> str:
+        if not self.snapshot.taken.done() or self.snapshot.taken.exception():
+            return self.layout.locate(path)
+        if Path(path).is_relative_to(folder := self.snapshot.extras.folder(self._home)):
+            path = str(Path(path).relative_to(folder))
+        return self.layout.locate(path, self._link_at)
+
+    def refresh(self) -> None:
+        self.go_on()
+        self.snapshot.listing(self.go_on)
+        self.catch_up()
+
+    def source(self, path: str) -> Entry | Path | None:
+        found, changes = self.snapshot.taken.result(), self.changes
+        if path in changes and changes[path].after:
+            return changes[path].after
+        if path in found.files and path not in changes:
+            return self.snapshot.folder / path
+        below = [each for inner, each in changes.items() if inner.startswith(f"{path}/")]
+        if path == "." or (any(self._own_files(path)) if below else path in found.folders):
+            return self.snapshot.folder  # some folder
+        if below or path in changes:
+            return None
+        return next(filter(os.path.lexists, self._extras(path)), None)
+
+    def files(self, path: str) -> Iterator[str]:
+        if own := sorted(self._own_files(path), key=lambda each: each.rpartition("/")[::2]):
+            return iter(own)
+        folders = [each.parents[path.count("/")] for each in self._extras(path) if each.is_dir() and path != "."]
+        found = (inner for folder in folders for inner in files_below(self.layout, folder, path))
+        return (inner for inner in dict.fromkeys(found) if inner not in self.changes)
+
+    def earlier(self, path: str, changes: Changes) -> Entry | None:
+        return changes[path].after if path in changes else self.snapshot.entry(path)
+
+    def write(self, entries: Entries) -> None:
+        with self.lock:
             self.go_on()
-            try:
-                if not self._built:
-                    self._build()
-                wanted = {path: change.after for path, change in self.changes.items()}
-                self._write({path: entry for path, entry in wanted.items() if self._written.get(path, ...) != entry})
-            except OSError as error:
-                raise copy_failure(self.layout.root, error) from None
-        return self._folder
+            ignored = self.snapshot.taken.result().ignored
+            if kept := [path for path, new in entries.items() if not (new or ignored.isdisjoint(lineage(path)))]:
+                raise WorkspaceError(f"{kept[0]} is ignored, so it cannot be deleted or moved.")
+            self._record(entries)
+            if self.lent:
+                self._open()
 
-    def peek(self) -> Path:
-        return self._folder if self._built else self.layout.root
-
-    def rewrite(self, path: str, rewrite: Rewrite) -> None:
-        with self._disk:
-            inner = rewrite_file(self.layout, self.open(), path, rewrite)
-            self._record({inner: read_entry(self._folder / inner)})
+    def lend(self) -> Path:
+        """The folder, for code that may use it at any time."""
+        with self.lock:
+            folder = self._open().folder
+            if not self.lent:
+                self.snapshot.extras.copy_bulk(self._home)
+                self.lent = True
+            return folder
 
     def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:
         with self._running:
             self._keep_strays()
-            folder = self.open()
+            checkout, extras = self._open(), self.snapshot.extras
             if stopped():
                 return CommandResult("", "Stopped.")
-            env = redirect(command.env, self.layout.root, folder, self.snapshot.listing(self.go_on).left_out)
-            self._unscanned = keep
-            outcome = execute(replace(command, env=env), folder, lambda: self.ended or stopped())
+            env = redirect(command.env, self.layout.root, checkout.folder, extras.left_out)
+            env["GIT_CEILING_DIRECTORIES"] = str(self._home)
+            command = replace(command, env=env, overlays=extras.overlays(self._home))
+            self._unscanned, checkout.scanned = keep, False
+            outcome = execute(command, checkout.folder, lambda: self.ended or stopped())
             if keep:
                 self._keep_strays()
             else:
-                with self._disk:
-                    self._write({path: self._entry(path, self.changes) for path in self._strays()})
+                with self.lock:
+                    checkout.scan(self.changes, self.go_on)
+                    checkout.sync(self.changes)
             return outcome
 
     @property
@@ -94,16 +131,14 @@ class WorkingCopy:
         if not (moved := [path for path in end if end[path] is not start.get(path)]):
             return
         self.catch_up()
-        with self._disk:
+        with self.lock:
             merged = dict(self.changes)
             for path in moved:
-                base, ours, theirs = (self._entry(path, each) for each in (start, self.changes, end))
-                if ours == base:
-                    merged[path] = end[path]
-                elif theirs not in (base, ours):
-                    if (both := merge(base, ours, theirs)) is None:
-                        raise WorkspaceError(f"Another step changed the same part of {path} meanwhile.")
-                    merged[path] = Change.of(path, end[path].before, both)
+                try:
+                    both = rebase(*(self.earlier(path, each) for each in (start, self.changes, end)))
+                except Conflict:
+                    raise WorkspaceError(f"Another step changed the same part of {path} meanwhile.") from None
+                merged[path] = end[path] if both == end[path].after else Change.of(path, end[path].before, both)
             files = {path for path, change in merged.items() if change.after}
             if clashes := files & {above for path in files for above in lineage(path)[:-1]}:
                 raise WorkspaceError(f"One step made {min(clashes)} a file, and another made it a folder.")
@@ -114,89 +149,80 @@ class WorkingCopy:
             raise WorkspaceError("This fork has ended: it was committed or discarded.")
 
     def remove(self) -> None:
-        """Call it once `ended` is set, which stops any work in hand."""
-        with self._running, self._disk:
-            remove_tree(self._folder.parent)
+        """Call it once `ended` is set, which stops any work in hand. A checkout stays, for another fork to take."""
+        with self._running, self.lock:
+            if self.lent or self._checkout is None:
+                remove_tree(self._home)
         self.snapshot.release()
 
-    def _entry(self, path: str, changes: Changes) -> Entry | None:
-        return changes[path].after if path in changes else self.snapshot.entry(path)
+    def _link_at(self, path: str) -> str | None:
+        source = self.source(path)
+        if isinstance(source, Entry):
+            return os.fsdecode(source.data) if source.is_link else None
+        return read_link(source) if source else None
 
-    def _build(self) -> None:
-        found, source = self.snapshot.listing(self.go_on), self.snapshot.folder
-        remove_tree(self._folder.parent)  # an earlier try may have run out of space
-        for path in (".", *found.folders):
-            (self._folder / path).mkdir(parents=True)
-        for path, status in found.files.items():
+    def _own_files(self, path: str) -> Iterator[str]:
+        prefix, changes = "" if path == "." else f"{path}/", self.changes
+        yield from (each for each, change in changes.items() if change.after and each.startswith(prefix))
+        yield from (at for at in self.snapshot.taken.result().files if at.startswith(prefix) and at not in changes)
+
+    def _extras(self, path: str) -> list[Path]:
+        return self.snapshot.extras.sources(path, self._home if self.provided else None)
+
+    def _open(self) -> Checkout:
+        """Its checkout, up to date: its own, or else one that no other fork is using, or else a new one."""
+        self.snapshot.listing(self.go_on)
+        with self.lock:
             self.go_on()
-            if stat.S_ISLNK(status.st_mode):
-                self._write({path: self.snapshot.entry(path)})
-            else:
-                shutil.copy2(f"{source}/{path}", f"{self._folder}/{path}")
-                self._stamp(path)
-        lend_dependencies(self.layout.root, self._folder, found.left_out)
-        self._built = True
+            try:
+                if self._checkout is None:
+                    self._checkout = self._acquire()
+                    self._holders.append(self)
+                self._checkout.sync(self.changes)
+            except OSError as error:
+                raise copy_failure(self.layout.root, error) from None
+            return self._checkout
 
-    def _write(self, entries: _Entries) -> None:
-        for path, entry in sorted(entries.items(), key=lambda item: item[1] is not None):
-            target = self._folder / path
-            if entry:
-                write_entry(target, self._aim(path, entry.data) if entry.is_link else entry.data, entry.mode)
-            elif path in self._stamps and os.path.realpath(target.parent) == str(target.parent):
-                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                    target.unlink()
-            self._written[path] = entry
-            self._stamp(path)
+    def _acquire(self) -> Checkout:
+        extras, staging = self.snapshot.extras, self._home / "incoming"
+        remove_tree(staging if self.provided else self._home)  # an earlier try may have run out of space
+        (folder := extras.folder(self._home)).parent.mkdir(parents=True, exist_ok=True)
+        offers = (each._surrender(staging) for each in sorted(self._holders, key=lambda each: not each.ended))
+        checkout = next(filter(None, offers), None) or Checkout(self.snapshot, staging, self.go_on)
+        checkout.settle(folder)
+        if not self.provided:
+            extras.provide(self._home)
+            self.provided = True
+        return checkout
 
-    def _aim(self, path: str, link: bytes) -> bytes:
-        """Where a link must point here: at the same thing, but never into the real folder."""
-        root, target = self.layout.root, Path(path).parent / os.fsdecode(link)
-        if not target.is_absolute() and os.pardir not in Path(os.path.normpath(target)).parts:
-            return link
-        resolved = Path(os.path.realpath(root / target))
-        return os.fsencode(self._folder / resolved.relative_to(root) if resolved.is_relative_to(root) else resolved)
+    def _surrender(self, folder: Path) -> Checkout | None:
+        """Give up its checkout, moved to `folder`, unless that is in use."""
+        with ExitStack() as held:
+            for lock in (self._running, self.lock):
+                if not lock.acquire(timeout=1 if self.ended else 0.05):
+                    return None
+                held.callback(lock.release)
+            if (checkout := self._checkout) is None or self.lent or (self.behind and not self.ended):
+                return None
+            if not checkout.scanned:
+                checkout.scan(self.changes, lambda: None)
+            if not checkout.movable:
+                return None
+            self._checkout = None
+            with suppress(ValueError):
+                self._holders.remove(self)
+            checkout.move(folder)
+            if self.ended:
+                remove_tree(self._home)
+            return checkout
 
     def _keep_strays(self) -> None:
-        if self.behind:
-            with self._disk:
-                self._record(self._strays())
+        with self.lock:
+            if self.behind and self._checkout:
+                self._record(self._checkout.scan(self.changes, self.go_on))
                 self._unscanned = False
 
-    def _strays(self) -> _Entries:
-        """What has changed on disk behind our back, leaving out what the project ignores."""
-        found, ignored = self.layout.listing(self._folder, self.go_on), ignore_rules(self._folder)
-        left_out = set(found.left_out)
-        gone = [path for path in self._stamps.keys() - found.files.keys() if left_out.isdisjoint(lineage(path))]
-        touched = [path for path, status in found.files.items() if self._stamps.get(path) != _stamp_of(status)]
-        # A file that we wrote a moment ago can change again within one tick of the file system's clock.
-        recent = [path for path, entry in self._written.items() if entry and not entry.is_link and path in found.files]
-        strays = {
-            path: self._read(path) if path in found.files else None
-            for path in {*gone, *touched, *recent}
-            if path in self.changes or not ignored(path)
-        }
-        self._stamps |= {path: _stamp_of(found.files[path]) for path in touched}
-        return {path: entry for path, entry in strays.items() if entry != self._written.get(path, ...)}
-
-    def _read(self, path: str) -> Entry | None:
-        entry = read_entry(self._folder / path)
-        if entry and entry.is_link and Path(target := os.fsdecode(entry.data)).is_relative_to(self._folder):
-            return Entry(os.fsencode(os.path.relpath(target, (self._folder / path).parent)), LINK)
-        return entry
-
-    def _record(self, entries: _Entries) -> None:
-        changes = {path: Change.of(path, self.snapshot.entry(path), entry) for path, entry in entries.items()}
-        self.changes = {**self.changes, **changes}
-        self._written |= entries
-        for path in entries:
-            self._stamp(path)
-
-    def _stamp(self, path: str) -> None:
-        if self._written.get(path, ...) is None:
-            self._stamps.pop(path, None)
-        else:
-            self._stamps[path] = _stamp_of(os.lstat(f"{self._folder}/{path}"))
-
-
-def _stamp_of(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_mode, status.st_ino
+    def _record(self, entries: Entries) -> None:
+        if entries:
+            changes = {path: Change.of(path, self.snapshot.entry(path), entry) for path, entry in entries.items()}
+            self.changes = {**self.changes, **changes}

@@ -52,6 +52,8 @@ class Progress:
             self._print(getattr(event, "step_id", None), *described)
             self._track(event)
             self.spin()
+        if isinstance(event, events.ToolFinished) and self._working.get(event.step_id) == event.name:
+            del self._working[event.step_id]  # it was a tool step's, or a delegate's, which has no StepFinished
 
     def spin(self) -> None:
         if not self._console.is_interactive:

@@ -64,13 +64,14 @@ class ModelClient:
             streamed = completion.text if changed.stream else streamed
             return replace(completion, origin="steered") if steered else completion
 
-        context = self.run.context(current_step() or "")
-        completion = await hook(replace(call, messages=tuple(call.messages), context=context), send)
+        context = call.scope.context("") if call.scope else self.run.context(current_step() or "")
+        first = self.endpoints(call.tier, call.prefer)[0]
+        completion = await hook(replace(call, messages=tuple(call.messages), context=context, endpoint=first), send)
         if completion.text != streamed and not (streaming and listener.failed()):
             listener.text(completion.text)
         if completion.endpoint not in self.allowed:  # it was made up, or kept from a run with other models
             calls = [replace(each, opaque={}) for each in completion.calls]
-            return replace(completion, calls=calls, opaque={}, endpoint=self.endpoints(call.tier, call.prefer)[0])
+            return replace(completion, calls=calls, opaque={}, endpoint=first)
         return completion
 
     def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:

@@ -51,6 +51,10 @@ class ModelCall:
     stream: bool = True
     """Whether the reply is passed on as it is written. If not, it is once every hook has returned."""
     context: Context[Any] = field(default=Context(deps=None), repr=False, compare=False)
+    scope: Any = field(default=None, repr=False, compare=False)
+    """The step that is calling, if one is. It gives `context` its workspace."""
+    endpoint: Endpoint | None = field(default=None, repr=False, compare=False)
+    """For hooks: the model that will be tried first."""
     listener: Listener = field(default=Listener(), repr=False, compare=False)
     on_tool_call: Callable[[], None] | None = field(default=None, repr=False, compare=False)
     """Called when the model begins to write a tool call."""
@@ -84,8 +88,11 @@ class Completion:
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What only its author can read, such as signed reasoning."""
     endpoint: Endpoint | None = field(default=None, repr=False)
-    origin: Literal["model", "steered", "hook"] = field(default="model", repr=False)
-    """Whether a hook sent the call to another tier, or gave this reply without a call."""
+    origin: Literal["model", "steered", "hook", "format"] = field(default="model", repr=False)
+    """Whether a hook sent the call to another tier, or gave this reply without a call.
+
+    A `format` reply is a fixed step round the model's own work, so it is no turn and the attempt is still the model's.
+    """
 
     def as_message(self, calls: tuple[ToolCall, ...] = ()) -> Message:
         model = self.endpoint.model.id if self.endpoint else None

@@ -109,6 +109,9 @@ class AgentLoop(Listener):
         self._text = TextStream(ctx, attempt, has_tools=bool(self._session.tools))
         self._batch = ToolBatch(ctx, ctx.runner, self._session, tasks)
         attempt.turns += 1
+        for brief in self._run.briefings:
+            await brief(attempt.messages)
+            started = self._run.now()
         self._run.checkpoints.before_turn(attempt.messages)
         try:
             reply = await ctx.models.complete(self._next_call())
@@ -123,6 +126,7 @@ class AgentLoop(Listener):
         self._model_seconds = self._run.now() - started
         self._text.finish(answered=not reply.calls)
         attempt.endpoint = reply.endpoint
+        attempt.turns -= reply.origin == "format"
         attempt.made_by_hook |= reply.origin == "hook"
         self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
         attempt.output_tokens += reply.usage.output
@@ -141,6 +145,7 @@ class AgentLoop(Listener):
             max_tokens=None if chosen else ctx.max_tokens,
             purpose=ctx.purpose,
             lane=self._route.lane,
+            scope=ctx,
             listener=self,
             sample=self._sample,
             prefer=self._prefer,

@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager
@@ -9,6 +10,12 @@ import anyio
 from gearshift._util.threads import call
 
 PYTHON = shlex.quote(sys.executable)
+PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTHON} -m pytest -q"
+GIT = "git -c user.name=Ada -c user.email=ada@example.com"
+
+
+def sh(command, folder):
+    return subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
 def fill(root, files):

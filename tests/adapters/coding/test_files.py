@@ -37,7 +37,7 @@ async def test_an_edit_keeps_every_other_byte_and_the_mode(workspace, root, befo
         (b"x=0\nx=0\n", "x=0", "x=1", "2 times, at lines 1, 2"),
         (b"a === b", "==", "!=", "2 times, at lines 1, 1"),
         (b"a", "", "b", "empty"),
-        (b"  a = 1", "a  = 1", "b", "(?s)not in the file.*nearest lines are:\n  a = 1"),
+        (b"  a = 1", "a  = 1", "b", "(?s)not in the file.*nearest text is at line 1:\n  a = 1"),
         (b"a", "a", "a", "the same"),
         (b"a # \xfc", "a", "ü", "not UTF-8"),
     ],
@@ -57,7 +57,7 @@ async def test_edits_of_one_file_in_one_turn_all_land_and_the_read_sees_them(wor
     model = ScriptedBackend([*edits, Call("read_file", path="f.txt"), Call("search", pattern="[ABC]")], "Done.")
     agent = agent_of(model, **({"workspace": workspace} if forks else {"tools": workspace.tools}))
     read, found = tool_results((await agent.run("Edit.", route="standard")).messages)[-2:]
-    assert read.text.startswith("A\nB\nC") and found.text.startswith("f.txt:1: A\nf.txt:2: B\nf.txt:3: C")
+    assert read.text.startswith("1\tA\n2\tB\n3\tC") and found.text.startswith("f.txt:1: A\nf.txt:2: B\nf.txt:3: C")
     assert (root / "f.txt").read_text() == "A\nB\nC\n" and (root / "alias").is_symlink()
 
 
@@ -104,7 +104,7 @@ async def test_listing_and_search_pass_over_what_is_ignored(root):
     assert (await use(workspace, "list_files")).split() == [".gitignore", "src/.gitignore", "src/a.py", "src/keep.log"]
     assert await use(workspace, "search", "^t.o$") == "src/a.py:2: two\nsrc/keep.log:1: two"
     assert await use(workspace, "list_files", "out") == "out/x"
-    assert await use(workspace, "read_file", str(root / "src/a.py"), 2, 2) == "two\r\n"
+    assert await use(workspace, "read_file", str(root / "src/a.py"), 2, 2) == "2\ttwo"
 
 
 def test_bad_settings_name_their_fix(root, workspace):

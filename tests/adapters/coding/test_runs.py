@@ -17,7 +17,7 @@ async def test_candidates_are_tested_at_once_and_only_the_winner_lands(workspace
     fill(root, {"f": "bug"})
     loser = ScriptedBackend([Call("write_file", path=name, text="wrong") for name in ("f", "litter")], "Done.")
     meet = f"cd {tmp_path}; touch $name; until [ -e right -a -e wrong ]; do sleep 0.01; done"
-    check = workspace.check(f"name=$(cat f); {meet}; [ $name = right ]", timeout=20)
+    check = workspace.check(f"name=$(cat f); [ $name != bug ] || exit 1; {meet}; [ $name = right ]", timeout=20)
     agent = agent_of(writer("right"), fast=loser, workspace=workspace)
     result = await agent.run("Fix it.", route=Race("fast", "standard"), check=check)
     assert result.status == "ok" and "+right" in result.patch
@@ -33,7 +33,7 @@ async def test_a_failed_race_leaves_the_folder_and_keeps_a_patch(workspace, root
 
 async def test_an_interrupted_race_leaves_the_folder_and_no_process(workspace, root, tmp_path):
     agent = agent_of(writer("b"), fast=writer("a"), workspace=workspace)
-    check = workspace.check(f"echo $$ >> {tmp_path}/pids; touch {tmp_path}/$(cat f); sleep 600")
+    check = workspace.check(f"[ -e f ] || exit 1; echo $$ >> {tmp_path}/pids; touch {tmp_path}/$(cat f); sleep 600")
     task = asyncio.create_task(agent.run("Fix it.", route=Race("fast", "standard"), check=check))
     await until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
     task.cancel()

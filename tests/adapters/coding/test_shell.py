@@ -95,7 +95,7 @@ async def test_the_shell_needs_approval_and_runs_alone(workspace, root):
     calls = [Call("shell", command="sleep 0.1; echo new > f"), Call("read_file", path="f")]
     for approve, expected in [(None, "old"), (lambda _: True, "new")]:
         agent = agent_of(ScriptedBackend(calls, "Done."), workspace=workspace, approve=approve)
-        assert tool_results((await agent.run("Go.", route="standard")).messages)[1].text.startswith(expected)
+        assert tool_results((await agent.run("Go.", route="standard")).messages)[1].text.startswith(f"1\t{expected}")
         assert (root / "f").read_text().strip() == expected
 
 

@@ -2,41 +2,60 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import AgentOptions, Json, TaskOptions, state_folder
+from gearshift_adapters.cli.options import AgentOptions, Json, PinnedRoute, Planning, TaskOptions, state_folder
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gearshift import Orchestrator, Result
+    from gearshift import Limits, Orchestrator, Result
     from gearshift.internal import RunStream
+    from gearshift_adapters.coding.sessions import Session
     from gearshift_adapters.terminal.approval import ApprovalPrompt
 
-_INSTRUCTIONS = (
-    "You change the code of a project by using tools. Paths are relative to its root. Read a file before you edit it, "
-    "and make the smallest change that does the task. When the change is made, answer with a short summary of it."
-)
+_TURNS = 200
+_GO_ON = "Go on with the task, and finish it."
 
 
 def code(
-    task: TaskOptions,
     options: AgentOptions,
+    task: Annotated[str, Argument(metavar="TASK", help="What to do, or - to read it from stdin.")] = "",
+    plan: Planning = None,
+    route: PinnedRoute = None,
     test: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="Must pass before anything is applied. It runs without asking."),
+        Option(metavar="COMMAND", help="Must pass before anything is applied. It runs without asking."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the model's shell commands without asking.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve every command and tool call.")] = False,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Approve single commands that match, as in 'git log *'. May be repeated."),
+    ] = None,
     exclude: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Leave this out of the copies, as in .gitignore. May be repeated."),
+        Option(metavar="PATTERN", help="Leave this out of the copies, as in .gitignore. May be repeated."),
     ] = None,
+    turns: Annotated[
+        int | None, Option(metavar="N", min=1, help=f"The most turns that a model may take. By default {_TURNS}.")
+    ] = None,
+    edit_format: Annotated[
+        str, Option(metavar="NAME", help="How models edit: tools, whole (files in code blocks) or auto.")
+    ] = "auto",
+    go_on: Annotated[
+        bool, Option("--continue", help="Go on with this folder's last conversation, and its kept patch.")
+    ] = False,
+    undo: Annotated[bool, Option("--undo", help="Revert the last patch that was applied here.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the patch, and apply nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Change the code in this folder.
@@ -49,24 +68,68 @@ def code(
     if sys.platform == "win32":
         raise ConfigError("gearshift code needs Linux or macOS. On Windows, run it in WSL.")
 
-    from gearshift_adapters.coding import Workspace
-    from gearshift_adapters.coding.layout import Layout
+    from gearshift_adapters.coding.allowing import is_allowed
+    from gearshift_adapters.coding.sessions import Session, changes_of
+    from gearshift_adapters.coding.staging import StagedWorkspace
     from gearshift_adapters.terminal.approval import ApprovalPrompt
 
-    workspace, prompt = Workspace(".", exclude=exclude or ()), ApprovalPrompt()
-    check = None if test is None else workspace.check(test)
-    rule = f" The command `{test}` must then pass. Change tests only if the task asks for that." if test else ""
-    agent, budget = options.build(
-        workspace=workspace, instructions=_INSTRUCTIONS + rule, approve=(lambda _: True) if yes else prompt.approve
+    root, state = Path.cwd(), state_folder(options.state)
+    if undo:
+        if task or go_on:
+            raise ConfigError("--undo takes no task, and does not go with --continue.")
+        _undo(root, state, dry_run=dry_run, as_json=as_json)
+        return
+    session = Session.load(state, root) if go_on else Session(folder=str(root))
+    if go_on and not session.messages:
+        raise ConfigError(f"There is no conversation to continue in {root}. Give a task, without --continue.")
+    if not (task or go_on):
+        raise ConfigError("The task is missing. Say what should be done, or give --continue or --undo.")
+    if test is None and (test := session.test):
+        _say(f"Testing with `{test}`, as before.")
+    session.test = test
+    workspace = StagedWorkspace(
+        root, changes_of(session.kept), dry_run=dry_run, exclude=exclude or (), test=test, edit_format=edit_format
     )
-    run_options = task.run_options(budget)
-    run_options["check"] = check
-    stream = agent.stream(task.read(), **run_options)
-    Layout(workspace.root, exclude or ()).listing(workspace.root)  # refuse a huge folder before anything is spent
-    state = state_folder(options.state)
-    result = run_until_stopped(_follow(agent, stream, prompt, lambda result: _report(result, test, as_json, state)))
-    if result.status != "ok":
-        raise typer.Exit(FAILED)
+    prompt = ApprovalPrompt(partial(is_allowed, patterns=allow or ()))
+    agent, budget = options.build(
+        workspace=workspace, limits=_limits(options, turns), approve=(lambda _: True) if yes else prompt.approve
+    )
+    wanted = TaskOptions(task=task or _GO_ON, plan=plan, route=route)
+    run_options = wanted.run_options(budget)
+    run_options["check"], run_options["history"] = workspace.check(test) if test else None, session.messages
+    stream = agent.stream(wanted.read(), **run_options)
+    for warning in workspace.warnings():
+        _say(f"Warning: {warning}", "bold yellow")
+    report = partial(_report, began=session, state=state, dry_run=dry_run, as_json=as_json)
+    if run_until_stopped(_follow(agent, stream, prompt, report)).status != "ok":
+        raise Exit(FAILED)
+
+
+def _limits(options: AgentOptions, turns: int | None) -> Limits:
+    """The settings file's. Its `turns` stands unless it is the default, which is too few for real jobs."""
+    from gearshift import Limits
+
+    limits: Limits = options.settings.agent.get("limits") or Limits()
+    return replace(limits, turns=turns or (_TURNS if limits.turns == Limits().turns else limits.turns))
+
+
+def _undo(root: Path, state: Path, *, dry_run: bool, as_json: bool) -> None:
+    from gearshift import WorkspaceError
+    from gearshift_adapters.coding.sessions import Session, changes_of
+    from gearshift_adapters.coding.staging import revert
+
+    session = Session.load(state, root)
+    if not session.applied:
+        raise WorkspaceError(f"There is no applied patch to undo in {root}.")
+    patch = revert(root, changes := changes_of(session.applied.pop()), dry_run=dry_run)
+    if not dry_run:
+        session.tell(f"The user has undone the last changes that were applied, to {', '.join(changes)}.")
+        session.save(state)
+    if as_json:
+        sys.stdout.write(json.dumps({"patch": patch}) + "\n")
+    else:
+        _print_patch(patch)
+    _say("Nothing was undone: this is a dry run." if dry_run else "The last patch was undone.")
 
 
 async def _follow(
@@ -87,46 +150,80 @@ async def _follow(
     return stream.result
 
 
-def _report(result: Result[str], test: str | None, as_json: bool, state: Path) -> None:
+def _report(result: Result[str], *, began: Session, state: Path, dry_run: bool, as_json: bool) -> None:
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.coding.tampering import changed_tests
-    from gearshift_adapters.terminal import print_summary, printable
-    from gearshift_adapters.terminal.console import console
+    from gearshift_adapters.terminal import print_summary
 
-    out, patch = console(), result.patch or ""
+    test, patch, applied = began.test, result.patch or "", result.status == "ok" and not dry_run
+    forgotten = _remember(result, began, state, applied=applied)  # first, since printing may fail
     if not patch:
         ending = "No files were changed."
-    elif result.status == "ok":
+    elif applied:
         ending = "The changes were applied." if test else "The changes were applied, untested: no --test was given."
     else:
-        ending = f"Nothing was applied. {_keep(patch, result.run_id, state)}"  # first, since printing may fail
+        ending = f"Nothing was applied{': this is a dry run' * dry_run}. {_keep(patch, result.run_id, state)}"
     if result.output:
-        out.print(f"\n{printable(result.output)}\n", soft_wrap=True)
+        _say(f"\n{result.output}\n")
     if as_json:
         print_json(result)
-    elif sys.stdout.isatty():
+    else:
+        _print_patch(patch)
+    print_summary(result)
+    _say(f"\n{ending}")
+    if forgotten:
+        _say(f"Warning: --continue and --undo will not know of this run. {forgotten}", "bold yellow")
+    if test and result.status == "ok" and (tests := changed_tests(patch, test)):
+        _say(f"Warning: the tests passed, but they or their settings were changed: {', '.join(tests)}", "bold yellow")
+
+
+def _remember(result: Result[str], began: Session, state: Path, *, applied: bool) -> str | None:
+    """Record the run for `--continue` and `--undo`. Returns why not, if that fails."""
+    from gearshift import StorageError
+    from gearshift_adapters.coding.sessions import Session
+
+    if not (result.patch or result.output or any(each.calls for each in result.messages)):
+        return None  # it got nowhere, so the last conversation is still the one to go on with
+    try:
+        session = Session.load(state, Path.cwd())
+        session.record(result, began, applied=applied)
+        session.save(state)
+    except StorageError as error:
+        return str(error)
+    return None
+
+
+def _print_patch(patch: str) -> None:
+    from gearshift_adapters.terminal import printable
+    from gearshift_adapters.terminal.console import console
+
+    if sys.stdout.isatty():
         for line in printable(patch).split("\n")[:-1]:
             style = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1])
             console(stderr=False).print(line, style=style, soft_wrap=True)
     else:
         sys.stdout.buffer.write(patch.encode())
         sys.stdout.buffer.flush()
-    print_summary(result)
-    out.print(f"\n{printable(ending)}", soft_wrap=True)
-    if test and result.status == "ok" and (tests := changed_tests(patch, test)):
-        warning = f"Warning: the tests passed, but they or their settings were changed: {', '.join(tests)}"
-        out.print(printable(warning), style="bold yellow", soft_wrap=True)
+
+
+def _say(text: str, style: str | None = None) -> None:
+    from gearshift_adapters.terminal import printable
+    from gearshift_adapters.terminal.console import console
+
+    console().print(printable(text), style=style, soft_wrap=True)
 
 
 def _keep(patch: str, run_id: str, state: Path) -> str:
     """Save a patch, and say how to apply it."""
+    from gearshift_adapters.coding.git import top_of
+
     file = state / "patches" / f"{run_id}.patch"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file.write_bytes(patch.encode())
     except OSError as error:
         return f"The patch could not be saved ({error}), so the only copy is on stdout."
-    here = Path.cwd()
-    top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    top = top_of(here := Path.cwd())
     below = [f"--directory={here.relative_to(top)}"] if top != here else []  # or git would skip every file
-    return f"The patch is kept. To apply it: {shlex.join(['git', 'apply', *below, str(file)])}"
+    command = shlex.join(["git", "apply", *below, str(file)])
+    return f"The patch is kept, and --continue goes on from it. To apply it: {command}"

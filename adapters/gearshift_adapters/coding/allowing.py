@@ -1,0 +1,24 @@
+"""Shell commands that are approved in advance, by pattern."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+# Quoted text and plain characters: nothing that could chain, substitute or redirect.
+_ONE_COMMAND = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|[^'"\\$`;&|<>()])*+""")
+_HARMLESS = re.compile(r"(?: +(?:2>&1|[12]?> ?/dev/null))+$")
+_ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=")
+
+
+def is_allowed(command: str, patterns: Iterable[str]) -> bool:
+    """Whether `command` is one simple command that matches a glob. `git log *` also matches `git log`."""
+    command = _HARMLESS.sub("", command.strip(" "))
+    if not (command.isprintable() and _ONE_COMMAND.fullmatch(command)):
+        return False
+    return any(
+        (fnmatchcase(command, pattern) or fnmatchcase(command, pattern.removesuffix(" *")))
+        and (_ASSIGNMENT.match(pattern) or not _ASSIGNMENT.match(command))  # `pytest*` is not `pytest=1 rm x`
+        for pattern in patterns
+    )

@@ -1,0 +1,61 @@
+"""A fork's own git repository, which has the real one's refs and index and borrows its objects."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from gearshift_adapters.coding.shell import environment
+
+_SHARED = ("config", "packed-refs", "refs", "reftable", "shallow", "info")
+_OF_WORKTREE = ("HEAD", "index", "sharedindex.*")
+_SETTINGS = """
+[core]
+bare = false
+checkStat = minimal
+trustctime = false
+fsmonitor = false
+untrackedCache = false
+hooksPath = /dev/null
+[gc]
+auto = 0
+[maintenance]
+auto = false
+"""
+
+
+def top_of(root: Path) -> Path:
+    """The top of the repository that `root` is in, or `root` itself."""
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+
+
+def imitate(worktree: Path, twin: Path, is_copied: Callable[[str], bool]) -> None:
+    """Make `twin`, which serves as the `.git` of a copy of `worktree`. Nothing is made where git itself would fail.
+
+    Tracked files that are not in the copy are marked, so that they do not show as deleted.
+    """
+    try:
+        found = _git(worktree, "--git-dir=.git", "rev-parse", "--absolute-git-dir", "--git-common-dir")
+        own, shared = (worktree / line for line in os.fsdecode(found).splitlines())
+        (twin / "objects/info").mkdir(parents=True)
+        (twin / "objects/info/alternates").write_bytes(os.fsencode((shared / "objects").resolve()) + b"\n")
+        for folder, patterns in ((shared, _SHARED), (own, _OF_WORKTREE)):
+            for real in (each for pattern in patterns for each in folder.glob(pattern)):
+                (shutil.copytree if real.is_dir() else shutil.copy2)(real, twin / real.name)
+        _git(twin, "config", "--file=config", "--replace-all", "core.worktree", "..")
+        with (twin / "config").open("a") as config:
+            config.write(_SETTINGS)
+        inside = twin.parent, f"--git-dir={twin}"
+        tracked = dict.fromkeys(filter(None, _git(*inside, "ls-files", "-z").split(b"\0")))
+        if absent := [path for path in tracked if not is_copied(f"{worktree}/{os.fsdecode(path)}")]:
+            _git(*inside, "update-index", "--skip-worktree", "-z", "--stdin", given=b"\0".join(absent))
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        shutil.rmtree(twin, ignore_errors=True)
+
+
+def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
+    command = ["git", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment({}), input=given, capture_output=True, check=True).stdout

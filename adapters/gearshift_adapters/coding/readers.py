@@ -1,0 +1,156 @@
+"""The tools that read a workspace. Their docstrings are what the model reads."""
+
+from __future__ import annotations
+
+import difflib
+import io
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import regex
+from pathspec import GitIgnoreSpec
+from pydantic import Field
+
+from gearshift import Context, ToolError, WorkspaceError
+from gearshift_adapters.coding.entries import Entry
+from gearshift_adapters.coding.folder import Folder, entry_at, is_folder
+from gearshift_adapters.coding.views import Views
+
+NO_RUN = Context(deps=None)
+_LARGEST_FILE = 20_000_000
+_PAGE_LINES, _PAGE_CHARACTERS = 500, 24_000
+_MOST_PATHS, _MOST_MATCHES, _MOST_HINTS, _LONGEST_MATCH = 1_000, 200, 5, 300
+_SEARCH_SECONDS = 30
+
+_Count = Annotated[int, Field(ge=1)]
+
+
+class Readers:
+    """The reading tools of one folder."""
+
+    def __init__(self, place: Folder, views: Views) -> None:
+        self._place = place
+        self._views = views
+
+    def read_file(
+        self, path: str, first_line: _Count = 1, last_line: _Count | None = None, run: Context[Any] = NO_RUN
+    ) -> str:
+        """Read a page of a text file. Each line comes after its number and a tab, which are not part of the file."""
+        with explained(path):
+            self._place.refresh()
+            entry = text_entry(self._place, inner := self._place.locate(path))
+        lines = lines_of(entry)
+        last = min(len(lines), last_line or first_line + _PAGE_LINES - 1)
+        if first_line > max(1, last):
+            raise ToolError(f"No lines are in that range. {path} has lines 1 to {len(lines)}.")
+        page, room = list[str](), _PAGE_CHARACTERS
+        for number in range(first_line, last + 1):
+            if (room := room - len(line := f"{number}\t{lines[number - 1]}") - 1) < 0 and page:
+                break
+            page.append(line)
+        shown = first_line + len(page) - 1
+        self._views.saw(run, inner, entry, first_line, shown)
+        if shown < min(len(lines), last_line or len(lines)):
+            page.append(f"[Lines {first_line} to {shown} of {len(lines)}. Go on with first_line={shown + 1}.]")
+        return "\n".join(page) or "[The file is empty.]"
+
+    def list_files(self, path: str = ".", glob: str | None = None) -> str:
+        """List the files in a folder and below it, or only those that match a glob such as *.py or src/**/test_*."""
+        with explained(path):
+            return _listing(self._files(path, glob), _MOST_PATHS) or "No files."
+
+    def search(
+        self, pattern: str, path: str = ".", glob: str | None = None, context: Annotated[int, Field(ge=0, le=50)] = 0
+    ) -> str:
+        """Find the lines that match a regular expression, with `context` lines around each. `glob` picks the files."""
+        try:
+            with explained(path):
+                found = self._matches(regex.compile(pattern), self._files(path, glob), context)
+                return _listing(found, _MOST_MATCHES) or "No matches."
+        except regex.error as error:
+            raise ToolError(f"The pattern is not a regular expression: {error}. Escape it with backslashes.") from None
+
+    def _files(self, path: str, glob: str | None) -> Iterable[str]:
+        place = self._place
+        place.refresh()
+        if place.source(start := place.locate(path)) is None:
+            raise missing(place, start)
+        files = place.files(start) if is_folder(place, start) else [start]
+        if not glob:
+            return files
+        spec = GitIgnoreSpec.from_lines(_without_braces(glob.removeprefix("./")))
+        return (each for each in files if spec.match_file(each) or spec.match_file(each.removeprefix(f"{start}/")))
+
+    def _matches(self, pattern: Any, files: Iterable[str], around: int) -> Iterator[str]:
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        for path in files:
+            try:
+                lines = lines_of(text_entry(self._place, path))
+            except (ToolError, OSError):
+                continue
+            hits = set()
+            for number, line in enumerate(lines):
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                # Unlike `re`, this lets go of the GIL, so a pattern that backtracks cannot stall the event loop.
+                if pattern.search(line, concurrent=True, timeout=left):
+                    hits.add(number)
+                    if len(hits) > _MOST_MATCHES:
+                        break
+            near = {each for hit in hits for each in range(max(0, hit - around), min(len(lines), hit + around + 1))}
+            for number in sorted(near):
+                mark = ":" if number in hits else "-"
+                yield f"{path}{mark}{number + 1}{mark} {lines[number][:_LONGEST_MATCH]}"
+
+
+def text_entry(place: Folder, path: str) -> Entry:
+    """The text file at `path`. Raises `ToolError` if there is none."""
+    if (source := place.source(path)) is None:
+        raise missing(place, path)
+    if isinstance(source, Path) and source.lstat().st_size > _LARGEST_FILE:
+        raise ToolError(f"{path} is over {_LARGEST_FILE:,} bytes. Read a part of it with the shell.")
+    if (entry := entry_at(place, path)) is None or entry.is_link:
+        raise ToolError(f"{path} is not a file. Use list_files on a folder.")
+    if b"\0" in entry.data:
+        raise ToolError(f"{path} is not a text file.")
+    return entry
+
+
+def lines_of(entry: Entry) -> list[str]:
+    return [line.rstrip("\r\n") for line in io.StringIO(entry.data.decode("utf-8-sig", "replace"))]
+
+
+def missing(place: Folder, path: str) -> ToolError:
+    """Naming the likeliest files saves the model a turn."""
+    files = list(islice(place.files("."), _MOST_PATHS))
+    near = _listing(difflib.get_close_matches(path[-_LONGEST_MATCH:], files, _MOST_HINTS, cutoff=0), _MOST_HINTS)
+    return ToolError(f"{path} does not exist." + (f" The nearest files are:\n{near}" if near else ""))
+
+
+@contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """The model hears what went wrong, without the copy's own location."""
+    try:
+        yield
+    except TimeoutError:
+        raise ToolError("It took too long. Use a simpler pattern or a smaller folder.") from None
+    except OSError as error:
+        raise ToolError(f"{subject}: {error.strerror or error}.") from None
+    except (WorkspaceError, ValueError) as error:
+        raise ToolError(f"{subject}: {error}") from None
+
+
+def _without_braces(glob: str) -> list[str]:
+    """`*.{js,ts}` gives `*.js` and `*.ts`."""
+    if found := regex.search(r"\{([^{}]*,[^{}]*)\}", glob):
+        return [f"{glob[: found.start()]}{each}{glob[found.end() :]}" for each in found[1].split(",")]
+    return [glob]
+
+
+def _listing(lines: Iterable[str], most: int) -> str:
+    kept = [line.encode(errors="backslashreplace").decode() for line in islice(lines, most + 1)]
+    return "\n".join(kept[:most] + [f"[Only the first {most} are shown. Ask for less.]"] * (len(kept) > most))
