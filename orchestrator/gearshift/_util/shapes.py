@@ -80,7 +80,9 @@ class Shape:
                 if isinstance(written, dict | list):
                     yield from (f"{index}.{path}" for path in self.item(index).overlooked(written, item))
         elif type(data) is dict and (members := _members(value)) is not None:
-            dropped = [key for key in data if key not in members] if self.names else []
+            # A field of the only option was used, though the value may not keep it, as with an `InitVar`.
+            used = self.names if sum("properties" in option for option in self.options) == 1 else ()
+            dropped = [key for key in data if key not in members and key not in used] if self.names else []
             if len(dropped) == len(data) and not (isinstance(value, BaseModel) and value.model_fields_set):
                 yield from map(str, dropped)
             elif len(dropped) < len(data):

@@ -64,12 +64,15 @@ class _Typed(OutputType):
         """The one value of this type that the reply holds; failing that, the reply itself if it may be a string."""
         text = super().parse(text).strip()
         found = find_json(text)
+        is_fence = text.startswith("```") and text.endswith("```") and text.count("```") == 2
+        if self._takes_prose and not (found.whole or is_fence):  # a number or a list may be part of a sentence
+            found.values = [each for each in found.values if _has_fields(each)]
         try:
             return self._only_fitting(found)
         except InvalidOutput:
             if self._wrapped and not self._is_an_attempt(found, text):
-                bare = found.fenced_text if text.startswith("```") and text.count("```") == 2 else []
-                for reading in (*(bare if text.endswith("```") else ()), text, *found.fenced_text[:1]):
+                fenced = found.fenced_text if len(found.fenced_text) == 1 else []
+                for reading in (*fenced, text) if is_fence else (text, *fenced):
                     with suppress(Misfit):
                         if not isinstance(value := self._type.read(reading), float) or math.isfinite(value):
                             return value
@@ -113,6 +116,11 @@ class _Typed(OutputType):
             raise
 
     @cached_property
+    def _takes_prose(self) -> bool:
+        options = self._type.shape.options
+        return any(each.get("type") == "string" and not each.keys() & {"enum", "const", "format"} for each in options)
+
+    @cached_property
     def _wrappers(self) -> frozenset[str]:
         shape = self._type.shape
         titles = [str(option.get("title", "")).lower() for option in (*shape.options, *shape.item(0).options)]
@@ -134,6 +142,10 @@ class _Typed(OutputType):
             or any(map(self._is_meant, found.values))
             or any(text.startswith(written) or any(key in written for key in keys) for written, _ in found.broken)
         )
+
+
+def _has_fields(data: Any) -> bool:
+    return isinstance(data, dict) or (isinstance(data, list) and any(isinstance(each, dict) for each in data))
 
 
 TEXT = OutputType()

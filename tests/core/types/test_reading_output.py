@@ -74,6 +74,15 @@ class Point:
     x: int = 0
 
 
+@dataclasses.dataclass
+class Scaled:
+    x: int
+    factor: dataclasses.InitVar[int]
+
+    def __post_init__(self, factor):
+        self.x *= factor
+
+
 class Loose(TypedDict, total=False):
     x: int
 
@@ -98,6 +107,9 @@ READ = [
     (Note | str, 'Is {"debug": true} your config?', 'Is {"debug": true} your config?'),
     (Note | str, "Run:\n```sh\nls\n```\nDone?", "Run:\n```sh\nls\n```\nDone?"),
     (Note | str, "42", "42"),
+    (list[int] | str, "Do you mean [1, 2]?", "Do you mean [1, 2]?"),
+    (int | str, "It printed\n```\n4\n```\nwhich is wrong.", "It printed\n```\n4\n```\nwhich is wrong."),
+    (Scaled, '{"x": 2, "factor": 3}', Scaled(6, 1)),
     (int | str, "As [1] says, it is unknown.", "As [1] says, it is unknown."),
     (Note, '```json\n{"text": "Run:\\n```sh\\nls\\n```"}\n```', Note(text="Run:\n```sh\nls\n```")),
     (Note, '```json\n{"text": "a\n```\nb"}\n```', Note(text="a\n```\nb")),
@@ -135,6 +147,8 @@ ASKED_AGAIN = [
     (list[int], "There are none, see [1]."),
     (int, '{"error": 404}'),
     (float, "NaN"),
+    (Literal["yes", "no"], "```\nyes\n```\nor\n```\nno\n```"),
+    (Seat | dict[str, Failed], '{"value": {"row": 99}}'),
     (Seat | Failed, '{"value": {"row": 99}}'),
     (Seat | Delayed, '{"value": {"row": 99, "flight": "A1"}}'),
     (Note | str, '{"value": {"text": "a",}}'),
