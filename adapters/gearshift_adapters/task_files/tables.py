@@ -112,7 +112,7 @@ def _is_plainly_a_header(header: Header, head: list[str]) -> bool:
     is_first = not "".join(head[: header.index]).strip()
     if header.known == 1:
         return is_first and header.names == ["task"]
-    if is_first and all(name in KNOWN for name in header.names):
+    if is_first and all(len(name.split()) <= 1 for name in header.names):
         return True
     are_names = all(len(name.split()) <= _WORDS_IN_A_NAME and ":" not in name for name in header.names)
-    return are_names and bool(header.widths) and min(header.widths) > 1 and len(header.names) in header.widths
+    return are_names and bool(header.widths) and min(header.widths) > 1

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import tracemalloc
+from unittest.mock import ANY
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -181,3 +182,10 @@ def test_any_table_gives_the_same_tasks_however_it_is_saved(read, tasks, header,
         csv.writer(text, delimiter=form, quoting=quoting, lineterminator=newline).writerows([header, *rows])
     name = {"array": "t.json", "lines": "t.jsonl"}.get(form, "t.csv")
     assert [row.task for row in read(name, text.getvalue().encode(encoding))] == tasks
+
+
+@pytest.mark.parametrize(
+    "text", [",task,expected\n0,Do it\n", "Task;Answer;notes\nDo it\n", "Title\nid,task,my notes\n1,Do it\n"]
+)
+def test_a_text_file_with_a_header_and_short_rows_is_a_table(read, text):
+    assert read("t.txt", text) == [Row("1", "Do it", extra=ANY)]
