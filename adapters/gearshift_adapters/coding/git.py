@@ -45,7 +45,7 @@ def imitate(worktree: Path, twin: Path, is_copied: Callable[[str], bool]) -> Non
         for folder, patterns in ((shared, _SHARED), (own, _OF_WORKTREE)):
             for real in (each for pattern in patterns for each in folder.glob(pattern)):
                 (shutil.copytree if real.is_dir() else shutil.copy2)(real, twin / real.name)
-        _git(twin, "config", "--file=config", "--replace-all", "core.worktree", "..")
+        _git(worktree, "config", f"--file={twin}/config", "--replace-all", "core.worktree", "..")
         with (twin / "config").open("a") as config:
             config.write(_SETTINGS)
         inside = twin.parent, f"--git-dir={twin}"

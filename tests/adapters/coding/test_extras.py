@@ -87,6 +87,16 @@ async def test_git_works_in_a_fork_and_leaves_the_real_repository_alone(root, ki
     assert tree(root) == before
 
 
+async def test_a_submodule_is_a_repository_in_the_fork_too(root):
+    fill(root, {"inner/a": "", "outer/b": ""})
+    add = "git -c protocol.file.allow=always submodule -q add ../inner"
+    sh(f"cd inner; git init -q; git add .; {GIT} commit -qm inner; cd ../outer; git init -q; {add}", root)
+    before = tree(root)
+    async with forked(Workspace(root / "outer")) as fork:
+        assert await use(fork, "shell", "cd inner; echo x > a; git log --format=%s; git status -s") == "inner\n M a\n"
+    assert tree(root) == before
+
+
 async def test_ignored_files_can_be_read_and_written_and_the_real_ones_stay(workspace, root, padding):
     fill(root, {".gitignore": "data/\n*.bin\n", "data/a": "real\n", "one.bin": "x\n", **padding("data")})
     if padding("data"):
@@ -97,7 +107,7 @@ async def test_ignored_files_can_be_read_and_written_and_the_real_ones_stay(work
         await use(run, "shell", "echo more >> data/a; echo new > data/b; printf y | dd of=one.bin conv=notrunc")
         assert await use(other, "shell", "cat data/a; head -1 one.bin; ls data/b 2>&-; true") == "real\nx\n"
         assert await use(run, "read_file", "data/a") == "1\treal\n2\tmore"
-        assert await use(run, "list_files", "data", "?") != "No files."
+        assert {"data/a", "data/b"} <= set((await use(run, "list_files", "data")).split())
         assert await use(run, "shell", "cat data/b; head -1 one.bin") == "new\ny\n" and await run.diff() == ""
         assert (other.root / "data/a").read_text() == "real\n" and (other.root / "one.bin").read_bytes()[:1] == b"x"
         await use(other, "edit_file", "data/a", "real", "kept")
