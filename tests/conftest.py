@@ -24,3 +24,11 @@ def no_provider_settings(monkeypatch):
     for provider in PROVIDERS.values():
         for name in filter(None, (*provider.key_variables, provider.url_variable)):
             monkeypatch.delenv(name, raising=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log names that are not UTF-8, which pytest cannot send between its processes."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report

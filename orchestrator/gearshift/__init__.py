@@ -24,9 +24,9 @@ from gearshift.types.journal import Journal
 from gearshift.types.messages import Image, Message, ToolCall
 from gearshift.types.model import Model, Prior
 from gearshift.types.plan import Plan, Step
-from gearshift.types.policy import Decision, Forecast, Outcome, Policy, RouteContext
+from gearshift.types.policy import Decision, Forecast, Outcome, Policy, RouteContext, TurnContext
 from gearshift.types.result import Effect, Result, StepResult
-from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
 from gearshift.types.specialist import Specialist
 from gearshift.types.task import Task
 from gearshift.types.tool import Tool, ToolInvocation, tool
@@ -63,6 +63,7 @@ __all__ = [
     "PreparedReply",
     "Prior",
     "Race",
+    "Relay",
     "Result",
     "Route",
     "RouteContext",
@@ -78,6 +79,7 @@ __all__ = [
     "ToolError",
     "ToolInvocation",
     "Trace",
+    "TurnContext",
     "Verdict",
     "WorkspaceError",
     "tool",

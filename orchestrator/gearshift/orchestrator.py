@@ -199,7 +199,7 @@ class Orchestrator:
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
         request = RunRequest.of(self._engine.config, task, output, options)
-        decision, _ = await decide(whole_task(await self._engine.preview(request)).ctx, Position())
+        decision, *_ = await decide(whole_task(await self._engine.preview(request)).ctx, Position())
         return decision
 
     def map(

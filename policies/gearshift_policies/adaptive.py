@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gearshift import Backstop, Budget, Decision, Forecast, Outcome, Route, RouteContext, Single
-from gearshift_policies.candidates import distinct_tiers, ensembles, on_lane, openers, simple_routes
+from gearshift import Backstop, Budget, Decision, Forecast, Outcome, Route, RouteContext, Single, TurnContext
+from gearshift_policies.candidates import distinct_tiers, ensembles, on_lane, openers, simple_routes, with_lookahead
 
 _COST_CEILING = 8
 _RISK_SLACK = 0.01
@@ -13,6 +13,9 @@ _HARD = 0.7
 _SEEN_ENOUGH = 10
 _IDLE_STEPS = 30
 _COMPARED_ENOUGH = 200
+_TROUBLE = 3
+_LIKELY = 0.5
+_NOTABLE_GAIN = 0.05
 _NO_BUDGET = Budget()
 _STANDARD = Single("standard")
 
@@ -33,7 +36,7 @@ class Adaptive:
             options += list(_worthwhile_lanes(context, options))
         options += _weigh(context, _worthwhile_ensembles(context, options, ceiling))
         if context.tried:
-            options = [each for each in options if each.loss < context.budget.mistake_seconds]
+            options = [each for each in options if context.unfinished or each.loss < context.budget.mistake_seconds]
             if not options:
                 return Decision(context.tried[-1], "no other try is likely to save more than it costs")
 
@@ -49,12 +52,29 @@ class Adaptive:
                     choice, reason = trial, f"the {tier} tier has gone unused, and the check makes trying it safe"
                 elif context.limits.probes:
                     probe = tier
+        if guessing := _worthwhile_lookahead(context, choice):
+            choice, reason, probe = guessing, f"{reason}; guessing its reads saves time", None
         others = tuple(
             Decision(route, objections.get(route) or f"loss {loss:.1f} s against {choice.loss:.1f} s", forecast)
             for route, forecast, loss in sorted(options, key=lambda each: (each.route in objections, each.loss))
             if route is not choice.route
         )
         return Decision(choice.route, reason, choice.forecast, others, probe)
+
+    def route_turn(self, context: TurnContext) -> str | None:
+        """Up when the fast model is in trouble and no relay will help, and down only to finish in time."""
+        if context.tier == "fast" and context.bad_turns >= _TROUBLE and not context.successor:
+            other, up = "standard", True
+        elif context.tier == "standard" and context.turns and context.seconds_left < math.inf:
+            other, up = "fast", False
+        else:
+            return None
+        if other not in context.tiers or context.tiers[other] == context.tiers.get(context.tier):
+            return None
+        if not up and (context.bad_turns or context.forecast(context.tier).p_late < _LIKELY):
+            return None
+        there = context.forecast(other)
+        return other if there.p_late < _LIKELY and (there.usd or 0) <= context.usd_left else None
 
     def observe(self, outcome: Outcome) -> None:
         """Nothing: all that it goes by is in the router's forecasts."""
@@ -93,7 +113,7 @@ def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[
 
 def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling: float) -> Iterable[Route]:
     """They are candidates when simpler routes miss the risk, the step is hard, or their record is known."""
-    routes = ensembles(context)
+    routes = () if context.unfinished else ensembles(context)
     met = any(each.forecast.meets(context.risk) and (each.forecast.usd or 0) <= ceiling for each in simple)
     if (
         (context.risk is not None and not met)
@@ -102,6 +122,14 @@ def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling:
     ):
         return routes
     return routes if routes and context.evidence(routes[0]) >= _SEEN_ENOUGH else ()
+
+
+def _worthwhile_lookahead(context: RouteContext, plain: _Option) -> _Option | None:
+    if route := with_lookahead(context, plain.route):
+        for each in _weigh(context, [route]):
+            if each.loss < plain.loss - _NOTABLE_GAIN * plain.forecast.seconds:
+                return each
+    return None
 
 
 def _within_budget(
@@ -126,7 +154,13 @@ def _within_budget(
 
 def _maybe_worse_than_standard(context: RouteContext, options: list[_Option]) -> list[Route]:
     """While errors are only assumed, time and money do not buy a higher risk than the standard model's."""
-    bar = min((each.forecast.risk for each in options if _is_standard(each.route, context)), default=1)
+
+    def hoped(forecast: Forecast) -> float:
+        """A late first token stops nothing, so a standard model that may well start in time is given its chance."""
+        untried = context.budget.first_token and "time" in forecast.assumed and forecast.p_late < _LIKELY
+        return forecast.p_wrong if untried and context.parallel else forecast.risk
+
+    bar = min((hoped(each.forecast) for each in options if _is_standard(each.route, context)), default=1)
     return [
         route
         for route, forecast, _ in options

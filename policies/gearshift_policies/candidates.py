@@ -7,13 +7,14 @@ from functools import lru_cache
 from itertools import combinations
 from typing import Literal
 
-from gearshift import Backstop, Budget, Cascade, Ensemble, Race, Route, RouteContext, Single
+from gearshift import Backstop, Budget, Cascade, Ensemble, Race, Relay, Route, RouteContext, Single
 
 Lane = Literal["priority", "flex"]
 _Tiers = tuple[tuple[str, int], ...]
 """Tiers, weakest first, each with its number of models."""
 _STRENGTH = {"fast": 0, "standard": 1, "planner": 2}
 _BACKSTOP = Backstop("standard", "fast")
+_TRIED_ENOUGH = 10
 _NO_BUDGET = Budget()
 _ALL_BUT_SURE, _NO_CHANCE = 0.005, 0.97
 """The standard model's chances of being late between which it is given a backup."""
@@ -30,14 +31,26 @@ def distinct_tiers(context: RouteContext) -> tuple[str, ...]:
 def simple_routes(context: RouteContext) -> list[Route]:
     """Singles; a backstop under a deadline; and where a check can tell good answers from bad, cascades and races."""
     tiers, kinds = _tiers(context), context.limits.routes
+    relayed = bool(context.tools) and "relay" in kinds
+    if relayed and context.tried and (isinstance(context.tried[-1], Single | Relay) or context.unfinished):
+        return _successors(context, tiers)
     routes = list(_routes(tiers, _widths(context) if context.has_check else None, kinds))
+    if relayed and context.has_check:
+        routes = [*(each for each in routes if not isinstance(each, Cascade)), *_relays(context, tiers)]
     deadline = context.seconds_left < math.inf and "backstop" in kinds
     if deadline and len(tiers) > 1 and _ALL_BUT_SURE < context.forecast(_BACKSTOP.preferred).p_late < _NO_CHANCE:
         routes.append(_BACKSTOP)
-    stronger = context.tiers.get("planner")
-    if context.tried and stronger and all(stronger[0] != context.tiers[tier][0] for tier in distinct_tiers(context)):
-        routes.append(Single("planner"))
-    return routes
+    return [*routes, Single("planner")] if context.tried and _has_stronger(context) else routes
+
+
+def with_lookahead(context: RouteContext, route: Route) -> Route | None:
+    """The route with the fast tier guessing for the standard model that opens it."""
+    legs = route.routes if isinstance(route, Relay) else [route] if isinstance(route, Single) else []
+    able = context.parallel and context.usd_left == math.inf and len(distinct_tiers(context)) > 1
+    if not (able and legs and legs[0].tier == "standard" and any(each.guessable for each in context.tools)):
+        return None
+    guessing = [replace(each, lookahead="fast") for each in legs]
+    return Relay(*guessing) if isinstance(route, Relay) else guessing[0]
 
 
 def ensembles(context: RouteContext) -> tuple[Route, ...]:
@@ -51,7 +64,33 @@ def on_lane(context: RouteContext, route: Route, lane: Lane) -> tuple[Route, ...
 
 def openers(route: Route) -> set[str]:
     """The tiers that a route is sure to call."""
-    return openers(route.routes[0]) if isinstance(route, Cascade) else set(route.tiers())
+    return openers(route.routes[0]) if isinstance(route, Cascade | Relay) else set(route.tiers())
+
+
+def _has_stronger(context: RouteContext) -> bool:
+    planners = context.tiers.get("planner")
+    return planners is not None and all(planners[0] != context.tiers[tier][0] for tier in distinct_tiers(context))
+
+
+def _relays(context: RouteContext, tiers: _Tiers) -> list[Route]:
+    """Each tier may mend its own work once. A relay loses only the fast tier's time, so that is tried until known."""
+    if not tiers:
+        return []
+    low, high = tiers[0][0], tiers[-1][0]
+    if low == high:
+        return [Relay(high, high, high)]
+    unknown = "turns" in context.forecast(high).assumed and context.evidence(low) < _TRIED_ENOUGH
+    return [Relay(low, low, high, high), Relay(low, high, high), *[Relay(high, high, high)] * (not unknown)]
+
+
+def _successors(context: RouteContext, tiers: _Tiers) -> list[Route]:
+    """A loop is never begun again. It goes to a stronger tier, or to the same if that has had no second go."""
+    last = context.tried[-1]
+    if not isinstance(last, Single | Relay):
+        return []
+    again = isinstance(last, Single) and (context.unfinished or context.has_check)
+    names = [tier for tier, _ in tiers] + ["planner"] * _has_stronger(context)
+    return [Relay(tier) for tier in names if again or tier not in last.tiers()]
 
 
 def _tiers(context: RouteContext) -> _Tiers:
@@ -102,8 +141,8 @@ def _compounds(tiers: _Tiers, weak: int, strong: int) -> Iterator[Route]:
 @lru_cache(maxsize=256)
 def _on_lane(route: Route, tiers: tuple[str, ...], lane: Lane) -> tuple[Route, ...]:
     def moved(part: Route, chosen: tuple[str, ...]) -> Route:
-        if isinstance(part, Backstop | Cascade | Race):
-            return type(part)(*(moved(each, chosen) for each in part.routes))
+        if isinstance(part, Backstop | Cascade | Race | Relay):
+            return type(part)(*(moved(each, chosen) for each in part.routes))  # type: ignore[arg-type]
         return replace(part, lane=lane) if isinstance(part, Single) and part.tier in chosen else part
 
     used = [tier for tier in tiers if tier in route.tiers()]

@@ -43,13 +43,16 @@ def assert_holds(new, old, path=""):
 
 
 async def test_it_gives_the_same_forecasts_but_for_their_doubt(state):
-    """The length of a tool loop is in much doubt until it is learned again, so of those only the means are held."""
+    """The length of a tool loop is in much doubt until it is learned again, which moves those forecasts most."""
     expected, found = json.loads((HERE / "forecasts-v1.json").read_text()), await forecasts(state)
 
     for name, (seconds, usd, *chances) in expected.items():
-        if lone := name.startswith(("fast", "standard")) and name.endswith("None s"):
+        if name.startswith(("fast", "standard")) and name.endswith("None s"):
             assert found[name] == pytest.approx([seconds, usd, *chances], rel=0.01), name
-        if not lone and "0 tools" in name:
+        elif "1 tools" in name:
+            assert found[name][:2] == pytest.approx([seconds, usd], rel=0.25), name
+            assert found[name][2:] == pytest.approx(chances, abs=0.05), name
+        else:
             assert found[name][:2] == pytest.approx([seconds, usd], rel=0.02), name
             assert found[name][2:] == pytest.approx(chances, abs=0.015), name
 

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from tests.core.strategies.jobs import Files, worker
 
 from gearshift import Budget, ConfigError, Orchestrator, Prior, Single
 from gearshift.testing import ScriptedBackend
@@ -31,3 +32,14 @@ async def test_the_example_policy_is_found_by_its_entry_point_once_installed(tmp
     relaxed = (await agent.run("Name a colour", budget=Budget(risk=0.4))).steps[0].decision
     assert (relaxed.route, "cheapest" in relaxed.reason) == (Single("fast"), True)
     assert (await agent.explain("Name a colour", budget=Budget(risk=0.06))).route == Single("standard")
+
+
+async def test_the_example_that_routes_by_turn_gives_repetition_to_the_fast_model(monkeypatch):
+    monkeypatch.syspath_prepend(PLUGIN)
+    tiers = {
+        "fast": worker(5, seconds=0).model("f", price=(1, 1)),
+        "standard": worker(5, seconds=0).model("s", price=(9, 9)),
+    }
+    result = await Orchestrator(**tiers, workspace=Files(), policy="gearshift_by_turn:ByTurn").run("Go.", plan=False)
+
+    assert "".join(each.model for each in result.messages if each.model) == "sssfff"

@@ -7,6 +7,7 @@ import io
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -53,7 +54,7 @@ class Readers:
                 break
             page.append(line)
         shown = first_line + len(page) - 1
-        self._views.saw(run, inner, entry, first_line, shown)
+        run.once_used(partial(self._views.saw, run, inner, entry, first_line, shown))
         if shown < min(len(lines), last_line or len(lines)):
             page.append(f"[Lines {first_line} to {shown} of {len(lines)}. Go on with first_line={shown + 1}.]")
         return "\n".join(page) or "[The file is empty.]"

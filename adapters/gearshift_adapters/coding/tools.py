@@ -38,7 +38,7 @@ class Toolbox(Readers, Writers):
     def tools(self, names: Iterable[str]) -> list[Tool[..., Any]]:
         """Schemas are slow to build, so every fork's tools are copies of the first ones made."""
         options: dict[str, dict[str, Any]] = {
-            **{name: {"reads": self._keys, "read_only": True} for name in READERS},
+            **{name: {"reads": self._keys, "read_only": True, "guessable": True} for name in READERS},
             **{name: {"writes": self._keys} for name in WRITERS},
             "explore": {"read_only": True},
             "run_tests": {"exclusive": True},

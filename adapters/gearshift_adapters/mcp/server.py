@@ -37,6 +37,7 @@ class McpServer:
         headers: Sent with every HTTP request.
         trusted: Believe the server when it says that a tool is read-only. Otherwise all its tools have effects.
         approval: Each call with effects must be allowed by the orchestrator's `approve`.
+        guessable: A lookahead may call the read-only tools on a guess. It needs `trusted`.
         prefix: Put before each tool's name, to keep two servers' tools apart.
         timeout: Seconds after which a call is cancelled, or None.
         start_timeout: Seconds for the server to start and list its tools.
@@ -53,11 +54,15 @@ class McpServer:
         headers: Mapping[str, str] | None = None,
         trusted: bool = False,
         approval: bool = False,
+        guessable: bool = False,
         prefix: str = "",
         timeout: float | None = 300,
         start_timeout: float = 60,
     ) -> None:
         require_extra("mcp", "mcp")
+        if guessable and not trusted:
+            raise ConfigError("Only read-only tools can be guessable, and a server's are that only with trusted=True.")
+        self._guessable = guessable
         self._settings = Settings.of(
             command=command,
             args=args,
@@ -150,6 +155,7 @@ class McpServer:
             schema=remote.input_schema,
             read_only=read_only,
             approval=settings.approval and not read_only,
+            guessable=self._guessable and read_only,
             timeout=settings.timeout,
         )
 

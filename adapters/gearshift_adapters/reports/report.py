@@ -102,6 +102,13 @@ def _work(traces: Sequence[Trace]) -> Iterator[tuple[str, str]]:
     yield "parallelism", f"{busy / (wall or 1):.2f} ({seconds(busy)} busy in {seconds(wall)})"
     usd, calls = total_usd(trace.cost.usd for trace in traces), sum(trace.cost.calls for trace in traces)
     yield "cost", f"{dollars(usd)} for {count(calls, 'model call')}"
+    attempts = [span for trace in traces for span in trace.spans if span.kind == "attempt"]
+    if handed_on := sum(span.attributes.get("outcome") == "handed_on" for span in attempts):
+        yield "hand-overs", f"{handed_on:,}"
+    if shifts := sum(number(span.attributes.get("shifts")) or 0 for span in attempts):
+        yield "turns moved to another tier", f"{shifts:,.0f}"
+    if saved := sum(number(span.attributes.get("saved")) or 0 for span in attempts):
+        yield "saved by lookahead", seconds(saved)
 
 
 def _split(traces: Sequence[Trace]) -> list[TimeShare]:

@@ -56,7 +56,8 @@ def decisions(trace: Trace) -> list[RoutingRow]:
 
 def false_starts(trace: Trace) -> set[int]:
     """The ids of the rungs and routes that were given up for a later one that succeeded."""
-    return {span.id for span in _given_up(trace) if outcome(trace.spans[span.parent or 0]) == "ok"}
+    dropped = (span for span in _given_up(trace) if span.attributes.get("outcome") != "handed_on")
+    return {span.id for span in dropped if outcome(trace.spans[span.parent or 0]) == "ok"}
 
 
 def _given_up(trace: Trace) -> Iterator[Span]:

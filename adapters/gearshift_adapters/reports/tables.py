@@ -19,6 +19,7 @@ PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 _CAUSES = {
     "race": "lost races",
     "probe": "probes",
+    "guess": "unused guesses",
     "hedge": "hedged calls",
     "retry": "failed calls",
     "rejected": "rejected answers",

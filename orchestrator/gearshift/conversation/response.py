@@ -26,6 +26,7 @@ from gearshift.runtime.step import effects_notice
 from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
+from gearshift.types.backend import UNHEARD
 from gearshift.types.conversation import PreparedReply
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Result
@@ -135,7 +136,7 @@ class Response:
         self._await_silence()
 
     def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Awaitable[Completion]:
-        return next(call if call.purpose == "probe" else replace(call, on_tool_call=self._calling))
+        return next(call if call.purpose in UNHEARD else replace(call, on_tool_call=self._calling))
 
     def _tool_call(self, call: ToolInvocation, next: Next[ToolInvocation, Any]) -> Awaitable[Any]:
         """An effect outside the workspace goes on when the user speaks over it."""

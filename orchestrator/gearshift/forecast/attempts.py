@@ -20,6 +20,7 @@ _TURNS_WITH_TOOLS = 2.0
 _COMMON_LENGTH = 0.75
 """The share of the variance in reply length that is due to the step, and so common to its drafts."""
 _MOST_DOUBT = 1.5
+_ENOUGH_CALLS = 10
 _KNOWN_SPEED = 0.25
 """The doubt, as a variance of log seconds, below which a speed counts as measured."""
 
@@ -73,7 +74,7 @@ def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, l
     )
     total = math.log1p(variance / mean**2) + work.turns_variance
     common = math.log1p((writing / mean) ** 2 * math.expm1(_COMMON_LENGTH * min(length.variance, reply.variance)))
-    stale = latency.staleness(step.now)
+    stale = latency.staleness(step.now, stats.idle_steps(endpoint))
     start_doubt = max(latency.first_token.center_variance, stale)
     doubt = (starting / mean) ** 2 * start_doubt + (writing / mean) ** 2 * max(reply.center_variance, stale)
 
@@ -94,7 +95,7 @@ def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, l
         reply_usd=reply_usd,
     )
     start = queueing + latency.lost.value + math.exp(latency.first_token.center) * prefill
-    assumed = {"time": doubt > _KNOWN_SPEED, "turns": not work.known}
+    assumed = {"time": doubt > _KNOWN_SPEED or latency.first_token.count < _ENOUGH_CALLS, "turns": not work.known}
     return AttemptEstimate(
         distribution,
         LogNormal(math.log(start), latency.first_token.variance, start_doubt),
@@ -115,6 +116,11 @@ def _reply_tokens(stats: ModelStats, step: StepProfile, endpoint: Endpoint, late
     return latency.growth.factor(step.ask_tokens) * latency.length("step").mean
 
 
+def _rest(turns: float, taken: int) -> float:
+    """A loop that has outrun its forecast is taken to be two thirds done."""
+    return max(1.0, turns - taken if taken < turns else taken / 2)
+
+
 def _work(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> _Work:
     if step.toolset is None:
         return _Work()
@@ -122,8 +128,8 @@ def _work(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> _Work
     if (loop := own if own and own.count >= KNOWN_AFTER else shared) is None:
         # The first release kept one mean for all sets of tools, which its stored state still holds.
         turns, seconds = learned.effort(f"turns {endpoint.name}", _TURNS_WITH_TOOLS), learned.effort("tools", 0.0)
-        return _Work(turns, turns_doubt=0.5, tool_seconds=seconds, known=False)
-    turns, known = loop.turns.mean, loop.count >= KNOWN_AFTER
+        return _Work(_rest(turns, step.turns_taken), turns_doubt=0.5, tool_seconds=seconds, known=False)
+    turns, known = _rest(loop.turns.mean, step.turns_taken), loop.count >= KNOWN_AFTER
     seconds = turns * loop.tool_seconds.value
     return _Work(
         turns, loop.turns.variance, loop.turns.center_variance, loop.growth.mean, loop.reply.mean, seconds, known

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gearshift.forecast.program import ModelLayout, Node, singles, to_program
-from gearshift.types.routes import Council, Ensemble, Race, Route
+from gearshift.types.routes import Council, Ensemble, Race, Relay, Route, Single, lookaheads
 
 _REMEMBERED = 512
 _LAYOUTS = 16
@@ -20,11 +20,14 @@ class CompiledRoute:
 
     def __init__(self, route: Route) -> None:
         self.route = route
-        self.tiers = frozenset(route.tiers())
+        self.tiers = frozenset((*route.tiers(), *lookaheads(route)))
         self.singles = tuple(dict.fromkeys(singles(route)))
         self.variants = tuple(sorted((each for each in self.singles if each.lane or each.index), key=str))
         """Those that are not a tier's first model on its usual lane."""
         self.merger = merger(route)
+        first = route.routes[0] if isinstance(route, Relay) else route
+        self.opener = first if isinstance(first, Single) else self.singles[0]
+        """The model that starts, with its lookahead if it works alone."""
         self._programs: dict[ModelLayout, Node] = {}
 
     def program(self, layout: ModelLayout) -> Node:

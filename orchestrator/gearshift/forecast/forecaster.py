@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gearshift.forecast.attempts import AttemptEstimate, estimate_attempt
 from gearshift.forecast.compiled_route import CompiledRoute, compile_route
 from gearshift.forecast.learning.estimates import normal_tail
+from gearshift.forecast.lookahead import lookahead_seconds
 from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario, singles
 from gearshift.forecast.stats import ModelStats
 from gearshift.forecast.step_profile import StepProfile
@@ -80,6 +81,9 @@ class Forecaster:
         if compiled.merger:
             wrong = min(wrong * self._errors.correction(compiled.merger), 1 - late)
         wrong += (1 - wrong - late) * self._errors.blind_spot(step.check)
+        if compiled.opener.lookahead:
+            saved, spent = self._lookahead(compiled.opener)
+            seconds, usd = max(seconds - saved, seconds / 2), usd + spent
         priced = all(step.endpoint(each).price() for each in compiled.singles)
         return Forecast(seconds, usd if priced else None, wrong, late, self._assumed(compiled.singles))
 
@@ -155,6 +159,14 @@ class Forecaster:
             late = max(late, self._alone(preferred, self.step.first_token_left).p_late)
         wrong = min(first.p_wrong + first.p_late * second.p_wrong, 1 - late)
         return RouteScore(first.seconds, first.usd + started * second.usd, wrong, late)
+
+    def _lookahead(self, route: Single) -> tuple[float, float]:
+        """The seconds that guesses are expected to save, and their cost."""
+        assert route.lookahead
+        step, guesser = self.step, Single(route.lookahead)
+        guesses = self._estimate(guesser).distribution
+        saved = lookahead_seconds(self._stats.learned, step.toolset, step.endpoint(guesser)) if step.toolset else 0.0
+        return saved, guesses.prompt_usd + guesses.reply_usd
 
     def _estimate(self, route: Single) -> AttemptEstimate:
         endpoint = self.step.endpoint(route)

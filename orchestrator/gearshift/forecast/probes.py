@@ -24,7 +24,8 @@ class ProbeAllowance:
     def reserve(self, usd: float | None, share: float) -> float | None:
         """What is set aside for a probe with that forecast cost, or None if probes would pass their share."""
         held = _MARGIN * usd if usd and self.usd else 0.0
-        if self.probe_usd + held >= share * self.usd if held else self.probe_calls + 1 >= share * self.calls:
+        spent, earned = (self.probe_usd + held, self.usd) if held else (self.probe_calls + 1, self.calls)
+        if spent >= share * earned:
             return None
         self.probe_usd += held
         self.probe_calls += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
@@ -13,11 +13,13 @@ from weakref import WeakValueDictionary
 
 from gearshift.errors import ConfigError
 from gearshift.forecast.learning.latency import REPLY_TOKENS
-from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
 
 _CLEAR_MAJORITY = 0.75
 _DISTILLING = 0.7
 """What a summary of drafts costs, as a share of an answer."""
+_MENDING = 0.4
+"""What going on from another stint costs, as a share of doing the whole step."""
 _HANDOVER = 1.1
 """How much longer a draft holds a shared processor when the next starts on it, wanted or not, during its check."""
 
@@ -108,6 +110,14 @@ class SequenceNode:
 
 
 @dataclass(frozen=True, eq=False)
+class PartNode:
+    """A node that takes a share of its time and money."""
+
+    whole: Node
+    share: float
+
+
+@dataclass(frozen=True, eq=False)
 class BackstopNode:
     preferred: Node
     backup: Node
@@ -133,7 +143,7 @@ class MergeNode:
     """The most seconds that it waits for the quorum."""
 
 
-Node = CallNode | RaceNode | SequenceNode | BackstopNode | VoteNode | MergeNode
+Node = CallNode | RaceNode | SequenceNode | PartNode | BackstopNode | VoteNode | MergeNode
 _Queues = defaultdict[str, list[Node]]
 
 _nodes: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
@@ -147,7 +157,7 @@ def _node(kind: type[Node], *fields: object) -> Node:
 def singles(route: Route) -> Iterator[Single]:
     """The lone models that a route is made of, in the order that it names them."""
     if isinstance(route, Single):
-        yield route
+        yield replace(route, lookahead=None) if route.lookahead else route
     elif isinstance(route, Ensemble):
         yield from (*map(route.draft, range(route.drafts)), Single(route.refiner))
     else:
@@ -174,7 +184,13 @@ class _Compiler:
         """`beside` counts the calls that start together in each queue, and `ahead` lists those already placed."""
         match route:
             case Single():
-                return self._call(self._placements[route], ahead, beside, share)
+                return self._call(self._placements[next(singles(route))], ahead, beside, share)
+            case Relay():
+                first, *rest = (
+                    self._later(leg, beside) if at else self.compile(leg, ahead, beside)
+                    for at, leg in enumerate(route.routes)
+                )
+                return _fold(SequenceNode, [first, *(_node(PartNode, each, _MENDING) for each in rest)])
             case Cascade():
                 # The widest rung is numbered first, so that it is the same moves as that race on its own.
                 rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))

@@ -22,6 +22,7 @@ from gearshift.forecast.program import (
     CallNode,
     MergeNode,
     Node,
+    PartNode,
     RaceNode,
     RouteScore,
     Scenario,
@@ -183,6 +184,9 @@ class Simulation:
                     samples = _race(self._sample(node.first), self._sample(node.second))
                 case SequenceNode():
                     samples = _sequence(self._sample(node.first), self._sample(node.second))
+                case PartNode(share=share):
+                    end, won, right, upfront, running = self._sample(node.whole)
+                    samples = _Samples(end * share, won * share, right, upfront * share, running * share)
                 case BackstopNode():
                     samples = _backstop(
                         self._sample(node.preferred), self._sample(node.backup), self._scenario.deadline

@@ -125,8 +125,8 @@ class ModelStats:
         return self._priors[endpoint][2]
 
     def error_rate(self, endpoint: Endpoint, features: Features | None = None) -> float:
-        regression, prior = self.learned.errors.regression, self.prior_error_rate(endpoint)
-        return regression.chance(endpoint.name, prior, features) if features else regression.usual(endpoint.name, prior)
+        errors, name, prior = self.learned.errors, endpoint.name, self.prior_error_rate(endpoint)
+        return errors.chance(name, prior, features) if features else errors.regression.usual(name, prior)
 
     def observe(self, seen: Observation) -> None:
         with self._lock:
@@ -136,7 +136,7 @@ class ModelStats:
 
     def observe_call(self, endpoint: Endpoint, request: Request, span: Span) -> None:
         """Learn from one model call, however it ended."""
-        self._last_called[endpoint] = self.steps_routed
+        idle, self._last_called[endpoint] = self.idle_steps(endpoint), self.steps_routed
         self.probes.earn(span.usd)
         fault, usage = span.attributes.get("fault"), span.usage
         if usage is None or (span.status == "error" and fault is None):
@@ -163,6 +163,7 @@ class ModelStats:
                 twin=ask is before,
                 cache_share=min(1.0, usage.cached / warm) if warm else None,
                 at=wall_clock(),
+                idle=idle,
             )
         )
 

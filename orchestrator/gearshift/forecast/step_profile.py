@@ -30,6 +30,8 @@ class StepProfile:
     now: float
     """Seconds since the Unix epoch."""
     seconds_left: float
+    most_seconds: float
+    """What it may take at a pinch, if the fast model does the steps after it."""
     first_token_left: float
     risk: float | None
     """Its share of the accepted risk."""
@@ -39,6 +41,8 @@ class StepProfile:
     """How many calls' time a new call would wait in the queue."""
     rejected: Sequence[Endpoint]
     """The endpoint of each answer that has been refused on this step."""
+    turns_taken: int = 0
+    """The turns of a tool loop that are behind it."""
 
     def endpoint(self, route: Single) -> Endpoint:
         serving = self.endpoints[route.tier]

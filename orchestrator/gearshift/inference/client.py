@@ -11,6 +11,7 @@ from gearshift.errors import ConfigError
 from gearshift.inference.window import complete_in_window
 from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.endpoints import Endpoint
+from gearshift.models.health import Target
 from gearshift.models.pool import ModelPool, Traffic
 from gearshift.models.rate_limits import Priority
 from gearshift.models.spending import SpendTracker
@@ -86,6 +87,13 @@ class ModelClient:
         """The endpoint that a route's `index` names, unless that is simply the tier's first."""
         own = [each for each in self.pool.own(route.tier) if each in self.allowed] if route.index else ()
         return own[route.index % len(own)] if own else None
+
+    def has_room_to_spare(self, endpoint: Endpoint) -> bool:
+        """Whether a call that is not needed could hold up none that is, for want of money or of a place."""
+        limiter, model = self.limiters.of(endpoint), endpoint.model
+        crowded = 2 * (limiter.busy + 1) > limiter.places or model.requests_per_minute or model.tokens_per_minute
+        cooling = self.health[Target(endpoint, endpoint.lane)].cool_down.until > self.run.now()
+        return not (crowded or cooling or self.spend.left < math.inf)
 
     def lane(self, endpoint: Endpoint) -> Lane:
         """The lane that this run asks for, unless its route names one."""

@@ -13,6 +13,7 @@ from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, InFlightRequest
 from gearshift.models.call import ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
+from gearshift.types.backend import UNHEARD
 from gearshift.types.model import TIERS
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ class Failover:
         )
 
     def _has_tries(self, candidate: _Candidate) -> bool:
-        most = 1 if self.call.purpose == "probe" else self.run.limits.attempts
+        most = 1 if self.call.purpose in UNHEARD else self.run.limits.attempts
         return candidate.requests < most and (candidate.error is None or candidate.error.retryable)
 
     def _leave_full_lane(self, candidate: _Candidate) -> None:

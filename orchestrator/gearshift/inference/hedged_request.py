@@ -43,7 +43,9 @@ class HedgedRequest:
         self._going_on = going_on
         self._overdue = False
         """The first request has been silent for long enough to be joined even if there were no hurry."""
-        self.standby: Standby | None = None
+        self._standbys: list[Standby] = []
+        self.stood_in = False
+        """The reply is a standby's, and so has not been streamed."""
         self._timer: asyncio.TimerHandle
 
     async def send_all(self) -> Completion:
@@ -58,13 +60,15 @@ class HedgedRequest:
             self._timer.cancel()
             if self._in_flight:
                 await self._close_hedges()
-            if self.standby:
-                self.standby.close()
-                await join(self.standby.task)
+            for standby in self._standbys:
+                standby.close()
+            for standby in self._standbys:
+                await join(standby.task)
         outcome = self._outcomes[self._winner or self._first]
+        if isinstance(outcome, ModelError | None) and (ready := [each for each in self._standbys if each.stands_in()]):
+            self.stood_in, outcome = True, ready[0].completion
         if isinstance(outcome, Exception):
             raise outcome
-        outcome = outcome or (self.standby.completion if self.standby else None)
         assert outcome
         return outcome
 
@@ -133,18 +137,14 @@ class HedgedRequest:
 
     def _check_pause(self, heard: InFlightRequest, now: float) -> float:
         run, last = self._run, heard.reply.last_at if heard.reply else None
-        if (
-            last is None
-            or self.standby
-            or run.deadline == math.inf
-            or run.limits.silence
-            or not may_hedge(heard.target)
-        ):
+        if last is None or run.deadline == math.inf or run.limits.silence or not may_hedge(heard.target):
             return math.inf
+        last = max([last, *(each.last_heard for each in self._standbys)])
         if (due := last + pause_allowed(run.deadline - last)) > now:
             return due
-        self.standby = Standby.launch(self._failover, heard, self._going_on)
-        return math.inf if self.standby else now + 1
+        if standby := Standby.launch(self._failover, heard, self._going_on, self._standbys):
+            self._standbys.append(standby)
+        return now + 1
 
     @cached_property
     def _hedging(self) -> HedgePlan:

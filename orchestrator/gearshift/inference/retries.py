@@ -79,7 +79,7 @@ class _RetryLoop:
         except ModelError:
             self._go_on_from(self._call.listener.failed())
             raise
-        if hedged.standby and completion is hedged.standby.completion:
+        if hedged.stood_in:
             self._go_on_from(self._call.listener.failed())
             self._call.listener.text(completion.text)
         return (

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import anyio
@@ -24,37 +25,57 @@ def pause_allowed(seconds_left: float) -> float:
 
 
 class Standby:
-    """A request that is written unheard. Its `completion` replaces the paused reply unless that ends first."""
+    """A request that is written unheard. Its `completion` replaces the paused reply unless that ends well first."""
 
     def __init__(self, failover: Failover, paused: InFlightRequest, request: InFlightRequest, said: str) -> None:
         self.completion: Completion | None = None
+        self.target = request.target
         self._failover = failover
         self._paused = paused
         self._request = request
         self._said = said
+        self._launched = failover.run.now()
         self._closed = asyncio.Event()
         self.task = failover.run.loop.create_task(self._send())
 
     @classmethod
     def launch(
-        cls, failover: Failover, paused: InFlightRequest, going_on: Callable[[str], ModelCall]
+        cls,
+        failover: Failover,
+        paused: InFlightRequest,
+        going_on: Callable[[str], ModelCall],
+        before: Sequence[Standby],
     ) -> Standby | None:
-        """It goes to the first other model that has room and money for it, or else to the same one."""
+        """It goes to the least tried model that has room and money for it."""
         said = failover.call.listener.said()
         call = replace(going_on(said), listener=Listener(), on_tool_call=None)
         targets = [
             each for each in failover.ready() if may_hedge(each) and (not call.backed or each.endpoint in failover.own)
         ]
-        for target in sorted(targets, key=lambda each: each == paused.target):
+        for target in sorted(targets, key=[paused.target, *(each.target for each in before)].count):
             if call.backed and target == paused.target:
-                break
+                continue
             if (request := InFlightRequest(failover.client, target, call, call.needs())).try_admit():
                 failover.sending(request, hedge=True)
                 return cls(failover, paused, request, said)
         return None
 
+    @property
+    def last_heard(self) -> float:
+        """When it last gave content, or else started; never, once it has a whole reply."""
+        if self.completion:
+            return math.inf
+        if self.task.done():
+            return -math.inf
+        return (self._request.reply and self._request.reply.last_at) or self._launched
+
+    def stands_in(self) -> bool:
+        """Whether it has a whole reply that goes on from what the user has been given."""
+        return self.completion is not None and self._failover.call.listener.said() == self._said
+
     def close(self) -> None:
-        self._request.marks["lost"] = True
+        if not self.completion:
+            self._request.marks["lost"] = True
         self._request.close()
         self._closed.set()
 
@@ -64,14 +85,15 @@ class Standby:
             "hedge", f"{self._paused.target.endpoint.model.id} has paused. Also asking {target.endpoint.model.id}."
         )
         try:
-            completion = await self._request.stream(lambda: True)
+            self.completion = await self._request.stream(lambda: True)
         except Exception as error:  # the paused reply goes on, whatever became of this one
             if isinstance(error, ModelError):
                 failover.failed(target, error)
             return
-        if failover.is_weaker(target.endpoint):  # the paused reply is the better one while it can be in time
-            with anyio.CancelScope(deadline=run.deadline - handover_seconds(run.seconds_left())):
+        if self.completion and failover.is_weaker(target.endpoint):  # the paused reply is better, if it can be in time
+            left = max(0.0, min(run.deadline, failover.call.due) - run.now())
+            with anyio.move_on_after(left / 2 if self.completion.calls else left - handover_seconds(left)):
                 await self._closed.wait()
-        if completion and not self._closed.is_set() and failover.call.listener.said() == self._said:
-            self.completion, self._paused.marks["lost"] = completion, True
+        if self.stands_in() and not self._closed.is_set():
+            self._paused.marks["lost"] = True
             self._paused.close()

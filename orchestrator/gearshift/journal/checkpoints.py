@@ -81,6 +81,18 @@ class JournalCheckpoints(Checkpoints):
     def replayed(self, span: Span) -> bool:
         return self._model_calls.any_replayed_in(self._keys.of(span))
 
+    def replays_turn(self) -> bool:
+        return self._keys.peek("reply") in self._log.facts
+
+    def turn_tier(self, fresh: str | None) -> str | None:
+        key = f"{self._keys.peek('reply')}/tier"
+        if self.replays_turn():
+            kept: str | None = self._log.facts.get(key)
+            return kept
+        if fresh or key in self._log.facts:
+            self._log.note(key, fresh)
+        return fresh
+
     def before_turn(self, messages: list[Message]) -> None:
         """A model that is really asked hears of any effect that the replay has not come to."""
         if self._model_calls.align(messages):

@@ -16,6 +16,7 @@ from gearshift.models.spending import OverBudget
 from gearshift.runtime.hooks import Next
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.spans import Span, Usage
+from gearshift.types.backend import UNHEARD
 from gearshift.types.messages import Message
 from gearshift.types.reply import CallDraft
 
@@ -34,6 +35,8 @@ class ModelCallLog:
 
     async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
         """The hook on model calls."""
+        if call.purpose in UNHEARD:
+            return await live(call)
         key = self._keys.take("reply")
         if (kept := self._log.facts.get(key)) is not None:
             self._replayed.append(key)

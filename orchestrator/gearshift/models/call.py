@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -62,6 +63,8 @@ class ModelCall:
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""
     avoid: Sequence[Endpoint] = field(default=(), repr=False, compare=False)
     """Those that have already failed it."""
+    due: float = field(default=math.inf, repr=False, compare=False)
+    """When its step must have ended, if that is before the deadline."""
     backed: bool = field(default=False, repr=False, compare=False)
     """Another route stands behind it, so it sends no request to another tier for being slow."""
 

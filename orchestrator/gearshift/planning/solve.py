@@ -52,9 +52,14 @@ class Solver:
             await self._by_planner()
         else:
             await self._as_one_step()
-        answers = (state.answer for state in run.steps.values() if state.answer)
-        if self.status == "partial" and any(run.too_late_after(each.error) for each in answers):
+        answers = [state.answer for state in run.steps.values() if state.answer and not state.answer.accepted]
+        ran_out_of = {each.ran_out_of for each in answers if self.status != "ok"}
+        if "time" in ran_out_of or (
+            self.status == "partial" and any(run.too_late_after(each.error) for each in answers)
+        ):
             self.status = "deadline"
+        elif "turns" in ran_out_of and self.whole:
+            self.status = "limit"
         self._raise_if_unserved()
 
     def answer(self) -> Answer | None:

@@ -24,22 +24,28 @@ def same_answer(one: Attempt, other: Attempt, asked: int) -> bool | None:
     first, second = (sorted((call.name, call.arguments) for call in each) for each in calls)
     if [name for name, _ in first] != [name for name, _ in second]:
         return False
-    return _same(*([json.loads(arguments) for _, arguments in each] for each in (first, second))) is not False
+    return _same(*([json.loads(arguments) for _, arguments in each] for each in (first, second)))
 
 
 def _same(one: Any, other: Any) -> bool | None:
-    """None when all that they hold is prose or code."""
+    """None when they differ only in prose or code."""
+    if one == other:
+        return True
     if isinstance(one, str) and isinstance(other, str):
         return _same_words(one, other)
     if isinstance(one, dict) and isinstance(other, dict):
         parts = [_same(one.get(key), other.get(key)) for key in one.keys() | other.keys()]
-    elif isinstance(one, list) and isinstance(other, list) and one and len(one) == len(other):
+    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
         parts = list(map(_same, one, other))
-    elif any(isinstance(each, list) and _same(each, each) is None for each in (one, other) if one != other):
-        return None  # lists of prose may differ in length
     else:
-        return bool(one == other)
-    return False if False in parts else True if True in parts else None
+        return None if _has_prose(one) and _has_prose(other) else False  # lists of prose may differ in length
+    return False if False in parts else None if None in parts else True
+
+
+def _has_prose(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_prose, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and not _SHORT.fullmatch(value.strip(_WRAPPING))
 
 
 def _same_words(one: str, other: str) -> bool | None:

@@ -24,6 +24,9 @@ from gearshift.types.model import TIERS, Lane
 from gearshift.types.policy import RouteContext
 from gearshift.types.routes import Route
 
+_WORKERS = "fast", "standard"
+_MARGIN = 1.5
+
 
 @dataclass(frozen=True, slots=True)
 class Position:
@@ -53,10 +56,13 @@ def build_route_context(
         serving[name] = own or [next((each for each in in_order if each in usable), in_order[0])]
     tiers = {name: fit for name in TIERS if (fit := [e.model for e in models.pool.own(name) if e in usable])}
 
-    left = run.seconds_left()
+    left = most = run.seconds_left()
     if position.after:
-        later = position.after * models.stats.call_seconds(serving["standard"][0], needs.tokens)
-        left = max(left - later, left / (1 + position.after))
+        quick, usual = (position.after * models.stats.call_seconds(serving[tier][0], needs.tokens) for tier in _WORKERS)
+        left = max(left - usual, left / (1 + position.after))
+        most = max(left, most - _MARGIN * quick)
+    last, standard = ctx.resumable(), serving["standard"][0].profile
+    parallel = _side_by_side(serving["fast"][0].profile, standard)
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
     profile = StepProfile(
         features=features_of(
@@ -71,11 +77,13 @@ def build_route_context(
         live=ctx.live,
         now=wall_clock(),
         seconds_left=left,
+        most_seconds=most,
         first_token_left=first_token_left if first_token_left > 0 else math.inf,
         risk=_risk_share(run, position),
         endpoints=serving,
         backlog={each: models.limiters.of(each).backlog for each in usable},
         rejected=[each.endpoint for each in ctx.state.attempts if each.endpoint and each.status == "check_failed"],
+        turns_taken=last.earlier_turns + last.turns if last and tools else 0,
     )
     forecaster = Forecaster(models.stats, profile, run.config.route)
     context = RouteContext(
@@ -91,8 +99,10 @@ def build_route_context(
         risk=profile.risk,
         tiers=tiers or {"standard": [serving["standard"][0].model]},
         lanes={name: _other_lanes(models, serving[name][0]) for name in tiers if serving[name][0].model.lane == "auto"},
+        unfinished=bool(ctx.previous and ctx.previous.ran_out_of),
+        parallel=parallel,
         budget=budget,
-        limits=_narrowed(run.limits, serving["fast"][0].profile, serving["standard"][0].profile),
+        limits=_narrow(run.limits, parallel, standard.concurrency if standard.host else None),
         forecast=forecaster.forecast,
         evidence=forecaster.evidence,
         idle=lambda tier: models.stats.idle_steps(serving[tier][0]),
@@ -100,10 +110,9 @@ def build_route_context(
     return context, forecaster
 
 
-def _narrowed(limits: Limits, fast: Profile, standard: Profile) -> Limits:
-    """Where a second request cannot run beside the first, there is no backstop and no probe."""
-    side_by_side = fast.hedged and standard.hedged and not (fast.host and fast.host == standard.host)
-    return _narrow(limits, side_by_side, standard.concurrency if standard.host else None)
+def _side_by_side(fast: Profile, standard: Profile) -> bool:
+    """Where a second request cannot run beside the first, there is no backstop, probe or lookahead."""
+    return fast.hedged and standard.hedged and not (fast.host and fast.host == standard.host)
 
 
 @lru_cache(maxsize=32)

@@ -11,12 +11,12 @@ from gearshift.forecast.forecaster import Forecaster
 from gearshift.forecast.learning.error_model import (
     AnswerRecord,
     DraftsObservation,
-    FeedbackObservation,
     JudgedDraft,
     wrong_given_comparison,
 )
 from gearshift.forecast.learning.loops import LoopSample
 from gearshift.forecast.learning.state import EffortObservation, StepRecord
+from gearshift.forecast.lookahead import lookahead_lessons
 from gearshift.forecast.stats import ask_tokens
 from gearshift.forecast.step_profile import StepProfile
 from gearshift.routing.comparison import same_answer
@@ -24,7 +24,7 @@ from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.types.messages import message_tokens
 from gearshift.types.policy import Outcome
-from gearshift.types.routes import Ensemble
+from gearshift.types.routes import Ensemble, Route, Single, lookaheads
 
 
 class OutcomeRecorder:
@@ -43,13 +43,12 @@ class OutcomeRecorder:
         attempts = self._ctx.state.attempts[self._heard :]
         self._heard += len(attempts)
         self._last = forecaster, outcome
-        attempts = [each for each in attempts if not each.made_by_hook]
+        attempts = [each for each in attempts if not each.mixed]
         for attempt in attempts:
             if attempt.verdict is not None:
                 observe(EffortObservation(key=f"check {step.check}", value=attempt.check_seconds))
-            if step.toolset and attempt.endpoint:
-                for key in loop_keys(step.toolset, attempt.endpoint):
-                    observe(EffortObservation(key=key, value=attempt.turns, loop=self._loop(attempt)))
+            if step.toolset and attempt.endpoint and not attempt.handed_on:
+                self._learn_loop(step, attempt, outcome.decision.route)
             if step.only_form_is_judged and attempt.endpoint and attempt.status in ("ok", "check_failed"):
                 observe(EffortObservation(key=f"invalid {attempt.endpoint.name}", value=float(not attempt.valid)))
         if step.check and (judged := [attempt for attempt in attempts if _was_judged(attempt)]):
@@ -73,7 +72,7 @@ class OutcomeRecorder:
         if best and answer:
             unseen = self._stats.learned.errors.blind_spot(answer.check) if best.verdict else 0.0
             self._ctx.state.risk = answer.risk + (1 - answer.risk) * unseen
-            answer = None if best.made_by_hook else answer
+            answer = None if best.mixed else answer
         self._stats.finish_step(self._ctx.run.request.run_id, self._ctx.step_id, StepRecord(outcome, answer))
 
     def _answer(self, best: Attempt, forecaster: Forecaster, outcome: Outcome) -> AnswerRecord:
@@ -87,12 +86,21 @@ class OutcomeRecorder:
         risk = forecaster.false_accept_rate(route) if merged else errors.risk(step.features, step.check, drafts)
         return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged or None)
 
-    def _loop(self, attempt: Attempt) -> LoopSample:
-        added = attempt.messages[len(self._ctx.messages) :]
+    def _learn_loop(self, step: StepProfile, attempt: Attempt, route: Route) -> None:
+        """A transcript that was handed on is one loop, and no one model's."""
+        assert step.toolset and attempt.endpoint
+        added, own = attempt.messages[len(self._ctx.messages) :], max(1, attempt.turns)
         turns = max(1, sum(message.role == "assistant" for message in added))
         growth = message_tokens(added[:-1] if attempt.valid else added) / max(1, turns - attempt.valid)
-        cut = not attempt.valid and attempt.status != "check_failed"
-        return LoopSample(turns, growth, attempt.output_tokens / turns, attempt.tool_seconds / turns, cut)
+        cut = attempt.status not in ("ok", "check_failed")
+        loop = LoopSample(turns, growth, attempt.output_tokens / own, attempt.tool_seconds / own, cut)
+        for key in loop_keys(step.toolset, attempt.endpoint)[bool(attempt.earlier_turns) :]:
+            self._stats.observe(EffortObservation(key=key, value=turns, loop=loop))
+        if not (cut or attempt.earlier_turns):
+            guesser = step.endpoint(Single(next(lookaheads(route), "fast")))
+            times = attempt.guessable_seconds, attempt.saved_seconds
+            for lesson in lookahead_lessons(self._stats.learned, step.toolset, guesser, *times):
+                self._stats.observe(lesson)
 
     def _compare(self, step: StepProfile, attempts: Sequence[Attempt]) -> None:
         """Where a weaker model answered beside a stronger one, whether they agree is evidence about the weaker."""
@@ -108,7 +116,9 @@ class OutcomeRecorder:
                 draft = replace(self._draft(attempt), passed=None)
                 answer = AnswerRecord(features=step.features, check=None, drafts=(draft,), risk=weak)
                 wrong = wrong_given_comparison(weak, strong, agree=agree)
-                self._stats.observe(FeedbackObservation(answer=answer, wrong=wrong, inferred=True))
+                if not (attempt.valid and by_model[strongest].valid):  # a good start says little of the rest
+                    wrong = max(wrong, prior(endpoint))
+                self._stats.observe(EffortObservation(key=f"compared {endpoint.name}", value=wrong, compared=answer))
 
     def _draft(self, attempt: Attempt) -> JudgedDraft:
         assert attempt.endpoint
@@ -121,5 +131,5 @@ class OutcomeRecorder:
 
 def _was_judged(attempt: Attempt) -> bool:
     """A refiner has seen other drafts, so its answer says little of how it does alone."""
-    ended = attempt.verdict is not None or attempt.status == "check_failed"
+    ended = attempt.verdict is not None or attempt.status == "check_failed" or attempt.stuck
     return ended and attempt.endpoint is not None and attempt.purpose != "refine"

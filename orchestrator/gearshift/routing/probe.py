@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from contextlib import suppress
 
 from gearshift.forecast.forecaster import Forecaster
@@ -33,11 +32,7 @@ class Probe:
     def admit(cls, ctx: StepContext, tier: str, forecaster: Forecaster) -> Probe | None:
         """None if it could hold up another call, for want of money or of room, or would pass `Limits.probes`."""
         models, endpoint = ctx.models, forecaster.step.endpoint(Single(tier))
-        target, model = Target(endpoint, endpoint.lane), endpoint.model
-        limiter = models.limiters.of(endpoint)
-        crowded = 2 * (limiter.busy + 1) > limiter.places or model.requests_per_minute or model.tokens_per_minute
-        cooling = models.health[target].cool_down.until > ctx.run.now()
-        if crowded or cooling or models.spend.left < math.inf or not may_hedge(target):
+        if not (models.has_room_to_spare(endpoint) and may_hedge(Target(endpoint, endpoint.lane))):
             return None
         held = models.stats.probes.reserve(forecaster.forecast(tier).usd, ctx.run.limits.probes)
         return None if held is None else cls(ctx, tier, endpoint, held)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
@@ -12,12 +13,13 @@ from gearshift.forecast.forecaster import Forecaster
 from gearshift.routing.context import Position, build_route_context
 from gearshift.routing.outcomes import OutcomeRecorder
 from gearshift.routing.probe import Probe
+from gearshift.routing.turns import choose_tier
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.dispatch import execute
 from gearshift.telemetry.cost import Cost
-from gearshift.types.policy import Decision, Outcome
-from gearshift.types.routes import Route, Single
+from gearshift.types.policy import Decision, Outcome, RouteContext
+from gearshift.types.routes import Relay, Route, Single
 
 _FORECAST = ("seconds", "usd", "p_wrong", "p_late")
 
@@ -31,28 +33,31 @@ async def route_and_run(
     tried: list[Route] = []
     attempt = None
     try:
-        decision, forecaster = await decide(ctx, position(), tried)
+        decision, forecaster, context = await decide(ctx, position(), tried)
         ctx.models.stats.steps_routed += 1
         if not pinned and decision.forecast and not decision.forecast.meets(risk := forecaster.step.risk):
             run.notice(
                 "risk",
-                f"No route meets the risk of {risk:.1%}. That of {decision.route} is {decision.forecast.risk:.1%}.",
+                f"The risk of {decision.route} is {decision.forecast.risk:.1%}, against a budget of {risk:.1%}.",
             )
-        attempt = await _follow(ctx, decision, forecaster, outcomes)
+        attempt = await _follow(ctx, decision, forecaster, None if pinned else context, outcomes)
         while not (attempt.accepted or attempt.final or attempt.error or pinned) and len(tried) < run.limits.reroutes:
             tried.append(decision.route)
             informed = ctx.after(attempt)
-            decision, forecaster = await decide(informed, position(), tried)
+            decision, forecaster, context = await decide(informed, position(), tried)
             if decision.route in tried:
                 break
-            run.notice("escalation", f"Escalating from {tried[-1]} to {decision.route}: {attempt.reason}")
-            attempt = await _follow(informed, decision, forecaster, outcomes)
+            if not (isinstance(decision.route, Relay) and informed.resumable()):  # which is a hand-over
+                run.notice("escalation", f"Escalating from {tried[-1]} to {decision.route}: {attempt.reason}")
+            attempt = await _follow(informed, decision, forecaster, context, outcomes)
         return attempt
     finally:
         outcomes.after_step(attempt if attempt and attempt.accepted else best())
 
 
-async def decide(ctx: StepContext, position: Position, tried: Sequence[Route] = ()) -> tuple[Decision, Forecaster]:
+async def decide(
+    ctx: StepContext, position: Position, tried: Sequence[Route] = ()
+) -> tuple[Decision, Forecaster, RouteContext]:
     run, step = ctx.run, ctx.state.step
     context, forecaster = build_route_context(ctx, position, tried)
     if pinned := run.request.route or step.route:
@@ -62,10 +67,13 @@ async def decide(ctx: StepContext, position: Position, tried: Sequence[Route] = 
     else:
         decision = await run.config.policy.decide(context, run.config.route)
     decision = decision if decision.forecast else replace(decision, forecast=context.forecast(decision.route))
-    return run.checkpoints.decision(decision), forecaster
+    return run.checkpoints.decision(decision), forecaster, context
 
 
-async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, outcomes: OutcomeRecorder) -> Attempt:
+async def _follow(
+    ctx: StepContext, decision: Decision, forecaster: Forecaster, routed: RouteContext | None, outcomes: OutcomeRecorder
+) -> Attempt:
+    """`routed` is what the policy was told, unless the route is pinned."""
     run, state = ctx.run, ctx.state
     state.result.decision = decision
     state.risk = decision.forecast.risk if decision.forecast else 0.0
@@ -75,7 +83,9 @@ async def _follow(ctx: StepContext, decision: Decision, forecaster: Forecaster, 
         **{name: getattr(decision.forecast, name) for name in _FORECAST},
         "assumed": list(decision.forecast.assumed),
     }
-    ctx = replace(ctx, forecaster=forecaster, due=min(run.deadline, run.now() + forecaster.step.seconds_left))
+    ctx = replace(ctx, forecaster=forecaster, due=min(run.deadline, run.now() + forecaster.step.most_seconds))
+    if routed and run.config.policy.routes_turns:
+        ctx = replace(ctx, choose_tier=partial(choose_tier, ctx, routed, forecaster))
     probe = Probe.admit(ctx, decision.probe, forecaster) if decision.probe else None
     answer = None
     try:

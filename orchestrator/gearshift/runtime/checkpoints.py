@@ -67,6 +67,14 @@ class Checkpoints:
     def draft_order(self) -> DraftOrder:
         return DraftOrder()
 
+    def replays_turn(self) -> bool:
+        """Whether the next reply here will come from an earlier execution."""
+        return False
+
+    def turn_tier(self, fresh: str | None) -> str | None:
+        """The tier that a policy gave the next turn to, if it moved it."""
+        return fresh
+
     def before_turn(self, messages: list[Message]) -> None:
         """Pins, in place, the results and notices that a model is about to be sent."""
 

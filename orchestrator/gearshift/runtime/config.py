@@ -16,7 +16,7 @@ from gearshift.types.budget import Limits
 from gearshift.types.checks import Check
 from gearshift.types.journal import Journal
 from gearshift.types.model import TIERS
-from gearshift.types.routes import Route, as_route
+from gearshift.types.routes import Route, as_route, lookaheads
 from gearshift.types.specialist import Specialist
 from gearshift.types.tool import Toolset, toolset
 from gearshift.types.workspace import Forkable
@@ -46,7 +46,7 @@ class AgentConfig:
     def route(self, route: Route | str) -> Route:
         """The route in full, once every name in it is known to exist."""
         route = as_route(route)
-        for name in route.tiers():
+        for name in (*route.tiers(), *lookaheads(route)):
             if name not in TIERS and name not in self.specialists:
                 require_choice("tier", name, [*TIERS, *self.specialists])
         return route

@@ -52,9 +52,12 @@ class EffectGate:
         for signal in self.signals:
             if any(call.has_effects or (call.needs_approval and signal.holds_approvals) for call in calls):
                 await signal.wait(run)
-        if self.draft and (outside := [call for call in calls if call.has_effects and not call.in_fork]):
+        if self.draft is None:
+            return
+        outside = [call for call in calls if call.has_effects and not call.in_fork]
+        if held := outside or [call for call in calls if call.needs_approval and not self.draft.asks_approval]:
             with run.span("wait", "choice"):
-                await self.draft.propose(tuple((call.name, call.canonical_arguments) for call in outside))
+                await self.draft.propose(tuple((call.name, call.canonical_arguments) for call in held))
             for call in outside:
                 call.list_effect()
 
@@ -76,6 +79,8 @@ class Draft:
         self.span: Span | None = None
         self.writing: list[str] = []
         """The text of its current turn, so far."""
+        self.asks_approval = True
+        """If not, it waits to be chosen before it troubles anyone with a question."""
         self.scope = anyio.CancelScope()
         self.chosen = anyio.Event()
         self.ended = anyio.Event()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -76,6 +76,10 @@ class LockRequest:
     def waiting(self) -> bool:
         return self.turn is not None and not self.turn.is_set()
 
+    def may_change(self, scope: object) -> bool:
+        """Whether it may alter anything seen from the fork `scope`, declared or not. A commit is exclusive."""
+        return self.exclusive if not self.has_effects else self.scope is None or self.scope is scope
+
     def release(self) -> None:
         """Let go of it. It leaves the queue when the last of its `holders` has."""
         self.holders -= 1
@@ -123,6 +127,8 @@ class LockQueue:
     def __init__(self) -> None:
         self.writes = 0
         """Counts the calls that may have changed what a read outside any fork would see."""
+        self.watchers: dict[Callable[[], None], object] = {}
+        """What to call when a call joins that may change what a read sees, each with the scope of that read."""
         self._joined = 0
         self._groups: dict[Hashable, OrderedDict[LockRequest, None]] = {}
 
@@ -140,6 +146,13 @@ class LockQueue:
         for name in lock.groups():
             self._groups.setdefault(name, OrderedDict())[lock] = None
         self.writes += lock.scope is None and lock.has_effects
+        for changed in [each for each, scope in self.watchers.items() if lock.may_change(scope)]:
+            changed()
+
+    def is_quiet(self, scope: object) -> bool:
+        """Whether no queued call may change what a read sees, but for those that the reader is running inside."""
+        inside = set(_lineage(held_lock.get()))
+        return not any(lock.may_change(scope) for lock in self._groups.get("all", ()) if lock not in inside)
 
     def remove(self, lock: LockRequest) -> None:
         for name in set(lock.groups()):
@@ -175,16 +188,18 @@ class LockQueue:
 
     def _inherit(self, lock: LockRequest, parent: LockRequest) -> None:
         """A nested call holds its ancestors' locks, and goes ahead of whatever is waiting for them."""
-        ancestors = set()
-        ancestor: LockRequest | None = parent
-        while ancestor:
-            ancestors.add(ancestor)
-            ancestor = ancestor.parent
+        ancestors = set(_lineage(parent))
         stuck = {blocker for blocker in self._blockers(lock) if self._waits_on(blocker, ancestors)}
         if not all(blocker.waiting for blocker in stuck - ancestors):
             raise ToolError("Not started: it needs a resource held by a call that is waiting for this one.")
         lock.overtakes = stuck
         parent.children.add(lock)
+
+
+def _lineage(lock: LockRequest | None) -> Iterator[LockRequest]:
+    while lock:
+        yield lock
+        lock = lock.parent
 
 
 def _last(locks: set[LockRequest]) -> LockRequest:

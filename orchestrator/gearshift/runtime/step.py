@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gearshift._util.text import to_jsonable
 from gearshift.errors import ModelError
@@ -13,16 +13,15 @@ from gearshift.models.endpoints import Endpoint
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.gate import EffectGate
+from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Purpose
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, StepResult, StepStatus
 
 if TYPE_CHECKING:
-    from gearshift.types.plan import Step
-
-if TYPE_CHECKING:
     from gearshift.runtime.run import Run
+    from gearshift.types.plan import Step
 
 _QUOTE_CHARACTERS = 4_000
 
@@ -49,8 +48,17 @@ class Attempt:
     """No other route may follow it: the user has heard it, or the money is gone."""
     spoken: bool = False
     """Its answer reached the user as it was written."""
-    made_by_hook: bool = False
-    """A hook gave one of its replies, so it says nothing of the model."""
+    mixed: bool = False
+    """A hook or another tier gave one of its replies, so it says nothing of its model."""
+    ran_out_of: Literal["time", "turns"] | None = None
+    """What stopped it while it was still making progress."""
+    stuck: bool = False
+    """It looped, kept failing its calls or asked for help."""
+    handed_on: bool = False
+    """A relay's next tier went on from it."""
+    earlier_turns: int = 0
+    """The turns of its transcript that it took over."""
+    span: Span | None = None
     fork: TrackedFork | None = None
     """The copy of the workspace that it worked in."""
     turns: int = 0
@@ -58,6 +66,10 @@ class Attempt:
     seconds: float = 0.0
     tool_seconds: float = 0.0
     check_seconds: float = 0.0
+    guessable_seconds: float = 0.0
+    """The wait for tools that right guesses, made at once, would have saved."""
+    saved_seconds: float | None = None
+    """The wait that guesses did save; None if none were asked for."""
 
     @property
     def accepted(self) -> bool:

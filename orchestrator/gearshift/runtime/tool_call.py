@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -62,6 +62,11 @@ class ToolExecution:
     lock: LockRequest | None = None
     twin: ToolExecution | None = None
     """The same read by another draft."""
+    on_queue: Callable[[ToolExecution], None] | None = None
+    guessed: Callable[[], Awaitable[Any]] | None = None
+    """Gives the result of the same read, which a guess has started."""
+    head_start: float = 0.0
+    """The seconds of its work that the guess had done."""
     approval_error: Exception | None = None
     """What `approve` raised. The call is refused, but nobody has decided."""
     scope: anyio.CancelScope | None = None

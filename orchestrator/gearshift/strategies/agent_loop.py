@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
+from contextlib import suppress
+from dataclasses import replace
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,15 +15,21 @@ from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import StepContext
+from gearshift.strategies.context import StepContext, Turn
+from gearshift.strategies.forced_answer import ForcedAnswer
+from gearshift.strategies.lookahead import Lookahead, time_tools
+from gearshift.strategies.stint import Stint
 from gearshift.strategies.text_stream import TextStream
 from gearshift.tools.batch import ToolBatch
+from gearshift.tools.guesses import Guesses
 from gearshift.tools.session import ToolSession
 from gearshift.types.messages import Message
 from gearshift.types.output import InvalidOutput
 from gearshift.types.reply import CallDraft
 from gearshift.types.routes import Single
 
+_BAD_TURNS = 3
+"""Turns in a row that fail or bring nothing new, after which a relay's next tier takes over."""
 _WRITTEN_CALL = re.compile(
     r'\s*(?:```\w*|<tool_call>)?\s*\{\s*"(?:name|tool)"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|parameters|args|input)"'
 )
@@ -29,23 +38,33 @@ _WRITTEN_CALL = re.compile(
 class AgentLoop(Listener):
     """One attempt at a step: the model takes turns and uses tools until it answers, and the answer is checked."""
 
-    def __init__(self, route: Single, ctx: StepContext) -> None:
+    def __init__(self, route: Single, ctx: StepContext, stint: Stint) -> None:
         self._ctx = ctx
         self._run = ctx.run
         self._route = route
+        self._stint = stint
         self._system = ctx.system(route.tier)
-        self._session = ToolSession(ctx.run, ctx.toolset(route.tier))
+        self._session = ToolSession(ctx.run, ctx.toolset(route.tier), ctx.runner.outputs, stint.tools())
+        if stint.helper:
+            self._session.patience = _BAD_TURNS
         self._attempt = Attempt(
             number=next(ctx.run.draft_numbers),
             tier=route.tier,
             purpose=ctx.purpose,
             messages=list(ctx.messages),
             fork=ctx.fork,
+            earlier_turns=stint.earlier_turns,
         )
+        limits = ctx.run.limits
+        spent = sum(each.turns for each in ctx.state.attempts if each.status != "cancelled")
+        self._turns_left = limits.step_turns - spent if limits.step_turns else math.inf
+        """For the whole step."""
+        self._reasks = 0
+        self._forced = ForcedAnswer(ctx, self._session, self._attempt)
         self._sample = len(ctx.state.attempts)
         self._prefer = ctx.models.serving(route)
         self._text: TextStream
-        self._batch: ToolBatch
+        self._batch = ToolBatch(ctx, ctx.runner, self._session, None)
         self._model_seconds = 0.0
         """How long the last turn's reply took."""
 
@@ -55,6 +74,7 @@ class AgentLoop(Listener):
         if ctx.gate.draft is None:
             ctx.state.lead = attempt
         with self._run.span("attempt", attempt.tier, purpose=ctx.purpose) as span:
+            attempt.span = span
             try:
                 if self._session.tools:
                     async with anyio.create_task_group() as tasks:
@@ -67,7 +87,10 @@ class AgentLoop(Listener):
             finally:
                 attempt.messages += [*self._batch.close(), *self._session.close()]  # every call gets its result
                 attempt.seconds = self._run.recorder.elapsed() - span.start
+                attempt.final |= not attempt.accepted and attempt.turns >= self._turns_left
                 span.attributes["outcome"] = attempt.status
+                if attempt.saved_seconds is not None:
+                    span.attributes["saved"] = attempt.saved_seconds
                 span.content = {"system": self._system, "messages": attempt.messages}
                 if not attempt.accepted and not attempt.final:
                     ctx.drop(attempt, attempt.reason or "It was cancelled.")
@@ -76,45 +99,56 @@ class AgentLoop(Listener):
     async def _take_turns(self, tasks: TaskGroup | None) -> None:
         """Go on until the attempt has valid output, or has ended without."""
         attempt, limits = self._attempt, self._run.limits
-        reasks = 0
-        while attempt.turns < limits.turns:
+        most = min(limits.turns, self._turns_left)
+        handed_on = self._stint.successor is not None and most < self._turns_left
+        while attempt.turns < most:
+            if tasks:
+                await self._prepare_turn(last=attempt.turns == most - 1 and not handed_on)
             if (reply := await self._ask_model(tasks)) is None:
                 return
-            if reply.calls:
-                await self._use_tools()
-                if not self._session.stuck:
-                    continue
-                attempt.end("limit", "It kept repeating tool calls that gave the same results.")
+            if not await (self._use_tools(reply) if reply.calls else self._take_answer(reply)):
                 return
-            attempt.text = reply.text
-            if reply.finish == "length":
-                attempt.end("limit", "The answer was cut off at the model's token limit.")
-                return
-            try:
-                attempt.value, attempt.valid = self._parse(reply.text), True
-                if not await self._session.await_background(self._model_seconds):
-                    return
-                attempt.messages += self._session.notices((), self._model_seconds)
-            except InvalidOutput as error:
-                if (reasks := reasks + 1) > limits.reasks:
-                    attempt.end("check_failed", f"The output was not valid: {error}")
-                    return
-                self._ctx.drop(attempt, f"The output was not valid: {error}")
-                attempt.messages.append(Message("notice", prompt("reask", reason=error)))
-        attempt.end("limit", f"There was no answer after {limits.turns} turns (Limits.turns).")
+        name, allowed = ("turns", limits.turns) if most < self._turns_left else ("step_turns", limits.step_turns)
+        attempt.ran_out_of = "turns"
+        attempt.end("limit", f"There was no answer after {allowed} turns (Limits.{name}).")
+
+    async def _prepare_turn(self, *, last: bool) -> None:
+        """Let the policy move the turn to another tier, and then see whether that has time for more than an answer."""
+        attempt, session, checkpoints = self._attempt, self._session, self._run.checkpoints
+        if choose := self._ctx.choose_tier:
+            turn = Turn(
+                attempt, self._route.tier, max(session.failed_turns, session.stale_turns), self._stint.successor
+            )
+            tier, self._model_seconds = (not checkpoints.replays_turn() and await choose(turn)) or (
+                None,
+                self._model_seconds,
+            )
+            if tier := checkpoints.turn_tier(tier):
+                self._run.notice("shift", f"Turn {attempt.earlier_turns + attempt.turns + 1} goes to {tier}.")
+                self._route, self._prefer = replace(self._route, tier=tier, index=0, lane=None), None
+                attempt.mixed |= attempt.turns > 0
+                session.forgive()
+                if span := attempt.span:
+                    span.attributes["shifts"] = span.attributes.get("shifts", 0) + 1
+        if attempt.turns or attempt.earlier_turns:
+            attempt.messages += session.urge(self._model_seconds, last_turn=last)
 
     async def _ask_model(self, tasks: TaskGroup | None) -> Completion | None:
         """One turn's reply, now in the history. None means that the attempt has ended for want of one."""
         ctx, attempt, started = self._ctx, self._attempt, self._run.now()
-        self._text = TextStream(ctx, attempt, has_tools=bool(self._session.tools))
         self._batch = ToolBatch(ctx, ctx.runner, self._session, tasks)
         attempt.turns += 1
         for brief in self._run.briefings:
             await brief(attempt.messages)
             started = self._run.now()
         self._run.checkpoints.before_turn(attempt.messages)
+        self._forced.listen()
+        live = ctx.live and self._forced.out_of != "turns"  # an unfinished answer may yet be handed on
+        self._text = TextStream(ctx, attempt, has_tools=tasks is not None, live=live)
+        call = self._next_call()
+        lookahead = self._look_ahead(call, guesser, tasks) if tasks and (guesser := self._route.lookahead) else None
         try:
-            reply = await ctx.models.complete(self._next_call())
+            reply = await ctx.models.complete(call)
         except ModelError as error:
             attempt.error = error
             attempt.end("failed", str(error))
@@ -123,11 +157,14 @@ class AgentLoop(Listener):
             attempt.final = True
             attempt.end("limit", str(error))
             return None
+        finally:
+            if lookahead:
+                lookahead.scope.cancel()
         self._model_seconds = self._run.now() - started
         self._text.finish(answered=not reply.calls)
         attempt.endpoint = reply.endpoint
         attempt.turns -= reply.origin == "format"
-        attempt.made_by_hook |= reply.origin == "hook"
+        attempt.mixed |= reply.origin == "hook"
         self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
         attempt.output_tokens += reply.usage.output
         attempt.messages.append(reply.as_message(self._batch.issue(reply)))
@@ -149,19 +186,84 @@ class AgentLoop(Listener):
             listener=self,
             sample=self._sample,
             prefer=self._prefer,
+            due=ctx.due,
             backed=ctx.backed,
         )
 
-    async def _use_tools(self) -> None:
-        attempt, calls = self._attempt, self._batch.issued
+    def _look_ahead(self, call: ModelCall, tier: str, tasks: TaskGroup) -> Lookahead | None:
+        ctx, tools = self._ctx, self._session.tools
+        if self._forced.out_of or self._run.checkpoints.replays_turn() or not any(t.guessable for t in tools.values()):
+            return None
+        self._batch.guesses = Guesses(ctx, tools, ctx.runner.locks, tasks)
+        self._attempt.saved_seconds = self._attempt.saved_seconds or 0.0
+        lookahead = Lookahead(ctx.models, self._batch.guesses)
+        tasks.start_soon(lookahead.run, call, tier)
+        return lookahead
+
+    async def _use_tools(self, reply: Completion) -> bool:
+        """Returns whether to take another turn."""
+        attempt, session, calls = self._attempt, self._session, self._batch.issued
+        self._forced.overran = self._forced.out_of is not None
+        if self._forced.binding and reply.text.strip():
+            with suppress(InvalidOutput):  # it stands as the answer unless a later one comes
+                attempt.value, attempt.valid = self._parse(self._forced.answer_in(reply.text)), True
         if await self._batch.wait_at_gate():
             self._ctx.state.lead = attempt
         started = self._run.now()
         await self._batch.run()
-        attempt.tool_seconds += self._run.now() - started
-        attempt.messages += self._batch.close()
-        last_turn = attempt.turns == self._run.limits.turns - 1
-        attempt.messages += self._session.notices(calls, self._model_seconds, last_turn=last_turn)
+        time_tools(self._run, attempt, calls, self._run.now() - started, self._model_seconds)
+        attempt.messages += [*self._batch.close(), *session.review(calls)]
+        self._forced.lift()
+        if self._stint.wants_clean_start and self._stint.fresh_fork:
+            session.background.stop_in_fork()
+            self._stint.wants_clean_start = False
+            self._ctx.fork = attempt.fork = await self._stint.fresh_fork()
+        if trouble := self._trouble():
+            attempt.stuck = True
+            attempt.end("limit", trouble)
+        return not trouble
+
+    def _trouble(self) -> str | None:
+        if (plea := self._stint.plea) is not None:
+            return f"It asked for help. {plea}".strip()
+        if self._session.stuck:
+            return "It kept repeating tool calls that gave the same results."
+        if self._stint.helper and self._session.failed_turns >= _BAD_TURNS:
+            return f"Every call failed in its last {_BAD_TURNS} turns."
+        return None
+
+    async def _take_answer(self, reply: Completion) -> bool:
+        """Returns whether to take another turn."""
+        attempt = self._attempt
+        attempt.text, attempt.valid = self._forced.answer_in(reply.text), False
+        if reply.finish == "length":
+            attempt.end("limit", "The answer was cut off at the model's token limit.")
+            return False
+        fault = None
+        try:
+            attempt.value, attempt.valid = self._parse(attempt.text), True
+        except InvalidOutput as error:
+            fault = error
+        if sign := await self._forced.work_left(reply.text):
+            if self._forced.binding:
+                self._forced.end(sign)
+            self._forced.lift()
+            return not self._forced.binding
+        if fault:
+            return self._ask_again(fault)
+        if landed := await self._session.await_background(self._model_seconds):
+            attempt.messages += self._session.review(())
+        return landed
+
+    def _ask_again(self, fault: InvalidOutput) -> bool:
+        attempt, reason = self._attempt, f"The output was not valid: {fault}"
+        self._reasks += 1
+        if self._reasks > self._run.limits.reasks:
+            attempt.end("check_failed", reason)
+            return False
+        self._ctx.drop(attempt, reason)
+        attempt.messages.append(Message("notice", prompt("reask", reason=fault)))
+        return True
 
     def _parse(self, text: str) -> object:
         if (written := _WRITTEN_CALL.match(text)) and written[1] in self._session.tools:
@@ -174,6 +276,8 @@ class AgentLoop(Listener):
         if self._ctx.check:
             attempt.verdict, attempt.check_seconds = bool(verdict), self._run.now() - started
         attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
+        if not verdict and self._forced.binding and await self._forced.unchecked_work():
+            attempt.ran_out_of = self._forced.out_of
 
     # The model's reply arrives through these while it streams.
 

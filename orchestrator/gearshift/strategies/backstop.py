@@ -18,14 +18,16 @@ async def backstop(route: Backstop, ctx: StepContext, execute: Execute) -> Attem
     assert ctx.forecaster
     run, forecaster, left = ctx.run, ctx.forecaster, max(0.0, ctx.due - ctx.run.now())
     cutoff = ctx.due - handover_seconds(left)
-    backed = replace(ctx, backed=True)
+    backed, outer, began = replace(ctx, backed=True), ctx.gate.draft, run.now()
+    delay = forecaster.backup_delay(route.backup, left)
 
     def may_speak() -> bool:
-        return run.now() + forecaster.safe_seconds(route.preferred) <= cutoff
+        return run.now() + forecaster.safe_seconds(route.preferred) <= cutoff and (outer is None or outer.speak())
 
     async with drafting(ctx, execute) as drafts:
-        preferred = drafts.start(route.preferred, backed, may_speak=may_speak)
-        backup = drafts.start(route.backup, backed, delay=forecaster.backup_delay(route.backup, left))
+        preferred = drafts.start(route.preferred, replace(backed, due=cutoff), may_speak=may_speak)
+        backup = drafts.start(route.backup, backed, delay=delay)
+        backup.asks_approval = False
         usable: list[Draft] = []
         with anyio.CancelScope() as patience:
             async for draft in drafts:
@@ -36,10 +38,9 @@ async def backstop(route: Backstop, ctx: StepContext, execute: Execute) -> Attem
                 usable.append(draft)  # it has an answer, waits at its first effect, or has begun to speak
                 if draft is preferred:
                     break
-                # A backup that waits at an effect needs time to finish, but the preferred route has the first half.
-                patience.deadline = cutoff - (
-                    0 if draft.attempt else min(forecaster.safe_seconds(route.backup), left / 2)
-                )
+                # One that waits at an effect has yet to cause it and to answer, which is judged by its pace so far.
+                needed = 0.0 if draft.attempt else 1.5 * max(0.0, run.now() - began - delay) + left / 10
+                patience.deadline = cutoff - min(needed, left / 2)
         if usable:
             if usable[-1] is backup:
                 why = preferred.attempt.reason if preferred.attempt else "It would not be in time."

@@ -11,24 +11,16 @@ from gearshift.types.routes import Cascade, Route
 
 
 async def cascade(route: Cascade, ctx: StepContext, execute: Execute) -> Attempt:
-    ctx = replace(ctx, live=False)
+    ctx = replace(ctx, live=False, previous=None)
     attempt = await _rung(route.routes[0], ctx, execute)
     for rung in route.routes[1:]:
         if attempt.accepted or attempt.final:
             break
-        if _already_down(rung, attempt, ctx):
+        if ctx.exhausted(rung, attempt):
             continue
         ctx.run.notice("escalation", f"Escalating from {attempt.tier} to {rung}: {attempt.reason}")
-        attempt = await _rung(rung, ctx.after(attempt), execute)
+        attempt = await _rung(rung, replace(ctx.after(attempt), previous=None), execute)
     return attempt
-
-
-def _already_down(rung: Route, failed: Attempt, ctx: StepContext) -> bool:
-    """Whether failover has just used up its tries of every model that `rung` could call."""
-    if failed.error is None or not (failed.error.retryable or failed.error.fault in ("auth", "billing")):
-        return False
-    tried = ctx.models.endpoints(failed.tier)
-    return all(endpoint in tried for tier in rung.tiers() for endpoint in ctx.models.endpoints(tier))
 
 
 async def _rung(route: Route, ctx: StepContext, execute: Execute) -> Attempt:

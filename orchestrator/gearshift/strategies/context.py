@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gearshift.errors import CheckError, WorkspaceError
 from gearshift.events import DraftDropped
@@ -24,6 +24,7 @@ from gearshift.types.backend import Purpose
 from gearshift.types.checks import Check, Verdict
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT, OutputType
+from gearshift.types.routes import Route
 from gearshift.types.tool import Toolset
 
 
@@ -43,6 +44,15 @@ class RunContext:
         )
 
 
+class Turn(NamedTuple):
+    """Where a tool loop stands before a turn."""
+
+    attempt: Attempt
+    tier: str
+    bad_turns: int
+    successor: str | None
+
+
 @dataclass(slots=True, kw_only=True)
 class StepContext(StepScope):
     """A step as one strategy must do it. Strategies pass changed copies to the routes inside them."""
@@ -60,9 +70,13 @@ class StepContext(StepScope):
     """Its text goes to the user as it is written."""
     forecaster: Forecaster | None = None
     due: float = math.inf
-    """When the step's share of the time ends, on the loop's clock. The router sets both."""
+    """When the step must have ended, on the loop's clock. The router sets both."""
     backed: bool = False
     """It is one side of a backstop."""
+    previous: Attempt | None = None
+    """What the route before this one ended with."""
+    choose_tier: Callable[[Turn], Awaitable[tuple[str, float] | None]] | None = None
+    """Asks the policy before a turn. It gives another tier, and how long that takes over a reply."""
     purpose: Purpose = "step"
     max_tokens: int | None = None
 
@@ -73,7 +87,20 @@ class StepContext(StepScope):
     def after(self, failed: Attempt) -> StepContext:
         """A copy for the next route, which hears what was wrong and what has already been done."""
         effects = [each for each in self.state.effects if each.discarded or not self.fork or self.fork.sees(each)]
-        return self.told(failure_notice("" if failed.status == "limit" else failed.text, failed.reason, effects))
+        notice = failure_notice("" if failed.status == "limit" else failed.text, failed.reason, effects)
+        return replace(self.told(notice), previous=failed)
+
+    def resumable(self) -> Attempt | None:
+        """The previous attempt, if its transcript tells all that has been done here and its work still stands."""
+        last = self.previous
+        return last if last and last is self.state.lead and last.fork is self.fork else None
+
+    def exhausted(self, route: Route, failed: Attempt) -> bool:
+        """Whether failover has just used up its tries of every model that `route` could call."""
+        if failed.error is None or not (failed.error.retryable or failed.error.fault in ("auth", "billing")):
+            return False
+        tried = self.models.endpoints(failed.tier)
+        return all(endpoint in tried for tier in route.tiers() for endpoint in self.models.endpoints(tier))
 
     def toolset(self, tier: str | None = None) -> Toolset:
         if self.tools is not None:

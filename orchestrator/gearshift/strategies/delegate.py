@@ -11,6 +11,7 @@ from gearshift.runtime.gate import EffectGate
 from gearshift.runtime.step import StepState
 from gearshift.strategies.agent_loop import AgentLoop
 from gearshift.strategies.context import StepContext, enclosing_step
+from gearshift.strategies.stint import Stint
 from gearshift.types.messages import Message
 from gearshift.types.plan import Step
 from gearshift.types.routes import Single
@@ -36,7 +37,7 @@ async def delegate(task: str, tier: str, tools: Iterable[Callable[..., Any]]) ->
         tools=toolset(tools),
     )
     with caller.run.span("attempt", name, call_id=name, purpose="step") as span, caller.runner.spare_slot():
-        attempt = await AgentLoop(Single(tier), ctx).run()
+        attempt = await AgentLoop(Single(tier), ctx, Stint()).run()
         span.attributes["outcome"] = attempt.status
     if not attempt.accepted:
         raise ToolError(f"No answer was found. {attempt.reason}")

@@ -11,14 +11,18 @@ from gearshift.strategies.context import StepContext
 from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
 from gearshift.strategies.race import race
-from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Route, Single
+from gearshift.strategies.relay import relay
+from gearshift.strategies.stint import Stint
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
 
 
 async def execute(route: Route, ctx: StepContext) -> Attempt:
     """The attempt that the route ends with, accepted or not."""
     match route:
         case Single():
-            return await AgentLoop(route, ctx).run()
+            return await AgentLoop(route, ctx, Stint()).run()
+        case Relay():
+            return await relay(route, ctx)
         case Cascade():
             return await cascade(route, ctx, execute)
         case Race():

@@ -38,7 +38,13 @@ class Drafts:
         """With `may_speak`, the draft's text goes to the user from when that holds, which also puts it forward."""
         draft = Draft(self._report, self._reads, may_speak)
         self.all.append(draft)
-        self._tasks.start_soon(self._write, draft, route, replace(ctx, live=ctx.live and bool(may_speak)), delay)
+        self._tasks.start_soon(
+            self._write,
+            draft,
+            route,
+            replace(ctx, live=ctx.live and bool(may_speak), previous=None, choose_tier=None),
+            delay,
+        )
         return draft
 
     def __aiter__(self) -> Drafts:

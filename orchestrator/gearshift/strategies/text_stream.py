@@ -10,11 +10,11 @@ from gearshift.strategies.context import StepContext
 class TextStream:
     """The text of one turn. What has gone out as a `TextDelta` is never repeated."""
 
-    def __init__(self, ctx: StepContext, attempt: Attempt, *, has_tools: bool) -> None:
+    def __init__(self, ctx: StepContext, attempt: Attempt, *, has_tools: bool, live: bool) -> None:
         self._ctx = ctx
         self._attempt = attempt
         self._emit = ctx.run.listener
-        self._live = self._may_be_live = ctx.live
+        self._live = self._may_be_live = live
         self._has_tools = has_tools
         self._said: list[str] = []
         self._drafted = False

@@ -15,7 +15,7 @@ def sequential_tokens(spans: Sequence[Span]) -> int:
         children[span.parent].append(span)
 
     def length(span: Span) -> int:
-        if span.attributes.get("probe"):
+        if span.attributes.get("probe") or span.attributes.get("guess"):
             return 0
         if span.usage:
             return span.usage.output

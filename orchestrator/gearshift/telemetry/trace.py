@@ -84,6 +84,11 @@ class Trace:
         """The output tokens along the longest chain of calls, which is what latency follows."""
         return sequential_tokens(self.spans)
 
+    @property
+    def saved_seconds(self) -> float:
+        """The wait for tools that lookahead saved, added up over attempts."""
+        return float(sum(span.attributes.get("saved", 0.0) for span in self.spans if span.kind == "attempt"))
+
     @cached_property
     def _graph(self) -> Graph:
         return Graph(self.spans)

@@ -50,8 +50,10 @@ def wasted(spans: Sequence[Span]) -> dict[str, Waste]:
 
 def _cause(span: Span, decided: bool) -> str | None:
     outcome = span.attributes.get("outcome")
-    if span.kind == "draft" and span.attributes.get("probe"):
+    if span.attributes.get("probe"):
         return "probe"
+    if span.attributes.get("guess"):
+        return "guess" if span.kind == "tool" and not span.attributes.get("used") else None
     if span.kind == "draft":
         return "race" if decided and outcome != "ok" and not span.attributes.get("chosen") else None
     if span.kind == "attempt":

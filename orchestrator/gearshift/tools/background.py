@@ -19,6 +19,11 @@ class BackgroundCalls:
     def landed(self) -> list[ToolExecution]:
         return [self.jobs.pop(name) for name, call in list(self.jobs.items()) if call.has_landed()]
 
+    def stop_in_fork(self) -> None:
+        for call in self.jobs.values():
+            if call.in_fork:
+                call.abandon()
+
     async def wait_for_any(self) -> None:
         async def watch(call: ToolExecution) -> None:
             await call.wait()

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from gearshift.models.call import Completion
 from gearshift.runtime.step import StepScope
 from gearshift.runtime.tool_call import ToolExecution
+from gearshift.tools.guesses import Guesses
 from gearshift.tools.runner import ToolRunner
 from gearshift.tools.session import ToolSession
 from gearshift.types.messages import Message, ToolCall
@@ -23,6 +24,7 @@ class ToolBatch:
 
     def __init__(self, step: StepScope, runner: ToolRunner, session: ToolSession, tasks: TaskGroup | None) -> None:
         self.issued: list[ToolExecution] = []
+        self.guesses: Guesses | None = None
         self._step = step
         self._runner = runner
         self._session = session
@@ -76,6 +78,8 @@ class ToolBatch:
             else:
                 await self._runner.admit(call)
                 self._tasks.start_soon(self._runner.execute, call)
+        if self.guesses:
+            self.guesses.close()
         patience = run.now() + run.limits.background_wait
         for call in self.issued:
             if not call.background:
@@ -91,6 +95,8 @@ class ToolBatch:
         for call in self._written.values():
             if call.id not in self._session.background.jobs:
                 call.abandon()
+        if self.guesses:
+            self.guesses.close()
         calls, self.issued, self._written = self.issued, [], {}
         return self._session.results(calls) if calls else []
 
@@ -101,6 +107,7 @@ class ToolBatch:
                 self._step, session.tools, draft.name, arguments or {}, builtin=draft.name in session.builtin
             )
             self._written[draft] = call
+            call.on_queue = self.guesses.offer if self.guesses else None
             if arguments is None:
                 call.refuse(_CUT_OFF)
         return call

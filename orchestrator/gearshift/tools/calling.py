@@ -20,11 +20,21 @@ from gearshift.runtime.locks import LockRequest
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.telemetry.log import warn
 from gearshift.tools.lazy import consume, drain
+from gearshift.types.context import Context
 from gearshift.types.tool import Tool, ToolInvocation
 
 
-def call_tool(call: ToolExecution, tool: Tool[..., Any], hook: Hook[ToolInvocation, Any] | None) -> Awaitable[Any]:
-    context = call.step.context(call.id) if hook or tool.signature.wants_context else None
+def call_tool(
+    call: ToolExecution,
+    tool: Tool[..., Any],
+    hook: Hook[ToolInvocation, Any] | None,
+    context: Context[Any] | None = None,
+) -> Awaitable[Any]:
+    if call.guessed:
+        call.called = True
+        return call.guessed()
+    if context is None and (hook or tool.signature.wants_context):
+        context = call.step.context(call.id)
 
     async def start(values: Mapping[str, Any]) -> Any:
         function, call.called = tool.signature.bind(tool.function, values, context), True

@@ -19,6 +19,7 @@ from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepScope
 from gearshift.runtime.tool_call import CallState, EffectStatus, ToolExecution, running_call
 from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
+from gearshift.tools.outputs import LongOutputs
 from gearshift.types.checks import ApprovalRequest, Verdict
 from gearshift.types.content import result_content
 from gearshift.types.tool import Toolset
@@ -29,6 +30,7 @@ class ToolRunner:
 
     def __init__(self, run: Run, locks: LockQueue) -> None:
         self.locks = locks
+        self.outputs = LongOutputs(run.limits.tool_output)
         self._run = run
         self._slots = anyio.Semaphore(run.limits.concurrent_tools, fast_acquire=True)
         self._owed = 0
@@ -113,9 +115,13 @@ class ToolRunner:
                 call.refuse(report(error, call))
                 return
             call.lock = lock
+            if call.on_queue:
+                call.on_queue(call)
             # A read that can see its draft's fork has no twin.
             sees_fork = call.in_fork or (call.step.fork and call.tool.signature.wants_context)
-            if (draft := call.step.gate.draft) and not (draft.chosen.is_set() or call.has_effects or sees_fork):
+            if (draft := call.step.gate.draft) and not (
+                draft.chosen.is_set() or call.has_effects or sees_fork or call.guessed
+            ):
                 call.twin = draft.share((call.tool, call.canonical_arguments, self.locks.writes), call)
         call.state = CallState.QUEUED
 
@@ -184,6 +190,8 @@ class ToolRunner:
             with run.span("wait" if call.builtin else "tool", call.name, call_id=call.id) as span:
                 if call.background:
                     span.attributes["background"] = True
+                if call.guessed:
+                    span.attributes["head_start"] = call.head_start
                 call.scope.deadline = math.inf if timeout is None else run.now() + timeout
                 try:
                     call.value = await call_tool(call, call.tool, run.hooks.tool_call)
@@ -204,7 +212,8 @@ class ToolRunner:
                 call.settle(f"Timed out after {timeout:g} s.{doubt}", "unknown")
             raise
         finally:
-            call.seconds, span.content = span.seconds, {"arguments": call.arguments, "output": call.output}
+            call.seconds = span.seconds + call.head_start
+            span.content = {"arguments": call.arguments, "output": call.output}
             held_lock.reset(inside[0])
             running_call.reset(inside[1])
             run.emit(ToolFinished(step_id, call.id, call.name, call.output, call.is_error, span.seconds))

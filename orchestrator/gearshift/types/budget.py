@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from gearshift._util.validation import require_choice, require_count, require_number
 from gearshift.errors import ConfigError
 
-ROUTE_KINDS = ("single", "cascade", "race", "backstop", "ensemble")
+ROUTE_KINDS = ("single", "cascade", "relay", "race", "backstop", "ensemble")
 
 
 def handover_seconds(seconds: float) -> float:
@@ -44,7 +44,9 @@ class Limits:
     """Bounds that hold for every run of an `Orchestrator`."""
 
     turns: int = 30
-    """Model turns in one attempt at a step."""
+    """Model turns in one attempt at a step, which in a relay is one tier's stint."""
+    step_turns: int | None = None
+    """Model turns in one step, over all the attempts that follow one another."""
     steps: int = 32
     """Steps in a plan that the planner writes."""
     replans: int = 2
@@ -91,6 +93,8 @@ class Limits:
                 require_count(f"Limits.{field.name}", getattr(self, field.name), low=low)
             elif field.type is float:
                 require_number(f"Limits.{field.name}", getattr(self, field.name))
+        if self.step_turns is not None:
+            require_count("Limits.step_turns", self.step_turns)
         for name in ("hedges", "probes"):
             require_number(f"Limits.{name}", getattr(self, name), high=1)
         for name in ("first_content", "silence", "call_seconds"):

@@ -21,6 +21,14 @@ class Context(Generic[Deps]):
     idempotency_key: str = ""
     """Names this one call, for services that deduplicate requests."""
     _seconds_left: Callable[[], float] = field(default=lambda: float("inf"), repr=False)
+    _deferred: list[Callable[[], object]] | None = field(default=None, repr=False)
+
+    def once_used(self, action: Callable[[], object]) -> None:
+        """Do `action` now; or in a guessed call, only if the model goes on to make that call."""
+        if self._deferred is None:
+            action()
+        else:
+            self._deferred.append(action)
 
     @property
     def seconds_left(self) -> float:

@@ -98,6 +98,10 @@ class RouteContext:
     """The tiers that can take this step, each with its allowed models that fit it."""
     lanes: Mapping[str, Sequence[Lane]] = field(default_factory=dict)
     """For each tier whose model has `lane="auto"`, the lanes that it can take besides the standard one."""
+    unfinished: bool = False
+    """The last of `tried` ran out of turns while it was still making progress. A `Relay` would go on from there."""
+    parallel: bool = True
+    """A fast model's request can run beside a standard model's."""
     budget: Budget
     limits: Limits
     forecast: Callable[[Route | str], Forecast] = field(repr=False)
@@ -112,11 +116,39 @@ class RouteContext:
         return len(self.tried)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnContext:
+    """What a policy knows before one turn of a tool loop."""
+
+    step: Step
+    deps: Any
+    messages: Sequence[Message]
+    """The transcript, as the turn will see it."""
+    tier: str
+    """The tier that will take the turn if the policy returns None."""
+    turns: int
+    """How many the step's transcript has had."""
+    bad_turns: int
+    """The latest turns in a row in which every call failed, or none brought anything new."""
+    successor: str | None
+    """The tier that a relay would hand over to."""
+    seconds_left: float
+    usd_left: float
+    tiers: Mapping[str, Sequence[Model]]
+    budget: Budget
+    forecast: Callable[[str], Forecast] = field(repr=False)
+    """The rest of the loop on a tier. Another model has not cached the transcript, and pays to read it."""
+
+
 Choice = Route | str | Decision
 PolicyFunction = Callable[[RouteContext], Choice | Awaitable[Choice]]
 
 
 class Policy(Protocol):
-    """The chooser of each step's route. It may also have `observe(outcome)`, to learn how its choices turned out."""
+    """The chooser of each step's route.
+
+    It may also have `observe(outcome)`, to learn how its choices turned out, and `route_turn(context)`, which is given
+    a `TurnContext` and returns the tier of that turn, or None to stay.
+    """
 
     def route(self, context: RouteContext) -> Choice | Awaitable[Choice]: ...

@@ -15,7 +15,7 @@ from gearshift.types.model import Lane
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """The base of `Single`, `Cascade`, `Race`, `Backstop`, `Ensemble` and `Council`."""
+    """The base of `Single`, `Cascade`, `Relay`, `Race`, `Backstop`, `Ensemble` and `Council`."""
 
     kind: ClassVar[str]
 
@@ -39,12 +39,16 @@ class Single(Route):
     """Replaces the usual lane of the tier's models."""
     index: int = field(default=0, kw_only=True)
     """Which of the tier's models is tried first. Past the last, it counts from the first again."""
+    lookahead: str | None = field(default=None, kw_only=True)
+    """A tier that guesses each turn's tool calls while it is written, so that `guessable` reads start sooner."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.tier, str):
             raise ConfigError(f"Single takes the name of a tier or specialist, not {self.tier!r}.")
         if self.lane is not None:
             require_choice("lane", self.lane, get_args(Lane))
+        if not isinstance(self.lookahead, str | None):
+            raise ConfigError(f"Single's lookahead takes the name of a tier, such as 'fast', not {self.lookahead!r}.")
         require_count("Single's index", self.index, low=0)
 
     def tiers(self) -> Iterator[str]:
@@ -52,7 +56,8 @@ class Single(Route):
 
     def __str__(self) -> str:
         name = f"{self.tier}[{self.index}]" if self.index else self.tier
-        return f"{name} ({self.lane} lane)" if self.lane else name
+        notes = [f"{self.lane} lane"] * bool(self.lane) + [f"lookahead {self.lookahead}"] * bool(self.lookahead)
+        return f"{name} ({', '.join(notes)})" if notes else name
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -77,6 +82,19 @@ class Cascade(_Group):
     """Routes that are tried in turn. When an answer is not accepted, the next route is told why."""
 
     kind = "cascade"
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Relay(_Group):
+    """Tiers that work in turn on one transcript and one fork. The next takes over when one cannot go on."""
+
+    kind = "relay"
+    routes: tuple[Single, ...]
+
+    def __init__(self, *routes: Single | str) -> None:
+        _Group.__init__(self, *routes)
+        if stray := [each for each in self.routes if not isinstance(each, Single)]:
+            raise ConfigError(f"Relay takes tiers and Singles, not {stray[0]}. A Cascade can hold any route.")
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -182,6 +200,14 @@ class Ensemble(Route):
         return f"ensemble({', '.join(changed)})" if changed else "ensemble"
 
 
+def lookaheads(route: Route) -> Iterator[str]:
+    """The tiers that only guess in a route."""
+    if isinstance(route, Single) and route.lookahead is not None:
+        yield route.lookahead
+    for part in route.routes if isinstance(route, _Group) else ():
+        yield from lookaheads(part)
+
+
 def as_route(route: Route | str) -> Route:
     """Expand the short forms: a tier's or specialist's name, and "ensemble"."""
     if isinstance(route, str):
@@ -194,9 +220,9 @@ def as_route(route: Route | str) -> Route:
 
 
 _KINDS: dict[str, Callable[..., Route]] = {
-    cls.kind: cls for cls in (Single, Cascade, Race, Backstop, Council, Ensemble)
+    cls.kind: cls for cls in (Single, Cascade, Relay, Race, Backstop, Council, Ensemble)
 }
-_ONLY_IF_SET = ("index", "spread")
+_ONLY_IF_SET = ("index", "spread", "lookahead")
 """Options that the first release does not know. Leaving them out keeps all that it could run readable by it."""
 
 

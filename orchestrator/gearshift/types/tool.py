@@ -34,6 +34,7 @@ class Tool(Generic[P, R]):
     timeout: float | None = None
     approval: bool = False
     background: bool = False
+    guessable: bool = False
     _read_only_stated: bool = field(default=True, repr=False)
 
     @property
@@ -66,6 +67,7 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     approval: bool
     background: bool
+    guessable: bool
 
 
 @overload
@@ -89,6 +91,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
         timeout: Seconds after which the model is told that it timed out.
         approval: Each call must be allowed by the orchestrator's `approve`.
         background: A call that outlasts a short wait gives the model a handle, and its result when it lands.
+        guessable: It may be called on a lookahead's guess, which may never be used. Only for a read with no approval.
     """
     if function is None:
         return partial(tool, **options)
@@ -116,6 +119,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
         raise ConfigError(f"Tool {name!r} is read_only but declares writes. Drop one of the two.")
     stated = "read_only" in options
     options.setdefault("read_only", bool(options.get("reads")) and not changes)
+    if options.get("guessable") and (not options["read_only"] or options.get("approval") or options.get("exclusive")):
+        raise ConfigError(f"Tool {name!r} is guessable, so it must be read_only, with no approval and not exclusive.")
     for keys in (options.get("reads", ()), options.get("writes", ())):
         for argument in () if callable(keys) else [keys] if isinstance(keys, str) else keys:
             if argument not in signature.names:

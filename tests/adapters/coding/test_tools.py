@@ -105,7 +105,7 @@ async def test_the_projects_rules_and_map_reach_the_model(workspace, root):
 
 def explorer(together=None):
     async def reply(request):
-        if len(request.tools) > 3:
+        if len(request.tools) > 4:
             return ModelError("It does not stand in for the standard model.", fault="bad_request")
         if found := tool_results(request.messages):
             return found[0].text.splitlines()[0]
@@ -128,7 +128,7 @@ async def test_questions_go_to_the_fast_model_at_once_and_are_in_the_trace(works
     agent = agent_of(standard, fast=fast, planner=stalled, workspace=workspace, limits=Limits(concurrent_tools=2))
     result = await agent.run("Go.", route=route, budget=Budget(seconds=60), check=lambda _: True)
     assert [each.text.splitlines()[0] for each in tool_results(result.messages)[1:]] == ["a:1: one", "b:1: two"]
-    assert {tool.name for tool in fast.requests[0].tools} == {"read_file", "list_files", "search"}
+    assert {tool.name for tool in fast.requests[0].tools} == {"read_file", "list_files", "search", "read_output"}
     assert result.cost.calls == 7 + len(stalled.requests) and result.trace.critical_path
 
 

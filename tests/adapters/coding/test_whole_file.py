@@ -85,7 +85,7 @@ async def test_the_router_learns_from_it_and_only_real_calls_are_turns(fix, root
     options = {"check": workspace.check(TEST), "route": "standard"}
     before = (await agent.explain("Fix it.", **options)).forecast.p_wrong
     result = await agent.run("Fix it.", **options)
-    assert (result.status, result.cost.calls) == ("check_failed", 2)
+    assert (result.status, result.cost.calls) == ("limit", 2)
     assert (await agent.explain("Fix it.", **options)).forecast.p_wrong > before
 
 

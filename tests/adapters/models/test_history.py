@@ -7,7 +7,7 @@ from itertools import pairwise
 import anyio
 import pytest
 from tests.provider import Answer, Call, Failure, gemini
-from tests.support import assert_valid_history, notices, tool_results, watch
+from tests.support import assert_valid_history, nap, notices, tool_results, watch
 
 from gearshift import Budget, Limits, Model, Orchestrator, Result, tool
 from gearshift.errors import ModelError
@@ -53,10 +53,11 @@ async def test_thinking_is_replayed_until_the_tools_or_the_schema_change(link):
     async with Orchestrator(standard=model, tools=[read], limits=Limits(tool_output=100)) as agent:
         result = await agent.run("Read.", plan=False)
         assert "first" in sent(link, 1)
-        assert "read_output" in sent(link, 3) and "third" in sent(link, 3) and "first" not in sent(link, 3)
+        assert "third" in sent(link, 3) and "first" in sent(link, 3)
         history = Result.model_validate_json(result.model_dump_json()).messages
-        await agent.run("Again.", history=history, plan=False)
-        assert "first" in sent(link) and "third" not in sent(link)
+        async with Orchestrator(standard=model, tools=[read, nap]) as other:
+            await other.run("Again.", history=history, plan=False)
+        assert "first" not in sent(link) and "third" not in sent(link)
         assert (await agent.run("As a list.", history=history, output=list[int], plan=False)).output == [1]
     assert not refusals(link)
 

@@ -36,7 +36,7 @@ def step(id, *needs):
         (lambda: Budget(seconds="10"), r"Budget.seconds is '10'. Give"),
         (lambda: Budget(risk=5), r"Budget.risk is 5. Give a number from 0 to 1"),
         (lambda: Limits(turns=0), r"Limits.turns is 0. Give"),
-        (lambda: Limits(routes=("relay",)), r"'relay'.*Use one of"),
+        (lambda: Limits(routes=("lottery",)), r"'lottery'.*Use one of"),
         (lambda: Model(""), r"model id.*Give"),
         (lambda: Model("a/b", price=3), r"price.*\(usd_in, usd_out\)"),
         (lambda: Orchestrator(), r"no models. Give"),

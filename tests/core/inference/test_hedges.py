@@ -191,3 +191,31 @@ async def test_first_text_is_timed_in_a_run_that_is_not_streamed(check, seconds)
     agent = agent_of(ScriptedBackend(Turn("late but here", first_token=0.9, seconds=2)))
     result = await agent.run("hi", budget=Budget(first_token=0.5), check=check, **PINNED)
     assert result.trace.spans[0].attributes["first_text"] == about(seconds)
+
+
+PAUSED = Turn("one two", seconds=1000)
+
+
+async def beside_a_pause(standard, *fast, **options):
+    models = {"standard": ScriptedBackend(*standard, hedged=True), "fast": ScriptedBackend(*fast, hedged=True)}
+    agent = Orchestrator(**{tier: each.model(tier) for tier, each in models.items()}, **options)
+    return await agent.run("go", route="standard", plan=False, budget=Budget(seconds=30))
+
+
+async def test_a_standby_that_calls_a_tool_is_taken_while_there_is_time_for_more_turns():
+    async def send() -> str:
+        """Send."""
+        return "sent"
+
+    result = await beside_a_pause([PAUSED], Call("send"), Turn("done", seconds=2), tools=[send])
+    assert (result.status, result.output) == ("ok", "done")
+
+
+async def test_a_standby_is_used_when_the_paused_reply_fails():
+    result = await beside_a_pause([Turn("one", seconds=29.5, error=ModelError("reset"))], "spare")
+    assert (result.status, result.output) == ("ok", "spare")
+
+
+async def test_a_standby_that_pauses_gets_one_of_its_own():
+    result = await beside_a_pause([PAUSED, "whole"], PAUSED)
+    assert (result.status, result.output) == ("ok", "whole")

@@ -188,4 +188,4 @@ async def test_a_specialist_works_with_its_own_model_instructions_and_tools():
     assert (await agent.run("go", plan=True)).output == "SELECT 1"
     assert "Writes SQL." in seen(planner.requests[0])
     assert expert.requests[0].system.startswith("Be brief.\n\nUse SQLite.")
-    assert [spec.name for spec in expert.requests[0].tools] == ["look"]
+    assert [spec.name for spec in expert.requests[0].tools] == ["look", "read_output"]

@@ -99,7 +99,7 @@ async def test_a_step_has_its_own_route_and_tools():
     fast = ScriptedBackend("done")
     agent = agent_of(ScriptedBackend(), fast=fast, tools=[nap, echo])
     await agent.run("go", plan=Plan([Step(id="a", task="x", route="fast", tools=["echo"])]))
-    assert [spec.name for spec in fast.requests[0].tools] == ["echo"]
+    assert [spec.name for spec in fast.requests[0].tools] == ["echo", "read_output"]
 
 
 async def test_an_answer_that_the_final_check_refuses_is_still_the_output():

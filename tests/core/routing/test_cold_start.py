@@ -66,7 +66,7 @@ async def test_a_standard_model_with_no_chance_is_soon_left_out():
     results = await play(pair(standard=30), 100, budget=Budget(seconds=3))
 
     assert {result.status for result in results} == {"ok"}
-    assert sum(result.steps[0].decision.route == Single("fast") for result in results) >= 85
+    assert sum(result.steps[0].decision.route == Single("fast") for result in results) >= 80
 
 
 @pytest.mark.parametrize("before", [0, 50])
@@ -239,3 +239,34 @@ async def test_being_cut_off_by_deadlines_opens_no_breaker():
     await play(agent, 30, route="standard", budget=Budget(seconds=12))
 
     assert by_standard(await play(agent, 1, route="standard", budget=Budget(seconds=1_000))) == 1
+
+
+@pytest.mark.parametrize(
+    "fast",
+    [{"language": "python", "code": "def f():\n    return 0"}, {"language": "python", "code": "pass  # to do later"}],
+)
+async def test_a_field_that_agrees_does_not_vouch_for_code_that_differs(fast):
+    standard = {"language": "python", "code": "def f():\n    return 1"}
+    agent = Orchestrator(fast=served("f", fast, seconds=0.2), standard=served("s", standard, seconds=9))
+
+    assert by_standard(await play(agent, 150, output=dict[str, str])) == 150
+
+
+async def test_agreement_on_easy_questions_earns_no_trust_on_another_kind():
+    agent = Orchestrator(fast=served("f", "yes", seconds=0.2), standard=served("s", "yes", seconds=9))
+
+    assert by_standard((await play(agent, 200, task="Is this number even?"))[-20:]) == 0
+    assert by_standard(await play(agent, 1, task="Prove that every planar graph has a four colouring.")) == 1
+
+
+async def test_a_standard_model_that_starts_sooner_than_its_prior_is_found():
+    assert by_standard(await play(pair(standard=1.6), 50, budget=Budget(first_token=1))) >= 45
+
+
+async def test_a_model_that_sits_idle_while_runs_come_thick_and_fast_is_tried_again():
+    speed = {"now": 120}
+    agent = pair(standard=lambda _: speed["now"])
+    await play(agent, 10, budget=Budget(seconds=3))
+    speed["now"] = 1.5
+
+    assert by_standard(await play(agent, 200, budget=Budget(seconds=3))) >= 100

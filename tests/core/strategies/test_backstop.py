@@ -4,7 +4,7 @@ from tests.core.journal.crashing import Memory, World
 from tests.core.journal.test_workspaces import Notes
 from tests.support import about, agent_of, notices, only, spoken, watch
 
-from gearshift import Backstop, Budget, ModelError, Orchestrator, Plan, Prior, Result, Step
+from gearshift import Backstop, Budget, ModelError, Orchestrator, Plan, Prior, Result, Step, tool
 from gearshift.events import DraftDelta, DraftDropped, TextDelta
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -148,3 +148,32 @@ async def test_only_the_winners_fork_is_kept(seconds, kept):
     )
 
     assert (result.status, notes.lines) == ("ok", [kept])
+
+
+async def test_a_backup_at_an_effect_leaves_the_preferred_route_most_of_the_time():
+    world = World(lambda: 0.1)
+    agent = backed(sending("preferred", after=7), sending("backup", after=0.4), tools=[world.send])
+    await agent.run("Send.", route=ROUTE, budget=Budget(seconds=10))
+
+    assert world.sent == ["preferred"]
+
+
+async def test_a_backup_asks_nobody_for_approval_until_it_takes_over():
+    @tool(read_only=True, approval=True)
+    async def peek() -> str:
+        """Peek."""
+        return "seen"
+
+    asked = []
+    agent = backed(Turn("good", first_token=2), Call("peek"), tools=[peek], approve=asked.append)
+
+    assert ((await agent.run("Go.", **HURRIED)).output, asked) == ("good", [])
+
+
+async def test_a_backstop_inside_another_withdraws_no_text_and_hands_over_in_time():
+    planner = ScriptedBackend(then=Turn("far too slow", first_token=1, seconds=600))
+    agent = backed(Turn("good", first_token=1), "quick", planner=planner)
+    route = Backstop(Backstop("planner", "standard"), "fast")
+    result, events = await watch(agent, "Go.", route=route, budget=Budget(seconds=10), plan=False)
+
+    assert (result.output, spoken(events)) == ("good", "good")

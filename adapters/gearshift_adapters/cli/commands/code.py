@@ -46,7 +46,7 @@ def code(
         Option(metavar="PATTERN", help="Leave this out of the copies, as in .gitignore. May be repeated."),
     ] = None,
     turns: Annotated[
-        int | None, Option(metavar="N", min=1, help=f"The most turns that a model may take. By default {_TURNS}.")
+        int | None, Option(metavar="N", min=1, help=f"The most turns in a step, over all models. By default {_TURNS}.")
     ] = None,
     edit_format: Annotated[
         str, Option(metavar="NAME", help="How models edit: tools, whole (files in code blocks) or auto.")
@@ -110,7 +110,8 @@ def _limits(options: AgentOptions, turns: int | None) -> Limits:
     from gearshift import Limits
 
     limits: Limits = options.settings.agent.get("limits") or Limits()
-    return replace(limits, turns=turns or (_TURNS if limits.turns == Limits().turns else limits.turns))
+    stint = _TURNS if limits.turns == Limits().turns else limits.turns
+    return replace(limits, turns=turns or stint, step_turns=turns or limits.step_turns or max(stint, _TURNS))
 
 
 def _undo(root: Path, state: Path, *, dry_run: bool, as_json: bool) -> None:

@@ -61,7 +61,7 @@ class AnswerRecord:
     """The kind of route, if it made the answer from several drafts."""
 
 
-@stored_as("type answer wrong inferred")
+@stored_as("type answer wrong")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackObservation:
     """Word on whether an answer was wrong."""
@@ -70,8 +70,6 @@ class FeedbackObservation:
     answer: AnswerRecord
     wrong: float
     """Between 0 and 1 when the blame for a run is shared among its steps."""
-    inferred: bool = False
-    """Nobody said so: it follows from whether a stronger model gave the same answer."""
 
 
 @stored_as("passed rejected reviewed slipped")
@@ -119,6 +117,12 @@ class ErrorModel:
             return 1.0
         return self.checks[check].check_miss_rate if check in self.checks else _MISS_RATE
 
+    def chance(self, name: str, prior: float, features: Features) -> float:
+        """Only some kinds of answer can be compared, so agreement on those earns no trust on a new kind of task."""
+        chance = self.regression.chance(name, prior, features)
+        inferred = self.compared.get(name, 0) > self.judged.get(name, 0)
+        return max(chance, prior) if inferred and not self.regression.has_met(features) else chance
+
     def blind_spot(self, check: str | None) -> float:
         """The risk that a check's own verdicts can never show. Feedback on what it passed takes its place."""
         reviewed = self.checks[check].reviewed if check in self.checks else 0.0
@@ -153,16 +157,19 @@ class ErrorModel:
             record.passed = _DECAY * record.passed + bool(drafts[0].passed)
             record.rejected = _DECAY * record.rejected + (not drafts[0].passed)
 
+    def observe_comparison(self, answer: AnswerRecord, wrong: float) -> None:
+        """Nobody has said that it is wrong: the chance follows from whether a stronger model gave the same answer."""
+        draft = answer.drafts[-1]
+        prediction = self._predict(self._trials(answer.features, [draft]))
+        self.regression.learn(
+            draft.model, draft.prior, answer.features, wrong - prediction.chance, prediction, fresh=True
+        )
+        self.compared[draft.model] = self.compared.get(draft.model, 0) + 1
+
     def observe_feedback(self, seen: FeedbackObservation) -> None:
         answer, wrong = seen.answer, seen.wrong
         draft = answer.drafts[-1]
-        if seen.inferred:
-            prediction = self._predict(self._trials(answer.features, [draft]))
-            self.regression.learn(
-                draft.model, draft.prior, answer.features, wrong - prediction.chance, prediction, fresh=True
-            )
-            self.compared[draft.model] = self.compared.get(draft.model, 0) + 1
-        elif draft.passed is False:
+        if draft.passed is False:
             self.rejection_precision.observe(wrong, memory=200)
         elif answer.merger:
             before, expected = self.mergers.get(answer.merger, (0.0, 0.0))

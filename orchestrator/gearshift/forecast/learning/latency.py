@@ -15,12 +15,13 @@ _RECENT = 200
 _ENOUGH = 10
 _FEW_TOKENS = 8
 _BACKOFF_SECONDS = 0.5
-_FRESH_SECONDS = 300
-_STALE_SECONDS = 3_600
-"""The time without a call over which what was measured of a model's speed falls most of the way back into doubt."""
+_STALE_SECONDS, _STALE_STEPS = 3_600, 120
+"""The time, or the steps, without a call over which a model's measured speed falls most of the way back into doubt."""
+_AGES = 12
+"""Doubt grows in so many stages over that span, so that forecasts which are close in time can be shared."""
 
 
-@stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share at")
+@stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share at idle")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallObservation:
     """One model call, however it ended."""
@@ -44,6 +45,8 @@ class CallObservation:
     """The share of an already sent prefix that came from the cache."""
     at: float | None = None
     """When it ended, in seconds since the Unix epoch."""
+    idle: int = 0
+    """The steps that were routed since its model's last call."""
 
 
 @stored_as("first_token pace lengths growth coupling starts lost cache_share seen_at")
@@ -82,15 +85,15 @@ class LatencyModel:
         variance = length.variance + pace.variance + 2 * together
         return LogNormal(length.center + pace.center, variance, length.center_variance + pace.center_variance)
 
-    def staleness(self, now: float | None) -> float:
-        """The variance that the time since its last call adds to the logarithm of its speed."""
-        if now is None or self.seen_at is None:
-            return 0.0
-        return -math.expm1(-_FRESH_SECONDS * (max(0.0, now - self.seen_at) // _FRESH_SECONDS) / _STALE_SECONDS)
+    def staleness(self, now: float | None, idle_steps: int) -> float:
+        """The variance that going without a call adds to the logarithm of its speed."""
+        seconds = 0.0 if now is None or self.seen_at is None else max(0.0, now - self.seen_at)
+        age = max(seconds / _STALE_SECONDS, idle_steps / _STALE_STEPS)
+        return -math.expm1(-math.floor(age * _AGES) / _AGES)
 
     def observe(self, call: CallObservation) -> None:
         for estimate in (self.first_token, self.pace):
-            estimate.center_variance = max(estimate.center_variance, self.staleness(call.at))
+            estimate.center_variance = max(estimate.center_variance, self.staleness(call.at, call.idle))
         self.seen_at = call.at
         self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
         if call.cache_share is not None:

@@ -91,6 +91,10 @@ class Regression:
         own = record.level + record.weights.score(features) if record else log_odds(prior)
         return _chance(own + self.shared.score(features))
 
+    def has_met(self, features: Features) -> bool:
+        """Whether it has learned from three quarters of these words."""
+        return 4 * sum(self.totals[slot] > 0 for slot in features.words) >= 3 * len(features.words)
+
     def usual(self, name: str, prior: float) -> float:
         return _chance(self.models[name].level) if name in self.models else prior
 

@@ -16,7 +16,7 @@ from gearshift.types.policy import Outcome
 _BENEFIT_OF_DOUBT = 4
 
 
-@stored_as("type key value loop")
+@stored_as("type key value loop compared")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffortObservation:
     """What an attempt took beyond one model call: a tool loop, its check's seconds, or a refusal."""
@@ -25,6 +25,8 @@ class EffortObservation:
     key: str
     value: float
     loop: LoopSample | None = None
+    compared: AnswerRecord | None = None
+    """An answer whose chance of being wrong is `value`. These two are fields so that every release can read the row."""
 
 
 Observation = CallObservation | EffortObservation | DraftsObservation | FeedbackObservation
@@ -49,6 +51,8 @@ class LearnedState:
             case EffortObservation(loop=LoopSample() as loop):
                 if seen.key in self.loops or not loop.cut:
                     self.loops.setdefault(seen.key, LoopModel.like(loop)).observe(loop)
+            case EffortObservation(compared=AnswerRecord() as answer):
+                self.errors.observe_comparison(answer, seen.value)
             case EffortObservation():
                 self.efforts.setdefault(seen.key, Average(seen.value)).observe(seen.value)
             case DraftsObservation():
