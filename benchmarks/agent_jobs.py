@@ -125,11 +125,13 @@ def row(name: str, ours: Outcome, theirs: Outcome, *, time: float | None = None,
 
 async def simulated() -> list[bool]:
     slips, stuck = dict.fromkeys(PRICES, {"slip": 7}), {"fast": {"stuck": EDITS // 2}}  # noqa: RUF024
+    lost = {"fast": {"stuck": 0, "instead": "wander"}}
     met = [
         row("20 edits, with one slip", await routed(**slips), await one_model(**slips), cost=1.3),
         row("The fast model can do it all", await routed(), await one_model(), time=1 / 2, cost=1 / 3),
         row("The fast model is stuck half way", await routed(**stuck), await one_model(), cost=0.85),
         row("The same, with no instructions", await routed("", **stuck), await one_model("")),
+        row("The fast model wanders from the start", await routed(**lost), await one_model()),
     ]
     alone = await reading([], "standard")
     for name, guesses, most in (("all", range(6), 0.66), ("half", [0, 9, 2, 9, 4, 9], 0.83), ("no", [9] * 6, 1.01)):

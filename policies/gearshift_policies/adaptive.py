@@ -71,8 +71,10 @@ class Adaptive:
             return None
         if other not in context.tiers or context.tiers[other] == context.tiers.get(context.tier):
             return None
-        if not up and (context.bad_turns or context.forecast(context.tier).p_late < _LIKELY):
-            return None
+        if not up:  # a guess at the length of the loop is not enough, until the model would be stopped anyway
+            here = context.forecast(context.tier)
+            if context.bad_turns or here.p_late < _LIKELY or ("turns" in here.assumed and not context.hurried):
+                return None
         there = context.forecast(other)
         return other if there.p_late < _LIKELY and (there.usd or 0) <= context.usd_left else None
 

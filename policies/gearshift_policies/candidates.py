@@ -15,6 +15,8 @@ _Tiers = tuple[tuple[str, int], ...]
 _STRENGTH = {"fast": 0, "standard": 1, "planner": 2}
 _BACKSTOP = Backstop("standard", "fast")
 _TRIED_ENOUGH = 10
+_ROOM, _GROWTH = 45, 5
+"""A stint of 30 turns is 15 times a prior's two, and may have a third of the budget. Its prompts grow as well."""
 _NO_BUDGET = Budget()
 _ALL_BUT_SURE, _NO_CHANCE = 0.005, 0.97
 """The standard model's chances of being late between which it is given a backup."""
@@ -32,7 +34,7 @@ def simple_routes(context: RouteContext) -> list[Route]:
     """Singles; a backstop under a deadline; and where a check can tell good answers from bad, cascades and races."""
     tiers, kinds = _tiers(context), context.limits.routes
     relayed = bool(context.tools) and "relay" in kinds
-    if relayed and context.tried and (isinstance(context.tried[-1], Single | Relay) or context.unfinished):
+    if relayed and (context.resumable or context.unfinished):
         return _successors(context, tiers)
     routes = list(_routes(tiers, _widths(context) if context.has_check else None, kinds))
     if relayed and context.has_check:
@@ -73,24 +75,26 @@ def _has_stronger(context: RouteContext) -> bool:
 
 
 def _relays(context: RouteContext, tiers: _Tiers) -> list[Route]:
-    """Each tier may mend its own work once. A relay loses only the fast tier's time, so that is tried until known."""
+    """Until such jobs are known, the fast tier opens if the budget could bear its whole stint coming to nothing."""
     if not tiers:
         return []
     low, high = tiers[0][0], tiers[-1][0]
+    strong, weak_first = Relay(high, high, high), Relay(low, high, high)
     if low == high:
-        return [Relay(high, high, high)]
-    unknown = "turns" in context.forecast(high).assumed and context.evidence(low) < _TRIED_ENOUGH
-    return [Relay(low, low, high, high), Relay(low, high, high), *[Relay(high, high, high)] * (not unknown)]
+        return [strong]
+    if "turns" not in context.forecast(high).assumed or context.evidence(low) >= _TRIED_ENOUGH:
+        return [Relay(low, low, high, high), weak_first, strong]
+    fast = context.forecast(low)
+    roomy = _ROOM * fast.seconds <= context.seconds_left and _ROOM * (fast.usd or 0) <= context.usd_left / _GROWTH
+    return [weak_first] if roomy or context.forecast(high).p_late > 1 / 2 else [strong]
 
 
 def _successors(context: RouteContext, tiers: _Tiers) -> list[Route]:
     """A loop is never begun again. It goes to a stronger tier, or to the same if that has had no second go."""
     last = context.tried[-1]
-    if not isinstance(last, Single | Relay):
-        return []
     again = isinstance(last, Single) and (context.unfinished or context.has_check)
     names = [tier for tier, _ in tiers] + ["planner"] * _has_stronger(context)
-    return [Relay(tier) for tier in names if again or tier not in last.tiers()]
+    return [Relay(tier) for tier in names if context.resumable and (again or tier not in last.tiers())]
 
 
 def _tiers(context: RouteContext) -> _Tiers:

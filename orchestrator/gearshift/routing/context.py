@@ -100,6 +100,7 @@ def build_route_context(
         tiers=tiers or {"standard": [serving["standard"][0].model]},
         lanes={name: _other_lanes(models, serving[name][0]) for name in tiers if serving[name][0].model.lane == "auto"},
         unfinished=bool(ctx.previous and ctx.previous.ran_out_of),
+        resumable=last is not None,
         parallel=parallel,
         budget=budget,
         limits=_narrow(run.limits, parallel, standard.concurrency if standard.host else None),

@@ -131,5 +131,5 @@ class OutcomeRecorder:
 
 def _was_judged(attempt: Attempt) -> bool:
     """A refiner has seen other drafts, so its answer says little of how it does alone."""
-    ended = attempt.verdict is not None or attempt.status == "check_failed" or attempt.stuck
+    ended = attempt.verdict is not None or attempt.status == "check_failed" or attempt.outdone
     return ended and attempt.endpoint is not None and attempt.purpose != "refine"

@@ -33,6 +33,7 @@ async def choose_tier(
         tier=turn.tier,
         turns=taken,
         bad_turns=turn.bad_turns,
+        hurried=turn.hurried,
         successor=turn.successor,
         seconds_left=left,
         usd_left=ctx.models.spend.left,

@@ -54,6 +54,8 @@ class Attempt:
     """What stopped it while it was still making progress."""
     stuck: bool = False
     """It looped, kept failing its calls or asked for help."""
+    outdone: bool = False
+    """It was stuck, or used up its turns and left the work to another tier, which counts against its model."""
     handed_on: bool = False
     """A relay's next tier went on from it."""
     earlier_turns: int = 0

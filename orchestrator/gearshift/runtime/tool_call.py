@@ -67,6 +67,8 @@ class ToolExecution:
     """Gives the result of the same read, which a guess has started."""
     head_start: float = 0.0
     """The seconds of its work that the guess had done."""
+    denied: bool = False
+    """It was not approved, which is no fault of the model's."""
     approval_error: Exception | None = None
     """What `approve` raised. The call is refused, but nobody has decided."""
     scope: anyio.CancelScope | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -79,6 +80,8 @@ class AgentLoop(Listener):
                 if self._session.tools:
                     async with anyio.create_task_group() as tasks:
                         await self._take_turns(tasks)
+                        if self._stint.successor and attempt.status != "cancelled" and not attempt.final:
+                            await self._session.let_jobs_land()
                         tasks.cancel_scope.cancel()
                 else:
                     await self._take_turns(None)
@@ -100,6 +103,8 @@ class AgentLoop(Listener):
         """Go on until the attempt has valid output, or has ended without."""
         attempt, limits = self._attempt, self._run.limits
         most = min(limits.turns, self._turns_left)
+        if self._stint.helper and limits.step_turns:  # a weaker tier must leave the next enough to work with
+            most = min(most, math.ceil(self._turns_left / 3))
         handed_on = self._stint.successor is not None and most < self._turns_left
         while attempt.turns < most:
             if tasks:
@@ -108,30 +113,39 @@ class AgentLoop(Listener):
                 return
             if not await (self._use_tools(reply) if reply.calls else self._take_answer(reply)):
                 return
-        name, allowed = ("turns", limits.turns) if most < self._turns_left else ("step_turns", limits.step_turns)
-        attempt.ran_out_of = "turns"
+        name, allowed = ("turns", most) if most < self._turns_left else ("step_turns", limits.step_turns)
+        attempt.ran_out_of, attempt.outdone = "turns", self._stint.helper
         attempt.end("limit", f"There was no answer after {allowed} turns (Limits.{name}).")
 
     async def _prepare_turn(self, *, last: bool) -> None:
         """Let the policy move the turn to another tier, and then see whether that has time for more than an answer."""
         attempt, session, checkpoints = self._attempt, self._session, self._run.checkpoints
-        if choose := self._ctx.choose_tier:
-            turn = Turn(
-                attempt, self._route.tier, max(session.failed_turns, session.stale_turns), self._stint.successor
-            )
-            tier, self._model_seconds = (not checkpoints.replays_turn() and await choose(turn)) or (
-                None,
-                self._model_seconds,
-            )
-            if tier := checkpoints.turn_tier(tier):
-                self._run.notice("shift", f"Turn {attempt.earlier_turns + attempt.turns + 1} goes to {tier}.")
-                self._route, self._prefer = replace(self._route, tier=tier, index=0, lane=None), None
-                attempt.mixed |= attempt.turns > 0
-                session.forgive()
-                if span := attempt.span:
-                    span.attributes["shifts"] = span.attributes.get("shifts", 0) + 1
+        if self._ctx.choose_tier and (tier := checkpoints.turn_tier(await self._ask_policy(self._ctx.choose_tier))):
+            self._shift_to(tier)
         if attempt.turns or attempt.earlier_turns:
             attempt.messages += session.urge(self._model_seconds, last_turn=last)
+
+    async def _ask_policy(self, choose: Callable[[Turn], Awaitable[tuple[str, float] | None]]) -> str | None:
+        if self._run.checkpoints.replays_turn():
+            return None
+        session = self._session
+        bad_turns, hurried = (
+            max(session.failed_turns, session.stale_turns),
+            session.is_short_of_time(self._model_seconds),
+        )
+        if choice := await choose(Turn(self._attempt, self._route.tier, bad_turns, hurried, self._stint.successor)):
+            tier, self._model_seconds = choice
+            return tier
+        return None
+
+    def _shift_to(self, tier: str) -> None:
+        attempt = self._attempt
+        self._run.notice("shift", f"Turn {attempt.earlier_turns + attempt.turns + 1} goes to {tier}.")
+        self._route, self._prefer = replace(self._route, tier=tier, index=0, lane=None), None
+        attempt.mixed |= attempt.turns > 0
+        self._session.forgive()
+        if span := attempt.span:
+            span.attributes["shifts"] = span.attributes.get("shifts", 0) + 1
 
     async def _ask_model(self, tasks: TaskGroup | None) -> Completion | None:
         """One turn's reply, now in the history. None means that the attempt has ended for want of one."""
@@ -178,7 +192,7 @@ class AgentLoop(Listener):
             messages=self._attempt.messages,
             system=self._system,
             tools=self._session.specs,
-            schema=ctx.output.schema,
+            schema=None if self._forced.out_of else ctx.output.schema,  # so that it can say that work remains
             max_tokens=None if chosen else ctx.max_tokens,
             purpose=ctx.purpose,
             lane=self._route.lane,
@@ -219,7 +233,7 @@ class AgentLoop(Listener):
             self._stint.wants_clean_start = False
             self._ctx.fork = attempt.fork = await self._stint.fresh_fork()
         if trouble := self._trouble():
-            attempt.stuck = True
+            attempt.stuck = attempt.outdone = True
             attempt.end("limit", trouble)
         return not trouble
 

@@ -50,6 +50,7 @@ class Turn(NamedTuple):
     attempt: Attempt
     tier: str
     bad_turns: int
+    hurried: bool
     successor: str | None
 
 

@@ -13,7 +13,10 @@ from gearshift.tools.session import ToolSession
 from gearshift.types.messages import Message
 
 _MARK = re.compile(r"(?im)^[^\w\n]*unfinished[^\w\n]*$")
-_ADMISSION = re.compile(r"\bUNFINISHED\b|(?im:^[^\w\n]*(?:unfinished|work remains)\b)")
+_ADMISSION = re.compile(
+    r"\bUNFINISHED\b|(?im:(?:^|\.\s)[^\w\n]*(?:unfinished|work remains)\b(?!\W*(?:no|none|nothing|0)\b))"
+)
+"""The word that the model is asked for, or a sentence that opens with the same thing."""
 
 
 class ForcedAnswer:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
 import anyio
 from anyio.abc import TaskGroup
@@ -97,7 +98,9 @@ class Guesses:
         if not (tool and tool.guessable and self._locks.is_quiet(step.fork)):
             return
         tool = step.fork.tools.get(name, tool) if step.fork else tool
-        call = ToolExecution(step, "guess", name, arguments, tool, lock=LockRequest(parent=held_lock.get()))
+        call = ToolExecution(
+            step, f"guess_{uuid4().hex}", name, arguments, tool, lock=LockRequest(parent=held_lock.get())
+        )
         if (key := (name, call.canonical_arguments)) in self._seen or len(
             self._open
         ) >= step.run.limits.concurrent_tools:

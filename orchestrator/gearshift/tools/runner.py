@@ -99,6 +99,7 @@ class ToolRunner:
         if call.pending:
             self._run.checkpoints.recall(call)
         if call.pending and call.needs_approval and (reason := await self._shared_refusal(call)):
+            call.denied = True
             call.refuse(reason)
         self.enqueue(call)
 

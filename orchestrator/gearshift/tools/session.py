@@ -23,6 +23,7 @@ _templates: dict[str, Tool[..., Any]] = {}
 _POLL_SECONDS = 1.0
 _NOTABLE_SECONDS = 0.05
 _MARGIN = 1.5
+_LANDING_SECONDS = 600
 
 
 class ToolSession:
@@ -72,7 +73,8 @@ class ToolSession:
         """What the model should hear after a turn with these calls."""
         notices = self._landings()
         self._tool_seconds = max((call.seconds for call in calls), default=0.0)
-        self.failed_turns = self.failed_turns + 1 if calls and all(call.is_error for call in calls) else 0
+        failed = bool(calls) and all(call.is_error and not call.denied for call in calls)
+        self.failed_turns = self.failed_turns + 1 if failed else 0
         if calls and self._is_looping(calls, polling=self._tool_seconds >= _POLL_SECONDS):
             self._run.notice("loop", f"The model keeps calling {calls[-1].name} and getting the same result.")
             notices.append(Message("notice", prompt("looping")))
@@ -82,10 +84,14 @@ class ToolSession:
         """Another model has taken over, and is not to blame for the turns so far."""
         self.failed_turns = self.stale_turns = 0
 
+    def is_short_of_time(self, model_seconds: float) -> bool:
+        """Whether there is too little for another round of tools and an answer."""
+        return self._run.seconds_left() < _MARGIN * (2 * model_seconds + self._tool_seconds)
+
     def urge(self, model_seconds: float, *, last_turn: bool) -> list[Message]:
         """The request for a final answer, if time or turns are running out. A reply takes about `model_seconds`."""
         left = self._run.seconds_left()
-        if not self._hurried and left < _MARGIN * (2 * model_seconds + self._tool_seconds):
+        if not self._hurried and self.is_short_of_time(model_seconds):
             self._hurried = self.urged = True
             self._run.notice("hurry", "The deadline is near, so the model is asked for its final answer.")
             return [Message("notice", prompt("hurry", seconds=f"{left:.1f}", finish=prompt("finish")))]
@@ -103,6 +109,14 @@ class ToolSession:
                 return True
         run.checkpoints.answer_stands()
         return False
+
+    async def let_jobs_land(self) -> None:
+        """Before a hand-over, which would stop them half-way."""
+        run = self._run
+        if self.background.jobs:
+            with run.span("wait", "background"), anyio.move_on_after(min(_LANDING_SECONDS, run.seconds_left() / 2)):
+                for call in list(self.background.jobs.values()):
+                    await call.wait()
 
     def close(self) -> list[Message]:
         """The attempt is over. Says how its jobs ended, so that the history does not show them as still running."""

@@ -99,7 +99,9 @@ class RouteContext:
     lanes: Mapping[str, Sequence[Lane]] = field(default_factory=dict)
     """For each tier whose model has `lane="auto"`, the lanes that it can take besides the standard one."""
     unfinished: bool = False
-    """The last of `tried` ran out of turns while it was still making progress. A `Relay` would go on from there."""
+    """The last of `tried` ran out of turns while it was still making progress."""
+    resumable: bool = False
+    """Its transcript and its edits still stand, so a `Relay` would go on from there."""
     parallel: bool = True
     """A fast model's request can run beside a standard model's."""
     budget: Budget
@@ -130,6 +132,8 @@ class TurnContext:
     """How many the step's transcript has had."""
     bad_turns: int
     """The latest turns in a row in which every call failed, or none brought anything new."""
+    hurried: bool
+    """Time is so short that the model will be asked for its final answer, unless a quicker one takes over."""
     successor: str | None
     """The tier that a relay would hand over to."""
     seconds_left: float

@@ -265,3 +265,10 @@ async def test_a_picture_reaches_the_model_and_its_base64_does_not(server):
     for message in told(await agent_for(server, calls).run("Look.", plan=False)):
         assert [image.url for image in message.images] == [f"data:image/png;base64,{data}"]
         assert data not in message.text and "UklGRg" not in message.text
+
+
+async def test_read_only_tools_are_guessable_if_the_user_says_so(http):
+    async with McpServer(**http, trusted=True, guessable=True) as server:
+        assert [each.name for each in server.tools if each.guessable] == ["peek"]
+    with pytest.raises(ConfigError, match="trusted=True"):
+        McpServer(**http, guessable=True)

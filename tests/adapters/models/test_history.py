@@ -9,7 +9,7 @@ import pytest
 from tests.provider import Answer, Call, Failure, gemini
 from tests.support import assert_valid_history, nap, notices, tool_results, watch
 
-from gearshift import Budget, Limits, Model, Orchestrator, Result, tool
+from gearshift import Budget, Limits, Model, Orchestrator, Relay, Result, tool
 from gearshift.errors import ModelError
 from gearshift.types.messages import Message
 
@@ -170,3 +170,10 @@ async def test_a_history_that_the_deadline_cut_can_be_continued(link):
 @both
 async def test_a_lone_closing_think_tag(link):
     assert (await link.using(params={"starts_thinking": True}).ask("hm</think>Yes")).text == "Yes"
+
+
+async def test_a_relay_keeps_a_history_that_the_provider_accepts(link):
+    link.provider.play(reads(1), Answer(calls=[Call("ask_for_help", {})]), reads(2), "Wrong.", "Right.")
+    async with Orchestrator(fast=replace(link.model, price=(1, 1)), standard=link.model, tools=[read]) as agent:
+        result = await agent.run("Read.", route=Relay("fast", "standard", "standard"), check=lambda a: a == "Right.")
+    assert (result.status, refusals(link)) == ("ok", [])

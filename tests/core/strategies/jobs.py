@@ -59,7 +59,13 @@ def worker(count, *, slip=None, stuck=None, instead=None, seconds=1.0, hedged=Fa
         if "UNFINISHED" in last.text:
             return Turn(f"I have done {number}.\nUNFINISHED", first_token=seconds)
         call = Call("edit", name=str(number), text="nwe" if number == slip else "new")
-        return Turn(calls=[instead or Call("read", name="0") if number == stuck else call], first_token=seconds)
+        if number == stuck:
+            call = (
+                Call("read", name=str(len(request.messages)))
+                if instead == "wander"
+                else instead or Call("read", name="0")
+            )
+        return Turn(calls=[call], first_token=seconds)
 
     return ScriptedBackend(then=reply, hedged=hedged)
 

@@ -140,3 +140,16 @@ async def test_adaptive_guesses_where_that_pays(guesses, seconds, hedged, on):
     routes = [(await agent.run("Read.", plan=False)).steps[0].decision.route for _ in range(10)]
 
     assert set(routes[4:]) == {AHEAD if on else Single("standard")}
+
+
+async def test_each_guess_has_a_key_of_its_own():
+    served = {}
+
+    @tool(read_only=True, guessable=True)
+    async def read(page: int, context: Context) -> str:
+        """Read a page, from a service that deduplicates requests."""
+        return served.setdefault(context.idempotency_key, f"page {page}")
+
+    result = await agent_of(reader(1), fast=reader(0.2), tools=[read]).run("Read.", route=AHEAD)
+
+    assert [each.text for each in tool_results(result.messages)] == [f"page {page}" for page in range(6)]

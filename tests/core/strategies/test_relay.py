@@ -1,10 +1,25 @@
 import itertools
 
 import pytest
+from tests.core.journal.crashing import Memory
 from tests.core.strategies.jobs import Files, all_new, worker
-from tests.support import agent_of, assert_valid_history, nap, notices, seen, spoken, tool_results, watch
+from tests.support import about, agent_of, assert_valid_history, nap, notices, seen, spoken, tool_results, watch
 
-from gearshift import Budget, Cascade, ConfigError, Limits, ModelError, Plan, PolicyError, Race, Relay, Result, Step
+from gearshift import (
+    Budget,
+    Cascade,
+    ConfigError,
+    Limits,
+    ModelError,
+    Plan,
+    PolicyError,
+    Race,
+    Relay,
+    Result,
+    Step,
+    WorkspaceError,
+    tool,
+)
 from gearshift.testing import Call, ScriptedBackend, Turn
 from gearshift_policies import Adaptive
 
@@ -132,11 +147,58 @@ async def test_by_default_a_long_job_is_handed_on_and_never_begun_again(check):
 
 
 async def test_by_default_a_checked_job_starts_on_the_fast_tier():
-    result = await agent_of(ScriptedBackend(), fast=worker(9, slip=4), workspace=Files()).run(
-        "Migrate.", check=all_new(9), plan=False
+    agent = agent_of(ScriptedBackend(), fast=worker(9), workspace=Files())
+
+    assert (await agent.run("Migrate.", check=all_new(9), plan=False)).steps[0].model == "fast"
+
+
+@pytest.mark.parametrize(
+    ("built", "asked"), [({"limits": Limits(turns=20, step_turns=20)}, {}), ({}, {"budget": Budget(seconds=30)})]
+)
+async def test_a_fast_model_that_wanders_leaves_the_standard_one_enough(built, asked):
+    agent = agent_of(worker(5), fast=worker(5, stuck=0, instead="wander"), workspace=Files(), **built)
+
+    assert (await agent.run("Migrate.", check=all_new(5), plan=False, **asked)).status == "ok"
+
+
+async def test_a_fast_model_that_always_wanders_is_soon_passed_over():
+    agent = agent_of(worker(5), fast=worker(5, stuck=0, instead="wander"), workspace=Files())
+    results = [await agent.run("Migrate.", check=all_new(5), plan=False) for _ in range(12)]
+
+    assert ("fast" in results[0].timing.by_model, results[-1].timing.wall) == (True, about(6))
+
+
+async def test_a_step_whose_edits_clash_is_done_again():
+    class Clashing(Files):
+        clashes = iter([True])
+
+        def fork(self):
+            return Clashing(self)
+
+        def commit(self):
+            if next(self.clashes, False):
+                raise WorkspaceError("it has changed.")
+            super().commit()
+
+    agent = agent_of(worker(2), fast=worker(2), workspace=(files := Clashing()))
+
+    assert ((await agent.run("Migrate.", check=all_new(2), plan=False)).status, len(files.texts)) == ("ok", 2)
+
+
+async def test_a_background_job_outlives_its_stint():
+    fast = ScriptedBackend(Call("nap", seconds=60), Call("ask_for_help"))
+    result = await agent_of(ScriptedBackend("Done."), fast=fast, tools=[tool(nap, background=True)]).run(
+        "Go.", route=UP
     )
 
-    assert (result.status, result.steps[0].model) == ("ok", "fast")
+    assert (result.effects[0].status, result.timing.wall) == ("done", about(60))
+
+
+async def test_being_refused_approval_is_not_trouble():
+    fast = ScriptedBackend(*(Call("nap", seconds=each) for each in range(4)), "I was not allowed.")
+    agent = agent_of(ScriptedBackend(), fast=fast, tools=[tool(nap, approval=True)], approve=lambda _: False)
+
+    assert (await agent.run("Go.", route=UP)).output == "I was not allowed."
 
 
 async def test_a_stronger_planner_model_goes_on_from_a_failed_relay():
@@ -188,7 +250,7 @@ async def test_adaptive_moves_down_only_to_finish_in_time():
         result = await agent.run("Migrate.", budget=Budget(seconds=seconds), plan=False)
         return result.status, [name for name, _ in itertools.groupby(m.model for m in result.messages if m.model)]
 
-    assert await models(600) == ("ok", ["standard"])
+    assert await models(75) == ("ok", ["standard"])
     assert await models(45) == ("ok", ["standard", "fast"])
 
 
@@ -248,3 +310,36 @@ async def test_with_every_model_down_a_relay_tries_no_more_than_one_would():
         await agent_of(down, tools=[nap]).run("Go.", route=Relay("fast", "standard", "standard"))
 
     assert len(down.requests) == Limits().attempts
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ("I did 1 of 5. Unfinished.", "limit"),
+        ("Work remains.", "limit"),
+        ("Work remains: none.", "ok"),
+        ("- Unfinished: 0", "ok"),
+    ],
+)
+async def test_only_an_admission_makes_an_answer_unfinished(answer, status):
+    agent = agent_of(ScriptedBackend(Call("nap", seconds=1), answer), tools=[nap], limits=Limits(turns=2))
+
+    assert (await agent.run("Go.", route="standard")).status == status
+
+
+async def test_a_typed_answer_can_be_unfinished():
+    model = ScriptedBackend(Call("nap", seconds=1), '{"sent": 1}\nUNFINISHED')
+    result = await agent_of(model, tools=[nap], limits=Limits(turns=2)).run(
+        "Go.", route="standard", output=dict[str, int]
+    )
+
+    assert (result.status, result.output, model.requests[1].schema) == ("limit", {"sent": 1}, None)
+
+
+async def test_a_run_that_was_unfinished_at_its_deadline_goes_on_when_resumed():
+    world, model = Files(), worker(12)
+    agent, options = agent_of(model, workspace=world), {"route": "standard", "run_id": "r", "journal": Memory()}
+    first = await agent.run("Migrate.", budget=Budget(seconds=10), **options)
+    second = await agent.run("Migrate.", **options)
+
+    assert (first.status, second.status, len(world.texts), len(model.requests)) == ("deadline", "ok", 12, 14)
