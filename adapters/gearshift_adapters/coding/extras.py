@@ -109,6 +109,17 @@ class Extras:
         copied = home and not self._plan().small.keys().isdisjoint(above)
         return own if copied or self._roots.isdisjoint(above) else [*own, self._root / path]
 
+    def is_outdated(self, path: str) -> bool:
+        """Whether `path` is among the small extras, and the real file has been written since they were listed."""
+        small = self._plan().small
+        if (listing := next((small[each] for each in reversed(lineage(path)) if each in small), None)) is None:
+            return False
+        try:
+            now, then = (self._root / path).lstat(), listing.files.get(path)
+        except OSError:
+            return False
+        return then is None or (now.st_ctime_ns, now.st_size) != (then.st_ctime_ns, then.st_size)
+
     def warnings(self) -> Iterator[str]:
         plan = self._plan()
         yield from dict.fromkeys(node.unisolated(self._root, self._found.files, plan.shared))

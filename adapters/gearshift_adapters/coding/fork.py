@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from gearshift import WorkspaceError
 from gearshift.internal import in_thread
 from gearshift_adapters.coding.files import Files
 from gearshift_adapters.coding.folder import briefly, run_command
@@ -71,6 +72,8 @@ class Fork(Files):
         if copy.snapshot.taken.done():
             copy.snapshot.taken.result()
         copy.catch_up()
+        if paths := copy.left_in_stash():
+            raise WorkspaceError(f"The uncommitted work on {', '.join(paths)} was left in the fork's git stash.")
         self._parent.adopt(self._start, copy.changes)
 
     async def _test(self) -> CommandResult:

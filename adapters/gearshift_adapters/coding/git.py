@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from gearshift_adapters.coding.shell import environment
@@ -54,6 +55,30 @@ def imitate(worktree: Path, twin: Path, is_copied: Callable[[str], bool]) -> Non
             _git(*inside, "update-index", "--skip-worktree", "-z", "--stdin", given=b"\0".join(absent))
     except (OSError, ValueError, subprocess.CalledProcessError):
         shutil.rmtree(twin, ignore_errors=True)
+
+
+def tracked_but_ignored(root: Path) -> list[str]:
+    """The files below `root` that were added to its repository in spite of a rule."""
+    if not (top_of(root) / ".git").exists():
+        return []
+    try:
+        found = _git(root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    return os.fsdecode(found).split("\0")[:-1]
+
+
+def stashed(worktree: Path) -> set[tuple[str, str]]:
+    """Each path in a stash made in a fork, with the id of the blob left in its place. A fork begins with no reflog."""
+    found, diff = set(), ("--git-dir=.git", "diff-tree", "-r", "-z", "--root", "--no-commit-id")
+    with suppress(OSError, subprocess.CalledProcessError):
+        for entry in (worktree / ".git/logs/refs/stash").read_bytes().splitlines():
+            stash = entry.split()[1].decode()
+            _, head, _, *untracked = _git(worktree, diff[0], "rev-list", "--parents", "-1", stash).decode().split()
+            for commits in ([head, stash], *([each] for each in untracked)):
+                fields = os.fsdecode(_git(worktree, *diff, *commits)).split("\0")[:-1]
+                found |= {(path, about.split()[2]) for about, path in zip(fields[::2], fields[1::2], strict=True)}
+    return found
 
 
 def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:

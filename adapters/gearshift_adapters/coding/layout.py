@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
 from gearshift import ToolError, WorkspaceError
+from gearshift_adapters.coding.git import tracked_but_ignored
 
 _LEFT_OUT = frozenset(
     {".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__", ".tox", ".nox", ".hypothesis", ".gradle"}
@@ -23,7 +25,8 @@ _LEFT_OUT = frozenset(
 _OURS = (".gearshift-", "gearshift-fork-")
 _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _BY_PRODUCTS = ("*.pyc", "*.egg-info/", ".coverage", ".coverage.*", "htmlcov/", ".DS_Store")
-_MOST_LINKS = 40
+_PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore")
+_MOST_LINKS, _CROWD = 40, 100
 
 Walk = Iterator[tuple[str, os.DirEntry[str] | None]]
 
@@ -49,6 +52,8 @@ class FileListing:
     """Version control's data, dependencies, caches and what the user excluded."""
     ignored: set[str] = field(default_factory=set)
     """The topmost files and folders that .gitignore files ignore."""
+    opened: set[str] = field(default_factory=set)
+    """The ignored folders that hold tracked files. All else in them is ignored."""
     bytes: int = 0
 
     def fill(self, walk: Walk, go_on: Callable[[], None], most: Size | None = None) -> str | None:
@@ -124,10 +129,16 @@ class Layout:
     def listing(self, folder: Path, go_on: Callable[[], None], first: FileListing | None = None) -> FileListing:
         """The project's own files. In a copy, what was in the `first` listing stays ignored or not, as it was."""
         found, rules, known = FileListing(), ignore_rules(folder), first or FileListing()
+        tracked, found.opened = set() if first else _tracked(folder, rules), known.opened
 
         def ignored(marked: str) -> bool:
             path = marked.rstrip("/")
-            if path in known.files or path in known.folders or not (path in known.ignored or rules(marked)):
+            if path in known.files or path in known.folders:
+                return False
+            if not (path in known.ignored or path.rpartition("/")[0] in found.opened or rules(marked)):
+                return False
+            if path in tracked:
+                found.opened.add(path)
                 return False
             found.ignored.add(path)
             return True
@@ -204,6 +215,21 @@ def ignore_rules(folder: Path) -> Callable[[str], bool]:
         return False
 
     return ignored
+
+
+def _tracked(root: Path, ignored: Callable[[str], bool]) -> set[str]:
+    """The tracked files that a rule ignores, and their folders. Not those amid bulk, which must stay in one piece."""
+
+    @cache
+    def is_crowded(folder: str) -> bool:
+        try:
+            with os.scandir(root / folder) as entries:
+                return ignored(f"{folder}/") and len(list(islice(entries, _CROWD + 1))) > _CROWD
+        except OSError:
+            return True
+
+    lines = [lineage(path) for path in tracked_but_ignored(root) if not path.endswith(_PLACEHOLDERS)]
+    return {path for line in lines if not any(map(is_crowded, line[:-1])) for path in line}
 
 
 def _parent(path: str) -> str:

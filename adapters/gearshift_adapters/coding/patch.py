@@ -126,7 +126,7 @@ def _section(path: str, before: Entry | None, after: Entry | None) -> str:
     if old == new:
         return header
     if not (_is_text(old) and _is_text(new)):
-        return f"{header}index {_blob_id(before)}..{_blob_id(after)}\nGIT binary patch\n{_literal(new)}{_literal(old)}"
+        return f"{header}index {blob_id(before)}..{blob_id(after)}\nGIT binary patch\n{_literal(new)}{_literal(old)}"
     names = f"--- {a if before else '/dev/null'}\n+++ {b if after else '/dev/null'}\n"
     return header + names + b"".join(_hunks(_lines(old), _lines(new))).decode()
 
@@ -172,7 +172,7 @@ def _git_mode(entry: Entry | None) -> str | None:
     return "120000" if entry.is_link else "100755" if entry.mode & 0o100 else "100644"
 
 
-def _blob_id(entry: Entry | None) -> str:
+def blob_id(entry: Entry | None) -> str:
     if entry is None:
         return "0" * 40
     return hashlib.sha1(b"blob %d\0%b" % (len(entry.data), entry.data), usedforsecurity=False).hexdigest()

@@ -11,13 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gearshift import WorkspaceError
+from gearshift_adapters.coding import git
 from gearshift_adapters.coding.checkout import Checkout
 from gearshift_adapters.coding.copying import copy_failure, remove_tree
 from gearshift_adapters.coding.dependencies import redirect
 from gearshift_adapters.coding.entries import Entries, Entry
-from gearshift_adapters.coding.folder import files_below
+from gearshift_adapters.coding.folder import entry_at, files_below
 from gearshift_adapters.coding.layout import lineage, read_link
-from gearshift_adapters.coding.patch import Change, Changes, Conflict, rebase
+from gearshift_adapters.coding.patch import Change, Changes, Conflict, blob_id, rebase
 from gearshift_adapters.coding.shell import Command, CommandResult, execute
 from gearshift_adapters.coding.snapshot import Snapshot
 
@@ -84,6 +85,9 @@ class WorkingCopy:
             ignored = self.snapshot.taken.result().ignored
             if kept := [path for path, new in entries.items() if not (new or ignored.isdisjoint(lineage(path)))]:
                 raise WorkspaceError(f"{kept[0]} is ignored, so it cannot be deleted or moved.")
+            for path in entries.keys() - self.changes.keys() if self.provided else ():
+                if self.snapshot.extras.is_outdated(path) and entry_at(self, path) != self.snapshot.entry(path):
+                    raise WorkspaceError(f"The user has changed {path} since it was copied, so leave it to them.")
             self._record(entries)
             if self.lent:
                 self._open()
@@ -110,6 +114,9 @@ class WorkingCopy:
             outcome = execute(command, checkout.folder, lambda: self.ended or stopped())
             if keep:
                 self._keep_strays()
+                if paths := self.left_in_stash():
+                    note = f"[The user's uncommitted work on {', '.join(paths)} is stashed: end with git stash pop.]"
+                    outcome = replace(outcome, output=f"{outcome.output.rstrip()}\n{note}".lstrip("\n"))
             else:
                 with self.lock:
                     checkout.scan(self.changes, self.go_on)
@@ -143,6 +150,15 @@ class WorkingCopy:
             if clashes := files & {above for path in files for above in lineage(path)[:-1]}:
                 raise WorkspaceError(f"One step made {min(clashes)} a file, and another made it a folder.")
             self.changes = merged
+
+    def left_in_stash(self) -> list[str]:
+        """The files whose only change is that `git stash` took the user's uncommitted work out of them."""
+        if not self.provided:
+            return []
+        top = git.top_of(root := self.layout.root)
+        stashed = git.stashed(self.snapshot.extras.folder(self._home, top))
+        changed = [(path, change.after) for path, change in self.changes.items() if stashed and change.patch]
+        return sorted(at for at, now in changed if (str((root / at).relative_to(top)), blob_id(now)) in stashed)
 
     def go_on(self) -> None:
         if self.ended:

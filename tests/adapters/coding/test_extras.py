@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 from tests.adapters.coding.helpers import GIT, fill, forked, sh, tree, use
+from tests.support import agent_of
 
 from gearshift import ToolError
-from gearshift.testing import ScriptedBackend
+from gearshift.testing import Call, ScriptedBackend
 from gearshift_adapters.coding import Workspace
 
 LIB = {"packages/lib/package.json": '{"name": "lib", "version": "1.0.0"}', "packages/lib/index.js": "exports.n = 1"}
@@ -141,3 +142,39 @@ async def test_forks_take_turns_with_one_folder_and_see_nothing_of_each_other(wo
         assert len(list(scratch.rglob(".gitignore"))) == 2  # the snapshot's, and the one that they all used
         with pytest.raises(ToolError, match="does not exist"):
             await use(run, "read_file", "build/o")
+
+
+@pytest.mark.parametrize(("then", "status"), [("true", "partial"), ("git stash pop", "ok"), ("git stash apply", "ok")])
+@pytest.mark.parametrize("mine", ["old", "untracked"])
+async def test_uncommitted_work_that_is_left_in_a_forks_stash_is_not_lost(root, then, status, mine):
+    fill(root, {"pkg/old": "committed\n"})
+    sh(f"git init -q && git add . && {GIT} commit -qm first", root)
+    fill(root, {f"pkg/{mine}": "mine\n"})
+    commands = [Call("shell", command=each) for each in (f"{GIT} stash -u && false && git stash pop", then)]
+    model = ScriptedBackend(*commands, Call("write_file", path="new", text=""), "Done.")
+    agent = agent_of(model, workspace=Workspace(root / "pkg"), approve=lambda _: True)
+    result = await agent.run("Go.", route="standard")
+    assert (result.status, (root / "pkg" / mine).read_text()) == (status, "mine\n")
+    assert "git stash pop" in model.requests[1].messages[-1].text
+
+
+async def test_an_ignored_file_that_the_user_changes_after_it_was_copied_is_not_overwritten(workspace, root):
+    fill(root, {".gitignore": ".env", ".env": "A=1\n"})
+    async with forked(workspace) as fork:
+        await use(fork, "shell", "true")
+        fill(root, {".env": "A=1\nMINE=1\n"})
+        with pytest.raises(ToolError, match="user has changed"):
+            await use(fork, "edit_file", ".env", "A=1", "A=2")
+        await fork.commit()
+    assert (root / ".env").read_text() == "A=1\nMINE=1\n"
+
+
+async def test_a_tracked_file_is_the_projects_own_even_if_a_rule_ignores_it(workspace, root):
+    files = dict.fromkeys(["a.lock", "lib/own.js", "lib/gone.js", "lib/built.js"], "old\n")
+    fill(root, {".gitignore": "*.lock\nlib/\n", **files})
+    sh("git init -q && git add -f a.lock lib/own.js lib/gone.js", root)
+    async with forked(workspace) as fork:
+        await use(fork, "shell", "echo new | tee a.lock lib/own.js lib/built.js lib/made.js")
+        await use(fork, "delete_file", "lib/gone.js")
+        await fork.commit()
+    assert sh("ls lib; cat a.lock lib/own.js lib/built.js", root).split() == ["built.js", "own.js", "new", "new", "old"]
