@@ -15,7 +15,11 @@ _ELISION = re.compile(
     re.IGNORECASE,
 )
 _DEFINITION = re.compile(r"^\s*(?:[a-z]+\s+)*(?:def|class|function|fn|func|struct)\s+(\w+)", re.MULTILINE)
-_REMOVAL = re.compile(r"\b(remov|delet|drop|strip|simplif|refactor|rewrit|renam|mov|extract|inlin)", re.IGNORECASE)
+_REMOVAL = re.compile(
+    r"\b(?:(?:remov|delet|rewrit|mov|inlin)(?:e|ing)|(?:drop|strip)(?:ping)?|(?:simplify|refactor|extract)(?:ing)?)\b",
+    re.IGNORECASE,
+)
+_RENAMING = re.compile(r"\brenam(?:e|ing)\b", re.IGNORECASE)
 _MOST_DROPPED, _MOST_SHRUNK = 2, 7
 """Lines in a row that may go with nothing in their place, and by which a rewritten passage may be shorter."""
 
@@ -63,7 +67,8 @@ def _omission(old: str, new: str, task: str) -> str | None:
     if old and (marks := [line for line in after if _ELISION.search(line) and line not in before]):
         return f"`{marks[0].strip()}` stands in its place."
     for name in _DEFINITION.findall(old):
-        if name not in _DEFINITION.findall(new) and not (removing and re.search(rf"\b{name}\b", task)):
+        may_go = (removing or _RENAMING.search(task)) and re.search(rf"\b{name}\b", task)
+        if name not in _DEFINITION.findall(new) and not may_go:
             return f"`{name}` is missing."
     for kind, start, stop, new_start, new_stop in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         lost = [line for line in before[start:stop] if line.strip() not in kept]

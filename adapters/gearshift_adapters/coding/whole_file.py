@@ -30,6 +30,16 @@ _MOST_BILLIONS = 4
 _LARGEST_FILE = 24_000
 _TRIES, _MOST_WRITES, _BAD_TURNS = 2, 12, 3
 _REFUSAL = re.compile(r"^(Why: |`.*` failed\. )", re.MULTILINE)  # in the notice of an escalation or a baseline
+_REWRITING = "Rewriting "
+"""How the format's own turns begin, which tells them from those in which a model called the tools."""
+_QUESTION = re.compile(
+    r"\W*(?:please )?(?:what|why|how|where|which|who|is|are|does|explain|describe|summari[sz]e|review|tell me)\b", re.I
+)
+_ORDER = re.compile(
+    r"(?:[.?!,;:\n]\s*|\b(?:and|then|please|you) )(?:fix|correct|repair|change|make|add|write|update|remove|delete"
+    r"|rename|replace|implement|refactor|rewrite|edit|improve|create|apply)\b",
+    re.IGNORECASE,
+)
 _WRITTEN = re.compile(r'^```|^\W*\{\s*"(?:name|tool)"\s*:', re.MULTILINE)
 
 
@@ -47,7 +57,9 @@ class _Progress:
 
     written: Counter[str] = field(default_factory=Counter)
     writes: int = 0
-    """Failed ones too."""
+    """The format's own, failed ones too."""
+    by_model: bool = False
+    """The last write was a model's own call, so the format cannot say that the work is done."""
     bad_turns: int = 0
     """The latest turns in a row in which every call failed, though it ran no command."""
     tests: list[Message] = field(default_factory=list)
@@ -63,6 +75,8 @@ class _Progress:
                 progress = cls()
             elif message.role == "assistant":
                 progress.bad_turns += 1
+                if any(call.name in WRITERS for call in message.calls):
+                    progress.by_model = not message.text.startswith(_REWRITING)
             elif message.role == "notice":
                 progress.feedback = message.text if _REFUSAL.search(message.text) else progress.feedback
             elif call := calls.get(message.call_id or ""):
@@ -71,7 +85,7 @@ class _Progress:
                 if call.name == "run_tests":
                     progress.tests, progress.tested = [*progress.tests, message], True
                 elif call.name in WRITERS:
-                    progress.writes += 1
+                    progress.writes += not progress.by_model
                     if not message.is_error:
                         progress.written[str(json.loads(call.arguments).get("path"))] += 1
                         progress.tested = False
@@ -102,6 +116,8 @@ class WholeFileFormat:
         foreign = names - {*NAMES, "read_output", "ask_for_help", "start_over"} and self._choice == "auto"
         if self._choice == "tools" or "write_file" not in names or call.schema or foreign or not call.endpoint:
             return await next(call)
+        if _only_asks(_own_part(_task_of(call))):
+            return await next(call)
         progress = _Progress.of(call.messages)
         if progress.bad_turns >= _BAD_TURNS and not progress.written:
             poor.add(call.endpoint)
@@ -123,11 +139,15 @@ class WholeFileFormat:
         if tests and not (progress.tested or told_to_finish):
             return Completion("", _drafts(tests), origin="format")
         fixed = progress.written and tests and progress.tests[0].is_error and not progress.tests[-1].is_error
-        if told_to_finish or fixed or progress.writes >= _MOST_WRITES:
+        if fixed and not progress.by_model:
             return Completion(done, origin="format")
-        task = [message.text for message in call.messages if message.role == "user"][-1]
-        if not (targets := await in_thread(partial(_targets, project, task, progress))):
-            return Completion(done, origin="format") if progress.written else None
+        task = _task_of(call)
+        targets = await in_thread(partial(_targets, project, task, progress))
+        if targets is None or (not targets and (progress.by_model or not progress.written)):
+            return None
+        if told_to_finish:  # where tests are known to fail, the check will say so
+            failing = progress.tested and progress.tests[-1].is_error
+            return Completion(done + "\nUNFINISHED" * bool(targets and not failing), origin="format")
         for target in targets:
             try:
                 reply, new = await self._ask(call, next, task, target)
@@ -142,7 +162,8 @@ class WholeFileFormat:
                 write = (
                     edit if target.old and "edit_file" in names else ("write_file", {"path": target.path, "text": new})
                 )
-                return replace(reply, text="", calls=_drafts([write, *tests]), finish="stop", opaque={})
+                text = f"{_REWRITING}{target.path}."
+                return replace(reply, text=text, calls=_drafts([write, *tests]), finish="stop", opaque={})
         return Completion(done, origin="format")
 
     async def _ask(self, call: ModelCall, next: Next, task: str, target: _Target) -> tuple[Completion, str]:
@@ -178,10 +199,26 @@ def _calls_tools_poorly(endpoint: Endpoint) -> bool:
     return not endpoint.profile.tools or (bool(sizes) and max(sizes) <= _MOST_BILLIONS)
 
 
-def _targets(project: Project, task: str, progress: _Progress) -> list[_Target]:
-    """The files to try next, in order. Each that the task names gets a try, and each that a failure blames gets two."""
-    suspects = Suspects(project.place)
-    *whole, own = task.rsplit(prompt("step", task="", inputs="", step="").splitlines()[-1], 1)
+def _task_of(call: ModelCall) -> str:
+    return next((message.text for message in reversed(call.messages) if message.role == "user"), "")
+
+
+def _own_part(task: str) -> str:
+    """A plan's step is also told the task that it is part of."""
+    return task.rpartition(prompt("step", task="", inputs="", step="").splitlines()[-1])[2]
+
+
+def _only_asks(task: str) -> bool:
+    """Whether it wants an answer, and no change."""
+    return bool(_QUESTION.match(task)) and not _ORDER.search(task)
+
+
+def _targets(project: Project, task: str, progress: _Progress) -> list[_Target] | None:
+    """The files to try next, in order. Each that the task names gets a try, and each that a failure blames gets two.
+
+    None if the task names one that cannot be shown, and no failing test will tell when the work is done.
+    """
+    suspects, own = Suspects(project.place), _own_part(task)
     last = progress.tests[-1] if progress.tests else None
     output = (last.text if last.is_error else "") if last else "" if progress.written else progress.feedback
     failures = failures_in(output) if output else []
@@ -190,15 +227,21 @@ def _targets(project: Project, task: str, progress: _Progress) -> list[_Target]:
     blamed = [suspects.blamed(failure, named) for failure in failures]
     first = [ranked[0] for ranked in blamed if ranked and ranked[0] in named]
     fresh = [path for path in named if not progress.written[path]]
-    others = [] if whole and named else blamed[0][:2] if blamed else []  # a plan's step keeps to its own files
+    others = [] if own != task and named else blamed[0][:2] if blamed else []  # a plan's step keeps to its own files
     guess = [] if named or progress.written else suspects.blamed(own)[:1]
     targets = []
-    for path in dict.fromkeys([*first, *fresh, *others, *guess]):
+    due = [*first, *fresh, *others, *guess] if progress.writes < _MOST_WRITES + len(named) else []
+    if fresh and not due:
+        return None
+    for path in dict.fromkeys(due):
         try:
             old = text_entry(project.place, path).data.decode("utf-8-sig") if project.place.source(path) else None
         except (ToolError, OSError, UnicodeError):
             continue
-        if progress.written[path] < _TRIES and len(old or "") <= _LARGEST_FILE:
+        if len(old or "") > _LARGEST_FILE:
+            if path in named and not failures:
+                return None
+        elif progress.written[path] < _TRIES:
             its = [failure for failure, ranked in zip(failures, blamed, strict=True) if ranked[:1] == [path]]
             rules = paragraphs(*map(project.rules().get, lineage(path)))
             targets.append(_Target(path, old and old.replace("\r\n", "\n"), gist(its or failures[:1]), rules))

@@ -3,7 +3,7 @@ from tests.adapters.coding.helpers import PYTEST, PYTHON, fill
 from tests.core.journal.crashing import Memory
 from tests.support import seen
 
-from gearshift import Cascade, Limits, ModelError, Orchestrator, Race
+from gearshift import Cascade, Limits, ModelError, Orchestrator, Race, Relay
 from gearshift.testing import Call, ScriptedBackend
 from gearshift_adapters.coding import Workspace
 
@@ -40,7 +40,7 @@ async def test_a_small_model_is_shown_the_file_and_the_failure_and_gets_one_repa
     assert WRONG in seen(second) and "with tools" not in first.system
 
 
-@pytest.mark.parametrize("kind", [Cascade, Race])
+@pytest.mark.parametrize("kind", [Cascade, Race, Relay])
 async def test_it_shares_routes_with_a_model_that_has_tools(fix, root, kind):
     small = ScriptedBackend(block(WRONG), block(WRONG.replace("3", "4")))
     large = ScriptedBackend(Call("write_file", path="shapes.py", text=RIGHT), "Fixed.")
@@ -110,3 +110,42 @@ async def test_a_resumed_rewrite_does_not_undo_what_the_user_did_meanwhile(fix, 
         await fix(**options)
     fill(root, {"shapes.py": (mine := OLD.replace("n / 2", "n // 2"))})
     assert (await fix(**options)).status != "ok" and (root / "shapes.py").read_text() == mine
+
+
+@pytest.mark.parametrize("task", ["What does shapes.py do?", "Explain how to add a shape to shapes.py."])
+@pytest.mark.parametrize("name", ["tiny-1b", "large"])
+async def test_a_question_is_answered_and_no_file_is_rewritten(root, fix, task, name):
+    model = ScriptedBackend(then=block(WRONG)).model(name)
+    result = await Orchestrator(standard=model, workspace=Workspace(root, test=TEST)).run(task, route="standard")
+    assert result.output == block(WRONG) and (root / "shapes.py").read_text() == OLD
+
+
+async def test_a_question_that_asks_for_a_change_gets_one(fix, root):
+    await fix("Why is area wrong? Fix it.", standard=ScriptedBackend(block(RIGHT)).model("tiny-1b"))
+    assert (root / "shapes.py").read_text() == RIGHT
+
+
+@pytest.mark.parametrize("task", ["Fix the movie dropdown in shapes.py.", "Rename r to radius in shapes.py."])
+async def test_only_a_task_that_asks_for_it_lets_lines_go(fix, task):
+    model = ScriptedBackend(then=block(RIGHT.replace("import math\n", ""))).model("tiny-1b")
+    with pytest.raises(ModelError, match="`import math` is missing"):
+        await fix(task, standard=model, test=None)
+    assert (await fix("Remove the import from shapes.py.", standard=model, test=None)).status == "ok"
+
+
+@pytest.mark.parametrize("task", ["Update the notes.", "Update big.py and shapes.py."])
+async def test_a_small_model_that_was_given_the_tools_keeps_them_until_it_is_done(fix, root, task):
+    fill(root, {"big.py": "# padding\n" * 3_000})
+    model = ScriptedBackend(*(Call("write_file", path=name, text="new") for name in "ab"), "Both.")
+    result = await fix(task, standard=model.model("tiny-1b"), test=None)
+    assert result.output == "Both." and (root / "b").exists() and all(each.tools for each in model.requests)
+
+
+@pytest.mark.parametrize(("files", "turns", "status"), [(4, 3, "limit"), (14, 30, "ok")])
+async def test_it_does_not_end_ok_with_named_files_left_to_do(root, files, turns, status):
+    fill(root, dict.fromkeys(names := [f"m{number}.py" for number in range(files)], "X = 1\n"))
+    workspace, model = Workspace(root, test="true"), ScriptedBackend(then=block("X = 2\n")).model("tiny-1b")
+    agent = Orchestrator(standard=model, workspace=workspace, limits=Limits(turns=turns))
+    result = await agent.run(f"Raise X in {', '.join(names)}.", check=workspace.check("true"), route="standard")
+    assert result.status == status
+    assert {(root / name).read_text() for name in names} == {"X = 2\n" if status == "ok" else "X = 1\n"}
