@@ -23,6 +23,8 @@ class _View:
     seen: dict[str, Entry | None] = field(default_factory=dict)
     read: dict[str, Entry] = field(default_factory=dict)
     """What any step of its run last read, and so may have passed on. The run's views share it."""
+    warned: set[str] = field(default_factory=set)
+    """The paths at which a text with line numbers has been refused."""
 
 
 @dataclass(frozen=True, slots=True)

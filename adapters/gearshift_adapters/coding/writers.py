@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from gearshift import Context, ToolError
 from gearshift_adapters.coding.editing import broken_syntax, like, replace_once
 from gearshift_adapters.coding.entries import Entry, new_file_mode
 from gearshift_adapters.coding.folder import Folder, is_folder, writable_entry
-from gearshift_adapters.coding.readers import NO_RUN, explained, missing
+from gearshift_adapters.coding.readers import NO_RUN, explained, lines_of, missing
 from gearshift_adapters.coding.views import Views
 
 
@@ -38,6 +39,7 @@ class Writers:
         """Create a file, or replace all of its text."""
         with self._changing(path):
             old = writable_entry(self._place, inner := self._place.locate(path)) or Entry(b"", new_file_mode())
+            self._refuse_line_numbers(run, inner, text)
             new = Entry(like(old.data, text), old.mode)
             notes = self._views.replace(run, {inner: new})
         return _report(f"Wrote {path}.", *notes, broken_syntax(inner, old.data, new.data))
@@ -83,6 +85,17 @@ class Writers:
                 writable_entry(self._place, inner)
             self._views.edit(run, {**dict.fromkeys(contents), **moved})
         return f"Moved {path} to {to}."
+
+    def _refuse_line_numbers(self, run: Context[Any], path: str, text: str) -> None:
+        """Text that is mostly a page from `read_file` is refused once. A table may really have such a column."""
+        view, lines = self._views.of(run), text.splitlines()
+        given = [line.partition("\t")[2] for line in lines if re.match(r"\d+\t", line)]
+        if not given or path in view.warned:
+            return
+        read = {line for entry in list(view.read.values()) for line in lines_of(entry)}
+        if 2 * sum(line in read for line in given) >= len(lines):
+            view.warned.add(path)
+            raise ToolError("The text has the line numbers of read_file. Leave them out, or if they belong, repeat it.")
 
     def _itself(self, path: str) -> str:
         """`path` located, but for its last part: a link is deleted or moved, and not what it points at."""

@@ -6,7 +6,7 @@ import pytest
 from tests.adapters.coding.helpers import fill
 from tests.support import agent_of, tool_results
 
-from gearshift import Cascade, Context, Plan, Step
+from gearshift import Cascade, Context, Orchestrator, Plan, Single, Step
 from gearshift.testing import Call, ScriptedBackend
 
 OLD = "a\n-\n-\nb\n"
@@ -113,3 +113,31 @@ async def test_one_step_may_overwrite_its_own_work_in_any_way(workspace, root):
     agent = agent_of(ScriptedBackend(*calls, "Done."), workspace=workspace, tools=[save], approve=lambda _: True)
     result = await agent.run("Edit.", route="standard")
     assert (root / "f").read_text() == "own tool 2\n" and "last saw" not in str(result.messages)
+
+
+async def test_a_guessed_read_that_is_not_used_does_not_make_a_stale_view_fresh(workspace, root):
+    fill(root, {"f": OLD})
+    guessed = asyncio.Event()
+
+    class Watcher:
+        async def tool_call(self, call, next):
+            result = await next(call)
+            if "mine" in result:
+                guessed.set()
+            return result
+
+    def guess(request):
+        if len(tool_results(request.messages)) != 1:
+            return "No guess."
+        fill(root, {"f": "mine\n"})
+        return READ
+
+    async def work(request):
+        if (turn := len(tool_results(request.messages))) == 1:
+            await asyncio.wait_for(guessed.wait(), 20)
+        return [READ, WAYS["write_file"]("X\n"), "Done."][turn]
+
+    fast, standard = ScriptedBackend(then=guess).model("a"), ScriptedBackend(then=work).model("b")
+    agent = Orchestrator(fast=fast, standard=standard, tools=workspace.tools, hooks=[Watcher()])
+    result = await agent.run("Edit.", route=Single("standard", lookahead="fast"))
+    assert (root / "f").read_text() == "mine\n" and "has changed" in tool_results(result.messages)[-1].text

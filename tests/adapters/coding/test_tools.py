@@ -5,7 +5,7 @@ from tests.adapters.coding.helpers import fill, forked, tree, use
 from tests.core.journal.crashing import Memory
 from tests.support import agent_of, seen, tool_results
 
-from gearshift import Budget, Limits, ModelError, Race, ToolError
+from gearshift import Budget, Limits, ModelError, Plan, Race, Step, ToolError
 from gearshift.testing import Call, ScriptedBackend
 from gearshift_adapters.coding import Workspace
 
@@ -143,3 +143,22 @@ async def test_a_resumed_run_does_not_pay_for_its_questions_again(workspace, roo
     result = await agent.run("Go.", **options)
     assert [each.text[:8] for each in tool_results(result.messages)] == ["a:1: one", "b:1: two"]
     assert result.status == "ok" and len(fast.requests) == asked
+
+
+async def test_a_tool_step_never_writes_a_numbered_page_as_a_copy(workspace, root):
+    fill(root, {"f": "line\r\n" * 600})
+    read = Step(id="read", tool="read_file", args={"path": "f"})
+    write = Step(id="write", tool="write_file", args={"path": "g", "text": "${read}"})
+    agent = agent_of(ScriptedBackend(then="Copied."), workspace=workspace)
+    result = await agent.run("Copy.", plan=Plan(steps=[read, write]))
+    assert result.status != "ok" and "line numbers" in result.reason and not (root / "g").exists()
+
+
+async def test_line_numbers_that_were_read_are_not_written_back_by_mistake(calling, root):
+    fill(root, {"f": "a\nb\nc\n"})
+    numbered = Call("write_file", path="f", text="1\ta\n2\tB\n3\tc\n")
+    table = Call("write_file", path="ids.tsv", text="1\tx\n2\ty\n")
+    _, refusal, _ = await calling(Call("read_file", path="f"), numbered, table)
+    assert "line numbers" in refusal and (root / "f").read_text() == "a\nb\nc\n" and (root / "ids.tsv").exists()
+    await calling(Call("read_file", path="f"), numbered, numbered)
+    assert (root / "f").read_text() == "1\ta\n2\tB\n3\tc\n"
