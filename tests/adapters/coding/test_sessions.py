@@ -155,3 +155,28 @@ def test_a_record_of_version_1_still_opens_and_a_bad_one_is_never_overwritten(co
         assert message in code("--undo").stderr
         assert message in code("Edit.", "--dry-run", *PINNED, standard=editor("a", "A")).stderr
         assert record.read_text() == text and tree(root)["f"][0] == LINES.encode()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [
+        ("* --help", "touch bad # --help"),
+        ("test *", "test -v 'a[$(touch bad)]'"),
+        ("printf *", "printf -v 'a[`touch bad`]' x"),
+        ("command *", "command printf -v a\\[\\$\\(touch\\ bad\\)\\] x"),
+        ("touch ok*", "touch ok{,/../bad}"),
+    ],
+)
+def test_allow_does_not_approve_what_the_shell_would_read_otherwise(code, root, pattern, command):
+    fill(root, {"ok/a": ""})
+    calls = [Call("shell", command=each) for each in (command, "echo a#b '# {c,d}' HEAD@{1} 'x[$y]' > /dev/null")]
+    ended = code("Go.", "--allow", pattern, "--allow", "echo *", *PINNED, standard=ScriptedBackend(calls, "Done."))
+    assert not (root / "bad").exists() and ended.stderr.count("Refused, since") == 1
+
+
+def test_a_small_model_that_continues_is_given_the_task_again(code, root):
+    fill(root, {"a.py": "X = 1\n", "b.py": ""})
+    model = ScriptedBackend(*(f"```\nX = {number}\n```" for number in (2, 3, 4)))
+    for arguments in (["Raise X in a.py.", "--dry-run"], ["--continue", "--dry-run"], ["--continue"]):
+        code(*arguments, "--edit-format", "whole", *PINNED, standard=model)
+    assert seen(model.requests[-1]).count("Raise X in a.py.") == 1 and (root / "a.py").read_text() == "X = 4\n"

@@ -94,7 +94,7 @@ def code(
     agent, budget = options.build(
         workspace=workspace, limits=_limits(options, turns), approve=(lambda _: True) if yes else prompt.approve
     )
-    wanted = TaskOptions(task=task or _GO_ON, plan=plan, route=route)
+    wanted = TaskOptions(task=task or _same_task(session), plan=plan, route=route)
     run_options = wanted.run_options(budget)
     run_options["check"], run_options["history"] = workspace.check(test) if test else None, session.messages
     stream = agent.stream(wanted.read(), **run_options)
@@ -103,6 +103,12 @@ def code(
     report = partial(_report, began=session, state=state, dry_run=dry_run, as_json=as_json)
     if run_until_stopped(_follow(agent, stream, prompt, report)).status != "ok":
         raise Exit(FAILED)
+
+
+def _same_task(session: Session) -> str:
+    """The last task in full, since a model in the whole-file format is shown no history."""
+    last = next((each.text for each in reversed(session.messages) if each.role == "user"), "")
+    return last if last.startswith(_GO_ON) else f"{_GO_ON}\n\n{last}".rstrip()
 
 
 def _limits(options: AgentOptions, turns: int | None) -> Limits:
