@@ -71,7 +71,8 @@ class Execution:
         if solver.status == "ok" and run.listener and (answer := solver.answer()):
             attempt = answer.state.answer
             if not (attempt and attempt.spoken):
-                run.emit(TextDelta(as_text(answer.value)))
+                apart = "\n\n" if answer.state.spoke else ""  # from the words of an attempt that was dropped
+                run.emit(TextDelta(apart + as_text(answer.value)))
 
     def result(self) -> Result[Any]:
         run, solver = self._run, self._solver

@@ -127,15 +127,27 @@ class Failover:
         return best
 
     def _is_doubtful(self, candidate: _Candidate) -> bool:
-        """It keeps failing, has timed out on this call, or has used up its rates until after the deadline."""
+        """It keeps failing, has timed out on this call, has used up its rates until the deadline, or is too dear."""
         run, endpoint = self.run, candidate.target.endpoint
         return (
             self.client.health[candidate.target].breaker.resting(run.now())
             or bool(candidate.error and candidate.error.fault == "timeout")
+            or (self._is_too_dear(candidate) and self._has_cheaper())
             or self.client.limiters.of(endpoint).is_shut(
                 endpoint, self.needs.tokens + USUAL_REPLY_TOKENS, until=run.deadline
             )
         )
+
+    def _is_too_dear(self, candidate: _Candidate) -> bool:
+        endpoint, lane = candidate.target
+        reply_tokens = min(self.call.max_tokens or USUAL_REPLY_TOKENS, USUAL_REPLY_TOKENS)
+        spend = self.client.spend
+        return spend.left < math.inf and not spend.affords(endpoint.price(lane), self.needs.tokens, reply_tokens)
+
+    def _has_cheaper(self) -> bool:
+        """Whether the tier has a model that the money does cover."""
+        own = (each for each in self._candidates.values() if each.target.endpoint in self.own)
+        return any(self._has_tries(each) and not self._is_too_dear(each) for each in own)
 
     def _has_tries(self, candidate: _Candidate) -> bool:
         most = 1 if self.call.purpose in UNHEARD else self.run.limits.attempts

@@ -50,7 +50,7 @@ class HedgePlan:
         elif not self.learned:  # the tail is a guess, and the deadline is not
             halfway, prior = max(EARLIEST, seconds_left / 2), target.endpoint.model.prior
             if self._alone:
-                self.hedge_after = max(self.hedge_after, halfway)
+                self.hedge_after = max(self.hedge_after, min(halfway, max(_RESCUE_SECONDS, 10 * tail)))
             elif prior is None or prior.first_token is None:
                 self.hedge_after = min(self.hedge_after, halfway)
         if client.health[target].breaker.open:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,6 +15,7 @@ from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
 from gearshift.models.rate_limits import Permit
 from gearshift.models.spending import OverBudget, Reservation
+from gearshift.prompts import clip
 from gearshift.telemetry.spans import Span, Usage, current_step
 from gearshift.types.backend import Request
 from gearshift.types.reply import Reply
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 USUAL_REPLY_TOKENS = 500
 _CHARACTERS_PER_TOKEN = 4
 _MODEST_TOKEN_LIMIT = 2_048
+_REASON_CHARACTERS = 500
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
@@ -164,7 +167,8 @@ class InFlightRequest:
         if reply.finished is None:
             raise ModelError("the stream ended before the reply did", fault="incomplete")
         if reply.finished == "refused":
-            raise ModelError("it declined to answer", fault="refused")
+            reason = f": {clip(reply.refusal.strip(), _REASON_CHARACTERS)}" if reply.refusal.strip() else ""
+            raise ModelError(f"it declined to answer{reason}", fault="refused")
         if reply.finished == "stop" and not reply.calls and not reply.text:
             raise ModelError("the reply was empty", fault="incomplete")
 
@@ -207,6 +211,8 @@ class InFlightRequest:
         free = span.attributes.get("fault", "timeout") != "timeout" and not reply.size
         written = math.ceil(reply.size / _CHARACTERS_PER_TOKEN)
         usage = reply.usage or (Usage() if free else Usage(input=self._needs.tokens, output=written, estimated=True))
+        if reply.finished is None and usage.output < written:  # the provider's count is from early in the stream
+            usage = replace(usage, output=written, usd=None, estimated=True)
         lane = reply.lane or self.target.lane
         price = self.target.endpoint.price(lane)
         finish = "tool_call" if reply.finished == "stop" and reply.calls else reply.finished

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import anyio
 
 from gearshift.errors import Fault, ModelError
+from gearshift.inference.continuation import Continuation
 from gearshift.inference.failover import Failover
 from gearshift.inference.hedged_request import HedgedRequest
 from gearshift.inference.in_flight import InFlightRequest
 from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Needs
 from gearshift.models.health import Target
-from gearshift.prompts import prompt
-from gearshift.types.messages import Message
 
 if TYPE_CHECKING:
     from gearshift.inference.client import ModelClient
@@ -43,7 +42,6 @@ class _RetryLoop:
         self._run = failover.run
         self._call = failover.call
         self._target: Target
-        self._said = ""
 
     async def answer(self) -> Completion:
         self._failover.client.retries += 1
@@ -76,26 +74,29 @@ class _RetryLoop:
         failover.sending(request)
         try:
             completion = await (hedged := HedgedRequest(failover, request, self._going_on)).send_all()
+            if hedged.stood_in:
+                self._go_on_from(self._call.listener.failed())
+                failover.call.listener.text(completion.text)
         except ModelError:
             self._go_on_from(self._call.listener.failed())
             raise
-        if hedged.stood_in:
+        if not isinstance(continuation := failover.call.listener, Continuation):
+            return completion
+        try:
+            continuation.release()
+            return replace(completion, text=continuation.whole(completion.text))
+        except ModelError as error:
+            failover.failed(request.target, error)
             self._go_on_from(self._call.listener.failed())
-            self._call.listener.text(completion.text)
-        return (
-            replace(completion, text=self._said + completion.text.removeprefix(self._said))
-            if self._said
-            else completion
-        )
+            raise
 
     def _going_on(self, said: str) -> ModelCall:
-        so_far = Message("assistant", said), Message("notice", prompt("continue"))
-        return replace(self._call, messages=[*self._call.messages, *so_far]) if said else self._call
+        return Continuation(self._call, said).request() if said.strip() else self._call
 
     def _go_on_from(self, said: str) -> None:
         if said:
             call = self._failover.call = self._going_on(said)
-            self._failover.needs, self._said = call.needs(), said
+            self._failover.needs = call.needs()
 
     def _move_on(self, error: ModelError | None) -> bool:
         """Choose the next target, and tell the user of anything off the straight path. False if there is none."""
@@ -110,7 +111,7 @@ class _RetryLoop:
         elif wait:
             self._run.notice("cool_down", f"{model} has asked for a pause. Waiting {wait:,.1f} s.")
         elif (passed := self._failover.preferred) is not target.endpoint:
-            self._run.notice("failover", f"{passed.model.id} is failing or over its limits. Trying {model}.")
+            self._run.notice("failover", f"{passed.model.id} is failing, over its limits or too dear. Trying {model}.")
         return True
 
     async def _sleep(self, seconds: float) -> None:

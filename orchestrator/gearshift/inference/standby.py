@@ -10,6 +10,7 @@ from dataclasses import replace
 import anyio
 
 from gearshift.errors import ModelError
+from gearshift.inference.continuation import Continuation
 from gearshift.inference.failover import Failover
 from gearshift.inference.hedging import may_hedge
 from gearshift.inference.in_flight import InFlightRequest
@@ -85,7 +86,10 @@ class Standby:
             "hedge", f"{self._paused.target.endpoint.model.id} has paused. Also asking {target.endpoint.model.id}."
         )
         try:
-            self.completion = await self._request.stream(lambda: True)
+            completion = await self._request.stream(lambda: True)
+            if completion and self._said.strip():
+                Continuation(failover.call, self._said).whole(completion.text)  # or else it is a failed try
+            self.completion = completion
         except Exception as error:  # the paused reply goes on, whatever became of this one
             if isinstance(error, ModelError):
                 failover.failed(target, error)

@@ -25,6 +25,7 @@ class PinnedChoice(StrEnum):
     PLANNED = "planned"
     DRAFT_SUMMARIES = "accounts"
     LAST_ROUND = "last round"
+    MISSING_MEMBERS = "missing"
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
@@ -18,8 +18,19 @@ if TYPE_CHECKING:
     from gearshift.runtime.step import Attempt
     from gearshift.runtime.tool_call import ToolExecution
 
-Proposal = tuple[tuple[str, str], ...]
-"""The calls with effects that a draft wants to make: each tool's name, and its arguments as canonical JSON."""
+
+class Proposal:
+    """The calls with effects that a draft wants to make. Two are equal if they give the same functions the same."""
+
+    def __init__(self, calls: Sequence[ToolExecution]) -> None:
+        self.calls = calls
+        self._key = [(call.name, call.tool and call.tool.function, call.canonical_arguments) for call in calls]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Proposal) and self._key == other._key
+
+    def written(self, name: Callable[[ToolExecution], str] = lambda call: call.name) -> str:
+        return ", ".join(f"{name(call)}({call.canonical_arguments})" for call in self.calls)
 
 
 class Signal(NamedTuple):
@@ -43,23 +54,40 @@ class EffectGate:
     signals: tuple[Signal, ...] = ()
     draft: Draft | None = None
     """The draft that must be chosen before any effect outside its fork."""
+    made: list[ToolExecution] = field(default_factory=list)
+    """The calls that a council has just made for its members, which its merger does not make again."""
 
     def after(self, signal: Signal) -> EffectGate:
-        return EffectGate((*self.signals, signal), self.draft)
+        return replace(self, signals=(*self.signals, signal))
 
     async def wait(self, run: Run, calls: Sequence[ToolExecution]) -> None:
         """Return once all of `calls` may run. A draft's become effects of the run only then."""
         for signal in self.signals:
             if any(call.has_effects or (call.needs_approval and signal.holds_approvals) for call in calls):
                 await signal.wait(run)
+        for call in (call for call in calls if call.has_effects) if self.made else ():
+            self._recall(call)
         if self.draft is None:
             return
-        outside = [call for call in calls if call.has_effects and not call.in_fork]
+        outside = [call for call in calls if call.pending and call.has_effects and not call.in_fork]
         if held := outside or [call for call in calls if call.needs_approval and not self.draft.asks_approval]:
             with run.span("wait", "choice"):
-                await self.draft.propose(tuple((call.name, call.canonical_arguments) for call in held))
-            for call in outside:
-                call.list_effect()
+                made = await self.draft.propose(Proposal(held))
+            for call, first in zip(held, made.calls, strict=True):
+                if first is call:
+                    call.list_effect()
+                else:
+                    with run.span("wait", "shared call"):
+                        await first.wait()
+                    call.take_result(first)
+
+    def _recall(self, call: ToolExecution) -> None:
+        """After any other effect the same call may well give another result, so it is then made anew."""
+        if first := next((each for each in self.made if Proposal([each]) == Proposal([call])), None):
+            self.made.remove(first)
+            call.take_result(first)
+        else:
+            self.made.clear()
 
 
 class Draft:
@@ -84,6 +112,12 @@ class Draft:
         self.scope = anyio.CancelScope()
         self.chosen = anyio.Event()
         self.ended = anyio.Event()
+        self.stopped = anyio.Event()
+        """Set while it has ended, or waits at a proposal."""
+        self.outer: Draft | None = None
+        """The draft that its whole round is part of."""
+        self._released = anyio.Event()
+        self._granted: Proposal | None = None
         self._report = report
         self._may_speak = may_speak
         self._speaking = False
@@ -108,13 +142,28 @@ class Draft:
             self._report(self)
         return self._speaking or self.chosen.is_set()
 
-    async def propose(self, proposal: Proposal) -> None:
-        """Returns only if this draft is chosen to go on alone."""
+    async def propose(self, proposal: Proposal) -> Proposal:
+        """Returns only if this draft is chosen or granted its calls. It gives the calls that are really to be made."""
         if not self.chosen.is_set():
             assert self.span
             self.proposal, self.span.attributes["outcome"] = proposal, "proposed"
             self._report(self)
-            await self.chosen.wait()
+            self.stopped.set()
+            await self._released.wait()
+            return self._granted or proposal
+        return await self.outer.propose(proposal) if self.outer else proposal
+
+    def choose(self, made: Proposal | None) -> None:
+        """Let it go on alone. Only a draft that it is part of can now hold its effects back."""
+        self._granted = made
+        self.chosen.set()
+        self._released.set()
+
+    def grant(self, made: Proposal) -> None:
+        """Let it go on as a draft, with the results of `made`, which is its own proposal or an equal one."""
+        self.proposal, self._granted = None, made
+        self._released.set()
+        self._released, self.stopped = anyio.Event(), anyio.Event()
 
     def share(self, key: Hashable, call: ToolExecution) -> ToolExecution | None:
         """The same read by another draft, if one came first. A draft's own repeats are separate, so it can poll."""
@@ -122,10 +171,10 @@ class Draft:
         first = self.reads.setdefault((key, self._repeats[key]), call)
         return None if first is call else first
 
-    async def summary(self) -> str:
+    async def summary(self, name: Callable[[ToolExecution], str] = lambda call: call.name) -> str:
         """What it has to say so far, for another model to read; empty if nothing."""
         attempt = self.attempt
-        calls = ", ".join(f"{name}({arguments})" for name, arguments in self.proposal or ())
+        calls = self.proposal.written(name) if self.proposal else None
         changes = await self.fork.diff() if self.fork else None
         return paragraphs(
             attempt.text if attempt else "".join(self.writing),

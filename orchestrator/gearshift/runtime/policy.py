@@ -7,6 +7,7 @@ from typing import Any
 
 from gearshift._util import registry, threads
 from gearshift.errors import ConfigError, PolicyError
+from gearshift.telemetry.log import warn
 from gearshift.types.policy import Decision, Outcome, Policy, PolicyFunction, RouteContext, TurnContext
 from gearshift.types.routes import Route, Single
 
@@ -55,4 +56,4 @@ class LoadedPolicy:
             if self._observe:
                 self._observe(outcome)
         except Exception as error:
-            raise PolicyError(f"Policy {self.name!r} raised {type(error).__name__} in observe: {error}") from error
+            warn("policy.raised", error, name=self.name)  # the answer has been paid for, and is no worse

@@ -63,6 +63,8 @@ class Attempt:
     span: Span | None = None
     fork: TrackedFork | None = None
     """The copy of the workspace that it worked in."""
+    support: int = 0
+    """How many of an ensemble's drafts or a council's members its answer was written from, or agreed on by."""
     turns: int = 0
     output_tokens: int = 0
     seconds: float = 0.0

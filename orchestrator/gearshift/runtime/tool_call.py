@@ -127,6 +127,12 @@ class ToolExecution:
         if effect := self.effect:
             effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error
 
+    def take_result(self, other: ToolExecution) -> None:
+        """End with the result of the same call by another draft, and so without running."""
+        self.value, self.images, self.seconds = other.value, other.images, other.seconds
+        self.output, self.is_error = other.output, other.is_error
+        self.end()
+
     def refuse(self, reason: str) -> None:
         self.settle(reason, "not_started")
         self.end()

@@ -10,7 +10,7 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.runtime.gate import Draft
+from gearshift.runtime.gate import Draft, Proposal
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext, keep_changes
 from gearshift.types.routes import Route
@@ -37,6 +37,7 @@ class Drafts:
     ) -> Draft:
         """With `may_speak`, the draft's text goes to the user from when that holds, which also puts it forward."""
         draft = Draft(self._report, self._reads, may_speak)
+        draft.outer = self._ctx.gate.draft
         self.all.append(draft)
         self._tasks.start_soon(
             self._write,
@@ -72,6 +73,16 @@ class Drafts:
             order.pin = None
         return chosen
 
+    def are_in(self) -> bool:
+        """Whether the round was heard to its end, or got as far as a choice in an earlier execution."""
+        return len(self._heard) == len(self.all) or self._order.chosen is not None
+
+    def mark_heard(self) -> None:
+        """The next stage reads every draft as far as it has got, so none is waste."""
+        for draft in self.all:
+            if draft.span:
+                draft.span.attributes["heard"] = True
+
     def has_majority(self, draft: Draft) -> bool:
         """Whether most of the drafts make the same proposal as this one."""
         return bool(draft.proposal) and 2 * sum(each.proposal == draft.proposal for each in self.all) > len(self.all)
@@ -82,14 +93,18 @@ class Drafts:
         for other in self.all:
             if other is not draft:
                 other.scope.cancel()
-        if draft.proposal and self._ctx.gate.draft:
-            await self._ctx.gate.draft.propose(draft.proposal)
+        made = await self.pass_up(draft.proposal) if draft.proposal else None
         assert draft.span
         draft.span.attributes["chosen"] = True
-        draft.chosen.set()
+        draft.choose(made)
         await draft.ended.wait()
         assert draft.attempt
         return await keep_changes(draft.attempt, draft.fork)
+
+    async def pass_up(self, proposal: Proposal) -> Proposal:
+        """Wait until the draft that this round is part of, if it is, may make these calls."""
+        outer = self._ctx.gate.draft
+        return await outer.propose(proposal) if outer else proposal
 
     def _report(self, draft: Draft) -> None:
         self._news.append(draft)
@@ -109,6 +124,7 @@ class Drafts:
             )
             span.attributes["outcome"] = draft.attempt.status
             draft.ended.set()
+            draft.stopped.set()
             self._report(draft)
 
 

@@ -19,7 +19,9 @@ from gearshift.telemetry.spans import CONTAINERS, Span
 _AT_ONCE = 0.01
 """Seconds within which one thing is taken to have set off another."""
 _FREED_BY = dict.fromkeys(("queue", "money", "plan", "choice"), "model")
-_FREED_BY |= dict.fromkeys(("conflict", "tool slot", "shared read", "background", "wait_for_job"), "tool")
+_FREED_BY |= dict.fromkeys(
+    ("conflict", "tool slot", "shared read", "shared call", "background", "wait_for_job"), "tool"
+)
 _end = attrgetter("end")
 
 

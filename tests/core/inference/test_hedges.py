@@ -147,7 +147,7 @@ async def test_a_missed_first_token_is_noticed_once_and_the_answer_comes():
     [(Hedged, {}, 400), (Hedged, {"lane": "flex"}, 900), (OnHost, {}, 900)],
 )
 async def test_the_defaults_spare_slow_models(kind, options, seconds):
-    agent = Orchestrator(standard=kind(Turn("worth it", first_token=seconds)).model(**options))
+    agent = Orchestrator(standard=kind(then=Turn("worth it", first_token=seconds)).model(**options))
     assert (await agent.run("go", **PINNED)).output == "worth it"
 
 
