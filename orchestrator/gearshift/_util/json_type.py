@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from gearshift._util.shapes import Shape
+from gearshift._util.shapes import Shape, misdated
 from gearshift._util.text import as_stored, to_jsonable
 from gearshift._util.validation import summarize
 
@@ -41,6 +41,10 @@ class JsonType:
     def shape(self) -> Shape:
         return Shape(self.adapter.json_schema(schema_generator=_MarkingDecimals))
 
+    @cached_property
+    def _has_dates(self) -> bool:
+        return "'format': 'date" in str(self.adapter.json_schema(schema_generator=QuietSchema))
+
     def read(self, data: Any, *, objects: bool = False) -> Any:
         """`data` as the type, or `Misfit`. With `objects` it may hold any Python value, as a step's output does."""
         modes: list[Callable[[Any], Any]] = [self.adapter.validate_python] if objects else []
@@ -60,6 +64,8 @@ class JsonType:
                             f"{', '.join(keys)}: not valid where it stands. "
                             "Use the schema's own fields, at its own depth and within its bounds."
                         )
+                    if self._has_dates and (number := next(misdated(written, value), None)):
+                        raise Misfit(f"{number} is not a date. Write it in ISO 8601, as in 2027-01-31.")
                     return value
         raise Misfit(fault)
 

@@ -12,12 +12,15 @@ from gearshift._util.json_scanner import JsonScanner
 
 _OPENING = re.compile(
     r"""```(?P<language>[\w+-]{0,20})[ \t]{0,20}\r?\n?
-      | \{(?=\s*+(?:["'“}]|//|\w++\s*+:\s|\Z))
+      | \{(?=\s*+(?:["'“}]|//|\w++\s*+:[\s"']|\Z))
       | \[(?=\s*+(?:["'{\[\]\d-]|true\b|false\b|null\b|\Z))""",
     re.VERBOSE,
 )
 _CONTAINER = re.compile(r"\s*+[{\[]")
 _LINE_END = re.compile(r"[ \t.`*]*+(?:\r?\n|\Z)")
+_BRACKET = re.compile(r"[{}\[\]]")
+_AFTER_A_KEY = re.compile(r'(?:\A\s*+|,\s*+)"[^"\n]*+"\s*+:\s*+\Z')
+_MORE_MEMBERS = re.compile(r'[\s\]}]*+,\s*+["{\[]')
 _JSON_FENCES = ("", "json", "jsonc", "json5")
 _DEEPEST = 200
 
@@ -74,6 +77,8 @@ class Found:
     """What stands in plain fences and is not JSON."""
     whole: bool = False
     """The reply is one value and nothing else."""
+    mentioned: list[Any] = field(default_factory=list)
+    """Those of `values` that stand in the middle of a sentence."""
 
 
 def find_json(text: str) -> Found:
@@ -81,15 +86,23 @@ def find_json(text: str) -> Found:
     try:
         return Found([decode(text)], whole=True)
     except ValueError:
-        found, position, in_fence = Found(), 0, False
+        found, position, in_fence, depth = Found(), 0, False, 0
     while opening := _OPENING.search(text, position):
+        before = text[position : opening.start()]
+        for bracket in _BRACKET.findall(before):
+            depth = depth + 1 if bracket in "{[" else max(0, depth - 1)
         start, position, language = opening.start(), opening.end(), opening["language"]
         if language is None:
             position = JsonScanner().feed(text, start) or len(text)
-            if not _is_aside(text, start, position):
-                _add(found, text[start:position])
+            if _is_aside(text, start, position):
+                continue
+            if depth or _AFTER_A_KEY.search(before) or _MORE_MEMBERS.match(text, position):
+                found.broken.append((text[start:position], "its brackets or quotes do not make one value"))
+            else:
+                in_sentence = before.rstrip(" `")[-1:].isalnum() and not _LINE_END.match(text, position)
+                _add(found, text[start:position], mentioned=in_sentence)
         elif in_fence or (language.lower() in _JSON_FENCES and _CONTAINER.match(text, position)):
-            in_fence = not in_fence
+            in_fence, depth = not in_fence, 0
         elif (end := text.find("```", position)) >= 0:  # code, whose braces are not JSON unless all of it is
             body, position = text[position:end].strip(), end + 3
             try:
@@ -107,9 +120,10 @@ def only_value(text: str) -> Any:
     return found.values[0]
 
 
-def _add(found: Found, written: str) -> None:
+def _add(found: Found, written: str, *, mentioned: bool) -> None:
     try:
         found.values.append(decode(written))
+        found.mentioned += found.values[-1:] if mentioned else []
     except ValueError as error:
         if written[0] == "{" or any(mark in written for mark in "\"',"):  # and not a link such as [2024 report]
             found.broken.append((written, str(error)))

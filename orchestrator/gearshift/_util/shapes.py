@@ -6,6 +6,8 @@ import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +16,7 @@ from pydantic import BaseModel
 from gearshift._util.model_json import Number, decode
 
 _EVERY_KIND = frozenset({"object", "array", "string", "number", "integer", "boolean", "null"})
+_EXACT_FLOATS = 2**53
 _KINDS = {dict: "object", list: "array", str: "string", float: "number", int: "integer", bool: "boolean"}
 
 
@@ -50,13 +53,16 @@ class Shape:
         return self._inner[key]
 
     def conform(self, value: Any, *, mend: bool) -> Any:
-        """`value` with each decimal as it was written.
+        """`value` with each decimal and large whole number as it was written.
 
         With `mend`, a list or object sent as a string of JSON is decoded where no string will do, and a null is left
         out where the field is optional and cannot be null.
         """
         if isinstance(value, Number) and "decimal" in self.kinds and self.kinds.isdisjoint(("string", "number")):
             return value.written
+        if isinstance(value, Number) and abs(value) >= _EXACT_FLOATS and self.kinds <= {"integer", "null"}:
+            exact = Decimal(value.written)
+            return int(exact) if exact == int(exact) else value.written
         if mend and isinstance(value, str) and self.kinds <= {"array", "object", "null"}:
             with suppress(ValueError):
                 value = decode(value)
@@ -127,6 +133,20 @@ class Shape:
             yield node
         for each in inner:
             yield from self._spread(each, seen)
+
+
+def misdated(data: Any, value: Any) -> Iterator[str]:
+    """The numbers, such as 20270105, that validation took for seconds in making `value`, and so for a day in 1970."""
+    value = value.root if getattr(value, "__pydantic_root_model__", False) else value
+    if isinstance(value, date):
+        if value.year == 1970 and str(data).isdecimal() and int(data) and not str(data).startswith("1970"):
+            yield str(data)
+    elif type(data) is list and isinstance(value, list | tuple):
+        for written, item in zip(data, value, strict=False):
+            yield from misdated(written, item)
+    elif type(data) is dict and (members := _members(value)):
+        for key, written in data.items():
+            yield from misdated(written, members.get(key))
 
 
 def resolve(root: Mapping[str, Any], reference: Any) -> Mapping[str, Any] | None:

@@ -67,6 +67,8 @@ class _Typed(OutputType):
         is_fence = text.startswith("```") and text.endswith("```") and text.count("```") == 2
         if self._takes_prose and not (found.whole or is_fence):  # a number or a list may be part of a sentence
             found.values = [each for each in found.values if _has_fields(each)]
+            if any(_has_fields(each) and self._is_meant(each) for each in found.mentioned):
+                raise InvalidOutput("it has JSON in the middle of a sentence. Give only the answer, as JSON.")
         try:
             return self._only_fitting(found)
         except InvalidOutput:
@@ -136,7 +138,7 @@ class _Typed(OutputType):
         """Whether the reply tries to be JSON, and so is not text that happens to hold brackets."""
         if found.whole:
             return isinstance(found.values[0], dict | list)
-        keys = [f'"{name}"' for name in (*self._type.shape.names, "value")]
+        keys = [f"{quote}{name}{quote}" for name in (*self._type.shape.names, "value") for quote in "\"'"]
         return (
             text.startswith("```json")
             or any(map(self._is_meant, found.values))

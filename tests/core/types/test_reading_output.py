@@ -90,6 +90,11 @@ class Loose(TypedDict, total=False):
 ADA, JSON = Contact(name="Ada"), '{"name": "Ada"}'
 DIGITS = "1.234567890123456789"
 READ = [
+    (list[int], "[9007199254740993.0]", [9007199254740993]),
+    (Contact, f"{JSON}}}", ADA),
+    (Contact, f"It is {JSON}, as you asked.", ADA),
+    (Note | str, 'Here it is: {"text": "a"}\nAnything else?', Note(text="a")),
+    (datetime.date, '"1970-01-02"', datetime.date(1970, 1, 2)),
     (Contact, '{"Contact": {"name": "Ada"}}', ADA),
     (Contact, '{"value": {"contact": {"name": "Ada"}}}', ADA),
     (Contact, '{"properties": {"name": "Ada"}}', ADA),
@@ -132,6 +137,16 @@ READ = [
     (Strict, '{"colour": "red", "day": "2027-01-02"}', Strict(colour=Colour.RED, day=datetime.date(2027, 1, 2))),
 ]
 ASKED_AGAIN = [
+    (Contact, '{"name": "Ada"}, "email": "a@b"}'),
+    (Contact, '"name": "Ada", "extra": {}'),
+    (Contact, '{name:"Ada", friend:{"name": "Bob"}}'),
+    (list[Contact], '[{"name": "Ada"}], {"name": "Bob"}]'),
+    (list[str], '[a, ["b", "c"]]'),
+    (str | None, 'Put {"value": "x"} in the settings, then restart.'),
+    (Note | str, "Here: {'text': 'a'}"),
+    (Note | str, '{text:"a"}'),
+    (datetime.datetime, "20270105"),
+    (dict[str, list[datetime.datetime]], '{"a": ["2027"]}'),
     (Contact, '{"error": {"name": "NotFound"}}'),
     (Contact, '{"error": "no such person"}'),
     (Contact, '{"name": "Contact", "arguments": {"name": "Ada"}}'),
