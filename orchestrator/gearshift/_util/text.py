@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Callable, Collection, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -77,6 +78,8 @@ def _data_of(value: Any) -> Any:
         return {name: item for name, item in value if not getattr(kind.model_fields.get(name), "exclude", False)}
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
     if hasattr(kind, "iloc"):  # pandas, whose `to_dict()` merges rows that have the same label
         return value.to_dict("split") if value.ndim == 2 else {"index": list(value.index), "data": list(value)}
     if hasattr(kind, "dtype") and getattr(value.dtype, "kind", "") in ("m", "M"):  # numpy lists times as numbers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
 import inspect
 import io
@@ -90,15 +91,31 @@ def _is_lazy(value: Any) -> bool:
 def _holds(value: Any, test: Callable[[Any], bool], depth: int) -> bool:
     if type(value) in _PLAIN or depth < 0:
         return False
-    if type(value) in (dict, list, tuple):
-        return any(_holds(part, test, depth - 1) for part in _parts(value) if part is not value)
-    return test(value)
+    if type(value) not in (dict, list, tuple) and test(value):
+        return True
+    return any(_holds(part, test, depth - 1) for part in _parts(value) if part is not value)
+
+
+def _fields(value: Any) -> list[str]:
+    if isinstance(value, BaseModel):
+        return list(vars(value))
+    if dataclasses.is_dataclass(type(value)):
+        return [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    return []
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    parts: Iterable[Any] = value.values() if isinstance(value, dict) else value
-    return parts
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else [getattr(value, name) for name in _fields(value)]
 
 
 def _rebuilt(value: Any, parts: list[Any]) -> Any:
-    return dict(zip(value, parts, strict=True)) if isinstance(value, dict) else type(value)(parts)
+    if isinstance(value, dict):
+        return dict(zip(value, parts, strict=True))
+    if isinstance(value, list | tuple):
+        return parts if isinstance(value, list) else getattr(value, "_make", tuple)(parts)
+    record = copy.copy(value)
+    for name, part in zip(_fields(value), parts, strict=True):
+        object.__setattr__(record, name, part)  # it may be frozen
+    return record

@@ -1,5 +1,6 @@
 """Tools as people write them: their parameters, docstrings, results and bugs."""
 
+import dataclasses
 import datetime
 import enum
 import io
@@ -10,8 +11,9 @@ import os
 import sqlite3
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated, Optional
 
 import anyio
@@ -81,6 +83,15 @@ class Order:
         self.id, self._secret = 7, "x"
 
 
+@dataclasses.dataclass(frozen=True)
+class Page:
+    items: object
+
+
+class Listing(BaseModel):
+    items: object
+
+
 class Pager:
     def __iter__(self):
         yield from (1, 2)
@@ -120,6 +131,11 @@ ROW = '[{"id": 1, "photo": "[2 bytes of binary data, not shown]"}]'
         (lambda: [range(2), {"a": 1}.values(), deque([1])], "[[0, 1], [1], [1]]"),
         (lambda: ipaddress.ip_network("10.0.0.0/8"), "10.0.0.0/8"),
         (Pager, "[1, 2]"),
+        (lambda: Page(stream()), '{"items": [1, 2]}'),
+        (lambda: Listing(items=Page(later())), '{"items": {"items": 3}}'),
+        (lambda: defaultdict(list, a=stream()), '{"a": [1, 2]}'),
+        (lambda: Page(rows()), f'{{"items": {ROW}}}'),
+        (lambda: SimpleNamespace(a=np.arange(2_000)), f'{{"a": {list(range(2_000))}}}'),
         (lambda: "é".encode(), "é"),
         (lambda: b"%PDF\xff\x00", "[6 bytes of binary data, not shown]"),
         (lambda: "data:application/pdf;base64,JVBERg==", "[4 bytes of binary data, not shown]"),
