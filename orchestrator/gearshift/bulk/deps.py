@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, time, timedelta
-from decimal import Decimal
 from enum import Enum
+from numbers import Number
 from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import AnyUrl, BaseModel
 
+from gearshift._util.text import to_jsonable
 from gearshift.journal.keys import digest
 
-_VALUES = (str, int, float, bytes, Decimal, date, time, timedelta, UUID, PurePath, Enum)
+_VALUES = (str, Number, bytes, range, AnyUrl, date, time, timedelta, UUID, PurePath, Enum)
 
 
 def deps_digest(deps: Any) -> str:
@@ -35,8 +37,23 @@ def deps_digest(deps: Any) -> str:
                 return data({field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)})
             if isinstance(value, Mapping | set | frozenset):
                 return sorted(digest(data(each)) for each in (value.items() if isinstance(value, Mapping) else value))
-            return list(map(data, value)) if isinstance(value, list | tuple) else type(value).__name__
+            if isinstance(value, Sequence):
+                return list(map(data, value))
+            if hasattr(type(value), "__array__"):  # an array or a data frame
+                return to_jsonable(value)
+            return data(_attributes(value)) if _is_record(value) else type(value).__name__
         finally:
             seen.discard(id(value))
 
     return digest(data(deps))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    return {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+
+
+def _is_record(value: Any) -> bool:
+    """An object with no public method is there for what it holds."""
+    members = (each for base in type(value).__mro__ for name, each in vars(base).items() if not name.startswith("_"))
+    return not (callable(value) or isinstance(value, ModuleType) or any(map(callable, members)))

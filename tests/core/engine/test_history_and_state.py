@@ -1,6 +1,7 @@
 """Histories, state folders and journals that are not as a run would like them."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import os
@@ -10,8 +11,10 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
+import numpy as np
 import pytest
 from tests.core.conversation.helpers import Desk, say, say_and_interrupt, talker
 from tests.core.journal.crashing import Memory
@@ -73,6 +76,26 @@ async def test_a_task_with_other_deps_never_gets_an_earlier_answer(tmp_path, own
     assert (await summary(Ticket(1, {"b", "a"}))).output == "First."
     other = await summary(Ticket(2, {"a", "b"}))
     assert (other.output, other.error, "different deps" in other.reason) == (None, "ConfigError", True)
+
+
+class Plain:
+    def __init__(self, number):
+        self.number = number
+
+
+def row_of(number):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("select ?", [number]).fetchone()
+
+
+@pytest.mark.parametrize("make", [Plain, row_of, np.arange, np.int64, lambda number: SimpleNamespace(number=number)])
+async def test_deps_are_told_apart_whatever_holds_their_data(tmp_path, make):
+    agent, outputs = agent_of(ScriptedBackend("First."), state=tmp_path), []
+    for number in 1, 1, 2:
+        async with agent.map([Task(1, "Summarise.", make(number))]) as results:
+            outputs.append((await anext(results)).output)
+    assert outputs == ["First.", "First.", None]
 
 
 async def test_a_journal_with_no_digest_of_deps_still_matches(tmp_path):
