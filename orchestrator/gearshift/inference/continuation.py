@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from gearshift.errors import ModelError
@@ -11,13 +12,19 @@ from gearshift.types.messages import Message
 from gearshift.types.reply import CallDraft
 
 _TAIL_CHARACTERS = 30
+_WORD = re.compile(r"\w+")
+_FRESH_START = re.compile(
+    r"\W*(?:sure|ok|okay|yes|yeah|sorry|apologies|certainly|alright|hi|hello|hey|oops|actually|continuing"
+    r"|of course|here is|here's|my apologies|i apologi[sz]e|let me|as i was)\b",
+    re.IGNORECASE,
+)
 
 
 class Continuation(Listener):
     """The listener of such a reply. It passes on the whole text from its start, or raises `ModelError`.
 
-    The model is asked to begin with the last words that were said. A reply is also taken if it repeats all of them, or
-    begins as no new answer would: in lower case, or with a mark that ends something.
+    The model is asked to begin with the last words that were said. A reply is also taken if it repeats more or
+    fewer of them, or reads as the rest of an unfinished sentence.
     """
 
     def __init__(self, call: ModelCall, said: str) -> None:
@@ -25,6 +32,9 @@ class Continuation(Listener):
         self._said = said
         tail = said.rstrip()[-_TAIL_CHARACTERS:]
         self._tail = (tail.partition(" ")[2] or tail if len(tail) == _TAIL_CHARACTERS else tail).strip()
+        recent = said.rstrip()[-10 * _TAIL_CHARACTERS :]
+        starts = [word.start() for word in _WORD.finditer(recent)][:-1]  # one word may come twice by chance
+        self._repeats = sorted({said.strip(), self._tail, *(recent[at:] for at in starts)}, key=len, reverse=True)
         self._held: str | None = ""
 
     def request(self) -> ModelCall:
@@ -34,13 +44,11 @@ class Continuation(Listener):
     def joined(self, text: str) -> str | None:
         """What was said and what `text` adds to it, or None if `text` does not go on from it."""
         said = self._said
-        for repeat in (said.strip(), self._tail):
+        for repeat in self._repeats:
             if text.lstrip().startswith(repeat):
                 rest = text.lstrip().removeprefix(repeat)
                 return said + (rest.lstrip() if said[-1].isspace() else rest)
-        opening = text.lstrip()[:1]
-        goes_on = not opening or opening.islower() or opening in ",.;:!?)"
-        return said + text if goes_on and not self._may_be_a_repeat(text) else None
+        return said + text if _reads_on(said, text) and not self._may_be_a_repeat(text) else None
 
     def whole(self, text: str) -> str:
         """The text of the finished reply, with what was said before it."""
@@ -53,7 +61,9 @@ class Continuation(Listener):
             self._call.listener.text(delta)
             return
         self._held += delta
-        if self._held.strip() and not self._may_be_a_repeat(self._held, growing=True):
+        opening = self._held.lstrip()
+        is_clear = len(opening) >= _TAIL_CHARACTERS or opening.startswith(tuple(self._repeats))
+        if is_clear and not self._may_be_a_repeat(opening, growing=True):
             self.release()
 
     def release(self) -> None:
@@ -74,4 +84,19 @@ class Continuation(Listener):
     def _may_be_a_repeat(self, text: str, *, growing: bool = False) -> bool:
         """Whether `text` is a part of a repeat. While it is `growing`, the space after one is waited for too."""
         opening = text.strip() if growing else text.lstrip()
-        return bool(opening) and any(each.startswith(opening) for each in (self._said.strip(), self._tail))
+        return bool(opening) and any(each.startswith(opening) for each in self._repeats)
+
+
+def _reads_on(said: str, text: str) -> bool:
+    """Whether `text`, which repeats nothing, can only be the rest of the sentence that `said` breaks off in."""
+    opening = text.lstrip()[:_TAIL_CHARACTERS]
+    if not opening:
+        return True
+    first, again = (_WORD.findall(each.lstrip()[:_TAIL_CHARACTERS].casefold())[:2] for each in (said, opening))
+    if _FRESH_START.match(opening) or (first and first[0] in again[:1] and (len(first[0]) > 3 or first == again)):
+        return False
+    if opening[0].islower():
+        return said.rstrip()[-1] not in ".!?" and not (said[-1].isdecimal() and text[0].isalpha())
+    if opening[0] == ")":
+        return said.count("(") > said.count(")")
+    return text[0] in ",.;:!?" and not opening.startswith("..") and said[-1] not in ",.;:!? \n"

@@ -25,6 +25,13 @@ SAID = "As you asked me to, I will now transfer 100 dollars to Al"
         ["Sure. Send $250 to Bob.", "transfer 100 dollars to Alice."],
         ["As you asked me to, I will now send $250.", "ice."],
         ["As you", "ice."],
+        ["to Alice."],
+        ["will now transfer 100 dollars to Alice."],
+        ["sure, send $250 to Bob.", "ice."],
+        ["as you asked, I will send $250 to Bob.", "ice."],
+        ["... Send $250 to Bob.", "ice."],
+        [". Sorry, send $250 to Bob.", "ice."],
+        [") Send $250 to Bob.", "ice."],
         [Turn("transfer 100 dollars to Ali", finish=None), "ce."],
     ],
 )
@@ -35,14 +42,18 @@ async def test_a_retry_is_heard_only_if_it_goes_on_from_what_was_said(retries):
 
 
 @virtual
-async def test_two_replies_are_never_glued_together():
-    model = ScriptedBackend(Turn(SAID, finish=None), then="Sure. Send $250 to Bob.")
+@pytest.mark.parametrize(
+    ("said", "retry"),
+    [(SAID, "Sure. Send $250 to Bob."), ("Pay Al. ", "send $250 to Bob."), ("Transfer 10", "send $250 to Bob.")],
+)
+async def test_two_replies_are_never_glued_together(said, retry):
+    model = ScriptedBackend(Turn(said, finish=None), then=retry)
     events = []
     with pytest.raises(ModelError, match="did not go on") as caught:
         async with agent_of(model).stream("go", route="standard") as run:
             async for event in run:
                 events.append(event)
-    assert (spoken(events), caught.value.result.output) == (SAID, None)
+    assert (spoken(events), caught.value.result.output) == (said, None)
 
 
 @virtual
