@@ -18,7 +18,12 @@ _MARKS = regex.compile(
 )
 _ITEM_NUMBER = re.compile(r"(?:[#>*_]|[-+] |\s)*\d{1,2}")
 _BARE_ITEM = re.compile(r"(?:[#>*_]|[-+] |\s)++\d{1,2}[.)]")
-_BEFORE_ORDINAL = re.compile(r"(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|der|die|das|den|dem|des) \d{1,3}\Z")
+_BEFORE_ORDINAL = re.compile(
+    r"(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|bis|ab|seit|der|die|das|de[nms]|(?:ihr|[mds]ein|unser|jed)(?:e[mnrs]?)?)"
+    r" \d{1,3}\Z"
+)
+_DAY_AND_MONTH = re.compile(r"\d{1,2}\.\d{1,2}")
+_IN_A_DATE = re.compile(r"\b\d{1,2}\. \d{1,2}\.(?: \d{4}\D)?\Z")
 _LAST_WORD = re.compile(r"[\w.\u0900-\u0963]*\Z")
 _NEXT_WORD = re.compile(r"\s*[\"'“‘(]?(\w*)(.?)", re.DOTALL)
 _INITIALS = re.compile(r"[A-Z]|(?:[^\W\d_]{1,2}\.)+[^\W\d_]")
@@ -113,9 +118,13 @@ class SentenceSplitter:
         word = found[0] if found else ""
         if word.lower() in _NEVER_LAST:
             return False
-        if word.isdecimal() and len(word) < 3:  # many languages write an ordinal so
+        if len(word) == 1 and word in "zdu":  # "z. B.", "d. h.", "u. a."
+            return not (len(following) == 1 and rest == ".") if rest else None
+        if (word.isdecimal() and len(word) < 3) or _DAY_AND_MONTH.fullmatch(word):  # ordinals, in many languages
             if not rest:
                 return None
+            if following.isdecimal() and _IN_A_DATE.search(f"{self._recent}. {following}{rest}"):
+                return False
             after_article = _BEFORE_ORDINAL.search(self._recent) and following not in _OPENING_WORDS
             return not (following[:1].islower() or following in _MONTHS or after_article)
         if word.lower() in _SOMETIMES_LAST or _INITIALS.fullmatch(word):

@@ -72,3 +72,12 @@ def test_text_is_not_read_again_as_more_arrives(unit):
 @pytest.mark.parametrize("aside", ["---", "**1.", "### 2.", "😀", "```", "| --- | --- |", "..."])
 def test_every_sentence_has_a_word_to_say(aside):
     assert [each.text for each in split(f"Hello.\n{aside}\n42.\n{aside}")] == ["Hello.", "42."]
+
+
+@pytest.mark.parametrize(
+    "first", ["Das kostet z. B. drei Euro.", "Es ist am 14. 3. 2027.", "Am 14.03. um neun.", "Ihr 3. Versuch war gut."]
+)
+def test_dates_ordinals_and_spaced_abbreviations_stay_whole(first):
+    splitter = SentenceSplitter()
+    heard = [each for letter in f"{first} Danke." for each in splitter.feed(letter)] + splitter.flush()
+    assert [each.text for each in heard] == [first, "Danke."]
