@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 
@@ -51,8 +52,19 @@ async def _by_model(
     except (ModelError, OverBudget):
         return set()
     lists = [each.get("specialists") if isinstance(each, dict) else each for each in find_json(reply).values]
-    named = {str(name).strip().casefold() for each in lists if isinstance(each, list) for name in each}
-    return {name for name in descriptions if (name.casefold() in named if named else f'"{name}"' in reply)}
+    if entries := [str(entry) for each in lists if isinstance(each, list) for entry in each]:
+        return {name for entry in entries for name in _meant(entry, list(descriptions))}
+    return {name for name in descriptions if f'"{name}"' in reply}
+
+
+def _meant(entry: str, names: Sequence[str]) -> list[str]:
+    """The name that `entry` is; failing that, those that it holds, or one that it misspells."""
+    entry = entry.strip().casefold()[:_MESSAGE_CHARACTERS]
+    return (
+        [name for name in names if name.casefold() == entry]
+        or [name for name in names if re.search(rf"\b{re.escape(name.casefold())}\b", entry)]
+        or [name for name in names if difflib.get_close_matches(entry, [name.casefold()], cutoff=0.8)]
+    )
 
 
 def _stems(text: str) -> set[str]:

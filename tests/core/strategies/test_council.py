@@ -81,3 +81,10 @@ async def test_one_members_effect_is_only_a_proposal_for_the_merger():
 async def test_an_unknown_member_is_named():
     with pytest.raises(ConfigError, match="'securty'"):
         await seated("")[0].run("task", route=Council("securty", "speed"))
+
+
+@pytest.mark.parametrize("entry", ["Speed specialist", {"name": "speed"}, "sped"])
+async def test_a_member_whose_name_is_written_loosely_is_not_dropped(entry):
+    agent, backend = seated({"specialists": ["security", entry]})
+    await agent.run("Look at this change", route=COUNCIL)
+    assert heard(backend) == ["security", "speed"]
