@@ -147,4 +147,6 @@ def history_of(history: Sequence[Message]) -> tuple[Message, ...]:
     for message in history:
         if message.role not in ROLES:
             raise ConfigError(f"In history: {unknown('role', message.role, ROLES)}")
+        if not isinstance(message.text, str):
+            raise ConfigError(f"In history: a message's text is a {type(message.text).__name__}. Give a string.")
     return tuple(history)

@@ -57,6 +57,12 @@ async def test_an_unknown_role_is_refused_but_opens_where_it_was_stored():
     assert Result[str].model_validate_json(json.dumps(stored)).messages[0] == Message("user", RULE.text)
 
 
+@pytest.mark.parametrize("text", [None, [{"type": "text", "text": "Hi"}]])
+async def test_a_message_whose_text_is_no_string_is_refused(text):
+    with pytest.raises(ConfigError, match="Give a string"):
+        await agent_of(ScriptedBackend()).run("go", history=[Message("user", text)])
+
+
 @dataclasses.dataclass
 class Ticket:
     number: int
