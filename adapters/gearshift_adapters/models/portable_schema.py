@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,18 +31,23 @@ _BOUNDS = (
     "maxLength",
 )
 _NOT_AT_THE_TOP = (*_UNIONS, "enum", "const", "not", "if", "then", "else", "$ref")
+_DEFINITION = re.compile(r"#(?:/(?:\$defs|definitions)/[^/]+)?")
 _DEEPEST = 64
 
 
 def portable_schema(schema: Any) -> Json:
     """An object with `properties` at the top, `items` in every array, and no malformed keyword."""
     root = schema if isinstance(schema, Mapping) else {}
-    mended = _mended(root, root, _DEEPEST)
+    moved: list[str] = []
+    mended = _mended(root, root, moved, _DEEPEST)
+    for number, reference in enumerate(moved):  # it grows as they are mended
+        mended.setdefault("$defs", {})[f"_{number}"] = _mended(resolve(root, reference), root, moved, _DEEPEST)
     top = _flattened(mended, mended, set())
     return {**top, "type": "object", "properties": top.get("properties", {})}
 
 
-def _mended(node: Any, root: Mapping[str, Any], depth: int) -> Json:
+def _mended(node: Any, root: Mapping[str, Any], moved: list[str], depth: int) -> Json:
+    """What a reference points at outside the definitions is listed in `moved`, since its place may not last."""
     if not isinstance(node, Mapping) or not depth:
         return {"type": _TYPES[node]} if isinstance(node, str) and node in _TYPES else {}
     out = {key: value for key, value in node.items() if _is_usable(key, value, root)}
@@ -49,11 +55,14 @@ def _mended(node: Any, root: Mapping[str, Any], depth: int) -> Json:
         out["prefixItems"] = out.pop("items")
     for key, value in out.items():
         if key in _SCHEMA_MAPS:
-            out[key] = {name: _mended(each, root, depth - 1) for name, each in value.items()}
+            out[key] = {name: _mended(each, root, moved, depth - 1) for name, each in value.items()}
         elif key in (*_UNIONS, "prefixItems"):
-            out[key] = [_mended(each, root, depth - 1) for each in value]
+            out[key] = [_mended(each, root, moved, depth - 1) for each in value]
         elif key in _SCHEMAS and not (key == "additionalProperties" and isinstance(value, bool)):
-            out[key] = _mended(value, root, depth - 1)
+            out[key] = _mended(value, root, moved, depth - 1)
+        elif key == "$ref" and not _DEFINITION.fullmatch(value):
+            moved += [] if value in moved else [value]
+            out[key] = f"#/$defs/_{moved.index(value)}"
     stated = out.get("type") if isinstance(out.get("type"), list) else [out.get("type")]
     kinds = list(dict.fromkeys(_TYPES.get(str(each).lower()) for each in stated or ()))
     if kinds and all(kinds):

@@ -99,3 +99,11 @@ def test_any_signature_is_accepted_and_its_arguments_arrive(parameters):
     jsonschema.validate(written, schema)
     agent_of(ScriptedBackend(Call("f", **written), "ok"), tools=[f]).run_sync("go", route="standard")
     assert received == [{name: value for name, ((_, value), _) in parameters.items()}]
+
+
+@pytest.mark.parametrize("reference", ["#/anyOf/0/properties/a", "#/components/tags"])
+def test_a_reference_outside_the_definitions_still_leads_to_a_mended_schema(reference):
+    options = [{"properties": {"a": {"type": "array"}}}, {"properties": {"b": {"$ref": reference}}}]
+    sent = portable_schema({"anyOf": options, "components": {"tags": {"type": "array"}}})
+    name = sent["properties"]["b"]["$ref"].removeprefix("#/$defs/")
+    assert sent["$defs"][name] == {"type": "array", "items": {}}
