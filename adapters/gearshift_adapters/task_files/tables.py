@@ -62,6 +62,7 @@ def table_records(lines: Iterator[str], header: Header, note: Callable[[str], No
         names = columns(written, number)
         width = names.index("task") + 1
         width = width if not any(names[width:]) else len(names)  # text beyond the last name is a task that was split
+        unnamed = {place for place, name in enumerate(names) if not name and place > names.index("task")}
         number = skipped + reader.line_num + 1
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -71,6 +72,9 @@ def table_records(lines: Iterator[str], header: Header, note: Callable[[str], No
                 note(f"line {number} repeats the header, so it is not a task.")
             elif any(cells):
                 cells += [""] * (len(names) - len(cells))
+                if filled := sorted(place for place in unnamed if cells[place]):
+                    unnamed.clear()
+                    note(f"column {filled[0] + 1} has no name, so its text (first on line {number}) is left out.")
                 yield number, {name: cell for name, cell in zip(names, cells, strict=False) if name}
             number = skipped + reader.line_num + 1
     except csv.Error as error:

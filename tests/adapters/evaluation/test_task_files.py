@@ -189,3 +189,11 @@ def test_any_table_gives_the_same_tasks_however_it_is_saved(read, tasks, header,
 )
 def test_a_text_file_with_a_header_and_short_rows_is_a_table(read, text):
     assert read("t.txt", text) == [Row("1", "Do it", extra=ANY)]
+
+
+@pytest.mark.parametrize("text", ["task,id,\na,1,x\nb,2,y\n", "id,task,,topic\n1,a,x,t\n2,b,y,t\n"])
+def test_a_column_with_no_name_is_left_out_with_a_note(tmp_path, text):
+    notes, path = [], tmp_path / "tasks.csv"
+    path.write_text(text)
+    assert [row.task for row in read_tasks(path, notes.append)] == ["a", "b"]
+    assert len(notes) == 1 and "column 3 has no name" in notes[0]
