@@ -25,6 +25,7 @@ from gearshift.runtime.request import RunOptions, TaskInput, history_of, run_id_
 from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
+from gearshift.types.content import Formatted
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type
 from gearshift.types.reply import CallDraft, Finish

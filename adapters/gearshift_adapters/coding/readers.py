@@ -17,6 +17,7 @@ from pathspec import GitIgnoreSpec
 from pydantic import Field
 
 from gearshift import Context, ToolError, WorkspaceError
+from gearshift.internal import Formatted
 from gearshift_adapters.coding.entries import Entry
 from gearshift_adapters.coding.folder import Folder, entry_at, is_folder
 from gearshift_adapters.coding.views import Views
@@ -57,7 +58,11 @@ class Readers:
         run.once_used(partial(self._views.saw, run, inner, entry, first_line, shown))
         if shown < min(len(lines), last_line or len(lines)):
             page.append(f"[Lines {first_line} to {shown} of {len(lines)}. Go on with first_line={shown + 1}.]")
-        return "\n".join(page) or "[The file is empty.]"
+        result = Formatted("\n".join(page) or "[The file is empty.]")
+        result.plain = "".join(
+            islice(io.StringIO(entry.data.decode("utf-8-sig", "replace")), first_line - 1, last_line)
+        )
+        return result.plain if run is NO_RUN else result
 
     def list_files(self, path: str = ".", glob: str | None = None) -> str:
         """List the files in a folder and below it, or only those that match a glob such as *.py or src/**/test_*."""

@@ -17,6 +17,7 @@ from gearshift.journal.log import JournalLog
 from gearshift.prompts import clip
 from gearshift.runtime.locks import Key, LockRequest
 from gearshift.runtime.tool_call import EffectStatus, ToolExecution
+from gearshift.types.content import Formatted
 from gearshift.types.messages import Image
 from gearshift.types.result import Effect
 
@@ -127,13 +128,16 @@ class ToolCallLog:
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
 
     def _compare(self, call: ToolExecution, lock: LockRequest, first: ToolOutcome | None) -> None:
-        """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of."""
+        """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of.
+
+        The first release journalled reads in their plain form.
+        """
         if call.has_effects:
             if self._changed.intersection(lock.writes) or (first and call.is_error and not first.is_error):
                 self.stale.add(call.id)
         elif first is None:
             self._changed.difference_update(lock.reads)
-        elif first.output != call.output:
+        elif first.output not in (call.output, call.value.plain if isinstance(call.value, Formatted) else None):
             self._changed.update(lock.reads)
 
     def _in_doubt(self, call: ToolExecution) -> bool:

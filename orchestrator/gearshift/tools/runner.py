@@ -21,7 +21,7 @@ from gearshift.runtime.tool_call import CallState, EffectStatus, ToolExecution, 
 from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
 from gearshift.tools.outputs import LongOutputs
 from gearshift.types.checks import ApprovalRequest, Verdict
-from gearshift.types.content import result_content
+from gearshift.types.content import Formatted, result_content
 from gearshift.types.tool import Toolset
 
 
@@ -196,6 +196,8 @@ class ToolRunner:
                 call.scope.deadline = math.inf if timeout is None else run.now() + timeout
                 try:
                     call.value = await call_tool(call, call.tool, run.hooks.tool_call)
+                    if isinstance(call.value, Formatted) and call.step.state.step.tool:
+                        call.value = call.value.plain
                     content = result_content(call.value)
                     call.images = content.images
                     call.settle(content.text, "done", is_error=False)

@@ -19,6 +19,12 @@ _MOST_IMAGES = 20
 _NULS_OF_BINARY = 0.2
 
 
+class Formatted(str):
+    """A result as it is laid out for a model, such as a numbered page. A program is given `plain` in its place."""
+
+    plain: str
+
+
 @dataclass(frozen=True, slots=True)
 class Content:
     """Text in which a note stands for each of `images`, and for any other binary data."""

@@ -104,7 +104,7 @@ async def test_listing_and_search_pass_over_what_is_ignored(root):
     assert (await use(workspace, "list_files")).split() == [".gitignore", "src/.gitignore", "src/a.py", "src/keep.log"]
     assert await use(workspace, "search", "^t.o$") == "src/a.py:2: two\nsrc/keep.log:1: two"
     assert await use(workspace, "list_files", "out") == "out/x"
-    assert await use(workspace, "read_file", str(root / "src/a.py"), 2, 2) == "2\ttwo"
+    assert await use(workspace, "read_file", str(root / "src/a.py"), 2, 2) == "two\r\n"
 
 
 def test_bad_settings_name_their_fix(root, workspace):

@@ -145,13 +145,32 @@ async def test_a_resumed_run_does_not_pay_for_its_questions_again(workspace, roo
     assert result.status == "ok" and len(fast.requests) == asked
 
 
-async def test_a_tool_step_never_writes_a_numbered_page_as_a_copy(workspace, root):
+async def test_a_tool_step_reads_a_file_whole_and_as_it_is(workspace, root):
     fill(root, {"f": "line\r\n" * 600})
     read = Step(id="read", tool="read_file", args={"path": "f"})
     write = Step(id="write", tool="write_file", args={"path": "g", "text": "${read}"})
     agent = agent_of(ScriptedBackend(then="Copied."), workspace=workspace)
     result = await agent.run("Copy.", plan=Plan(steps=[read, write]))
-    assert result.status != "ok" and "line numbers" in result.reason and not (root / "g").exists()
+    assert (result.status, (root / "g").read_bytes()) == ("ok", b"line\r\n" * 600)
+
+
+@pytest.mark.parametrize(("now", "status"), [("a\nb\n", "ok"), ("a\nc\n", "partial")])
+async def test_a_journal_whose_reads_have_no_line_numbers_resumes(workspace, root, now, status):
+    fill(root, {"f": "a\nb\n"})
+    turns = (
+        Call("read_file", path="f"),
+        Call("write_file", path="f", text="new"),
+        ModelError("No.", fault="bad_request"),
+    )
+    agent, journal = agent_of(ScriptedBackend(*turns, "Done."), workspace=workspace), Memory()
+    with pytest.raises(ModelError):
+        await agent.run("Go.", route="standard", run_id="r", journal=journal)
+    numbered = dict(journal.entries)
+    journal.entries = {key: entry.replace(r"1\ta\n2\tb", r"a\nb\n") for key, entry in numbered.items()}
+    assert journal.entries != numbered
+
+    fill(root, {"f": now})
+    assert (await agent.run("Go.", route="standard", run_id="r", journal=journal)).status == status
 
 
 async def test_line_numbers_that_were_read_are_not_written_back_by_mistake(calling, root):

@@ -29,12 +29,14 @@ def dev_server(*options, port=None):
     command += ["--disable-config-file", "--disable-config-env", "--log-level", "never"]
     command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
     environment = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "true"}
+    health = [PROGRAM, "operator", "cluster", "health", "--address", f"127.0.0.1:{port}"]
+    health += ["--disable-config-file", "--disable-config-env"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 60
             while True:
                 assert process.poll() is None and time.monotonic() < deadline, "the Temporal server did not start"
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                if b"SERVING" in subprocess.run(health, env=environment, capture_output=True).stdout.split():
                     break
                 time.sleep(0.1)
             yield f"127.0.0.1:{port}"
