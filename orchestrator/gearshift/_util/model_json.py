@@ -134,4 +134,5 @@ def _is_aside(text: str, start: int, end: int) -> bool:
     if any(mark in text[start:end] for mark in "\"',:"):
         return False
     before = text[max(0, start - 40) : start].rstrip(" \t`*")
-    return not (before.endswith((":", "\n", "json")) or not before) or not _LINE_END.match(text, end)
+    leads = ("\n", "json") if text[start:end].replace(" ", "") == "{}" else (":", "\n", "json")  # defaults would fit it
+    return not (before.endswith(leads) or not before) or not _LINE_END.match(text, end)

@@ -235,3 +235,12 @@ def test_any_value_is_read_back_equal_or_asked_for_again_and_its_result_loads(ty
     assert (result.status, result.output) == ("ok", value)
     assert wrapper or result.cost.calls == 1
     assert Result[kind].model_validate_json(result.model_dump_json()).output == value
+
+
+async def test_an_empty_object_after_an_excuse_is_asked_for_again():
+    class Options(BaseModel):
+        size: int = 1
+
+    result = await agent_of(ScriptedBackend("Sorry, no: {}", '{"size": 2}')).run("Go.", output=Options)
+
+    assert result.output == Options(size=2)
