@@ -36,6 +36,8 @@ class Endpoint:
             prices={"standard": Price(*model.price), model.lane: Price(*model.price)} if model.price else known.prices,  # type: ignore[dict-item]
             window=model.window or known.window,
             concurrency=model.concurrency or known.concurrency,
+            tools=model.abilities.get("tools", known.tools),
+            images=model.abilities.get("images", known.images),
         )
         name = model.id
         if model.base_url or model.params:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gearshift._util.validation import require_choice, require_count, require_number
 from gearshift.errors import ConfigError
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gearshift.types.backend import Backend
 
 Lane = Literal["priority", "standard", "flex"]
+Ability = Literal["tools", "images", "documents"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +57,10 @@ class Model:
     params: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     """Sent to the provider as given: reasoning effort, token limits and the like."""
     prior: Prior | None = None
+    abilities: Mapping[Ability, bool] = field(default_factory=dict, hash=False)
+    """What it can take, such as `{"images": True}`. Those that are left out come from the price table."""
+    transport: Literal["http", "websocket"] = "http"
+    """With `"websocket"`, a tool loop on the Responses API keeps one connection and sends only what is new."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id.strip():
@@ -78,6 +83,11 @@ class Model:
             raise ConfigError(f"The params of {self.id} must be a dict, such as {{'reasoning_effort': 'low'}}.")
         if self.prior is not None and not isinstance(self.prior, Prior):
             raise ConfigError(f"The prior of {self.id} must be a Prior, such as Prior(first_token=0.3).")
+        if not isinstance(self.abilities, Mapping) or not all(type(each) is bool for each in self.abilities.values()):
+            raise ConfigError(f"The abilities of {self.id} must be True or False by name, such as {{'images': True}}.")
+        for name in self.abilities:
+            require_choice("ability", name, get_args(Ability))
+        require_choice("transport", self.transport, ("http", "websocket"))
 
 
 TIERS = ("fast", "standard", "planner")
