@@ -28,8 +28,10 @@ def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json
     body: Json = {"stream_options": {"include_usage": True}}
     if request.schema is not None and (response_format := _response_format(request, request.schema, target)):
         body["response_format"] = response_format
-    body.update(request.model.params)
+    body.update(request.params)
     body.pop(STARTS_THINKING, None)
+    if request.settings and request.settings.stop and not target.provider.stops:
+        del body["stop"]
     if request.max_tokens is not None:
         name = next((name for name in TOKEN_LIMITS if name in body), target.provider.token_limit)
         body[name] = min(body.get(name) or request.max_tokens, request.max_tokens)

@@ -168,6 +168,9 @@ def _arguments(request: Request, prepared: _LitellmModel, reply: Reply) -> Json:
             arguments["extra_body"] = {**lane, **arguments.get("extra_body", {})}
     else:
         arguments = {**lane, **arguments}
+    forced = request.settings and request.settings.tool_choice not in (None, "auto", "none")
+    if forced and request.tools and facts.get("supports_forced_tool_use") is False:
+        arguments["tool_choice"] = "auto"  # the core asks for the call in words, and holds the reply to it
     if target.provider.own_url:
         arguments["client"] = litellm_runtime.http_client()
     if target.prefix == "anthropic":

@@ -26,6 +26,8 @@ class Provider:
     schemas: Literal["never", "without_tools", "always"] = "without_tools"
     """When it can hold a streamed reply to a JSON schema."""
     token_limit: str = "max_tokens"
+    stops: bool = True
+    """Whether all its models take `stop`. If not, a call's own is left to the core, which cuts the text there."""
     lanes: Mapping[Lane, Mapping[str, str]] = field(default_factory=dict)
     """The parameters that ask for each lane."""
     prior: Prior | None = None
@@ -59,6 +61,7 @@ PROVIDERS: Mapping[str, Provider] = {
         key_variables=("OPENAI_API_KEY",),
         schemas="always",
         token_limit="max_completion_tokens",
+        stops=False,
         lanes=_SERVICE_TIERS,
     ),
     "gemini": Provider(

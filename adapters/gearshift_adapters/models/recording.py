@@ -65,7 +65,8 @@ def fingerprint(request: Request) -> str:
         for each in request.messages
     ]
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    told = json.dumps([request.system, messages, tools, request.schema, request.max_tokens], sort_keys=True)
+    settings = [request.settings.as_params()] if request.settings else []
+    told = json.dumps([request.system, messages, tools, request.schema, request.max_tokens, *settings], sort_keys=True)
     return hashlib.sha256(told.encode()).hexdigest()[:32]
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
 
 from gearshift.errors import Fault, GearshiftError, ModelError
+from gearshift.inference.stopping import StoppingReply
 from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
@@ -97,7 +99,8 @@ class InFlightRequest:
         request = self._request()
         paid_for = math.inf if self._reservation.tokens is None else self._reservation.tokens * _CHARACTERS_PER_TOKEN
         listener, limit = self._call.listener, int(min(run.limits.reply, paid_for))
-        reply = self.reply = Reply(
+        stops = request.settings and request.settings.stop
+        reply = self.reply = (partial(StoppingReply, stops) if stops else Reply)(
             limit=limit,
             on_start=on_start,
             on_text=listener.text,
@@ -147,8 +150,11 @@ class InFlightRequest:
         return usage
 
     async def _receive(self, request: Request, reply: Reply, paid_for: float) -> None:
+        backend, stopping = self.target.endpoint.backend, isinstance(reply, StoppingReply)
         try:
-            await self.target.endpoint.backend.stream(request, reply)
+            await (
+                reply.receive(backend, request) if isinstance(reply, StoppingReply) else backend.stream(request, reply)
+            )
         except ModelError as error:
             if self._refused_our_limit(request, error):
                 self.health.safe_tokens = _MODEST_TOKEN_LIMIT
@@ -169,7 +175,7 @@ class InFlightRequest:
         if reply.finished == "refused":
             reason = f": {clip(reply.refusal.strip(), _REASON_CHARACTERS)}" if reply.refusal.strip() else ""
             raise ModelError(f"it declined to answer{reason}", fault="refused")
-        if reply.finished == "stop" and not reply.calls and not reply.text:
+        if reply.finished == "stop" and not (reply.calls or reply.text or stopping):
             raise ModelError("the reply was empty", fault="incomplete")
 
     def _refused_our_limit(self, request: Request, error: ModelError) -> bool:
@@ -194,6 +200,7 @@ class InFlightRequest:
             lane=lane,
             purpose=call.purpose,
             step_id=current_step(),
+            settings=call.settings,
         )
 
     def _reserve(self) -> bool:

@@ -14,6 +14,7 @@ from gearshift.types.context import Context
 from gearshift.types.messages import Message, ToolCall, message_tokens, text_tokens
 from gearshift.types.model import Lane
 from gearshift.types.reply import CallDraft, Finish
+from gearshift.types.settings import ModelSettings
 
 
 class Listener:
@@ -44,6 +45,7 @@ class ModelCall:
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None
     max_tokens: int | None = None
+    settings: ModelSettings | None = None
     purpose: Purpose = "step"
     lane: Lane | None = None
     """The lane to ask the tier's own models for, in place of their usual one."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from gearshift.telemetry.spans import Usage
 from gearshift.types.messages import Message
 from gearshift.types.model import Lane, Model, Prior
+from gearshift.types.settings import ModelSettings
 
 if TYPE_CHECKING:
     from gearshift.types.reply import Reply
@@ -41,6 +42,12 @@ class Request:
     lane: Lane = "standard"
     purpose: Purpose = "step"
     step_id: str | None = None
+    settings: ModelSettings | None = None
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """The model's `params` with this call's `settings` over them, which is what a backend sends."""
+        return {**self.model.params, **self.settings.as_params()} if self.settings else self.model.params
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,6 +86,20 @@ class Message:
     model: str | None = None
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
+    @staticmethod
+    def from_openai(messages: Iterable[Any]) -> list[Message]:
+        """A history from the messages of OpenAI's chat API. Raises `ConfigError`, naming what cannot be read."""
+        from gearshift.types.openai_messages import read_messages
+
+        return read_messages(messages)
+
+    @staticmethod
+    def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
+        """A history as the messages of OpenAI's chat API, without what only one provider understands."""
+        from gearshift.types.openai_messages import write_messages
+
+        return write_messages(messages)
+
 
 def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = False) -> list[Message]:
     """A history for a call that is offered no tools. With `dialogue_only`, notices and images go too."""

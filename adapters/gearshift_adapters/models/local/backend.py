@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from gearshift import Model, ModelError, Prior
-from gearshift.backend import Backend, Price, Profile, Reply, Request
+from gearshift.backend import Backend, Price, Profile, Reply, Request, ToolSpec
 from gearshift_adapters.models.chat_request import TOKEN_LIMITS
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.local.catalog import locate
@@ -58,6 +58,7 @@ class LocalBackend(Backend):
 
     async def stream(self, request: Request, reply: Reply) -> None:
         server = await self._servers.get(request.model)
+        request = _with_choice_applied(request)
         # llama.cpp cannot enforce a schema beside a model's own tool format.
         if server.native_tools and not (request.tools and request.schema):
             await self._send(server, request, reply)
@@ -94,6 +95,14 @@ class LocalBackend(Backend):
             raise ModelError(message, fault=error.fault, model=name, status=error.status) from error
         if not reply.finished:
             await _raise_if_dead(server, name)
+
+
+def _with_choice_applied(request: Request) -> Request:
+    """llama.cpp takes a named `tool_choice` for "auto", so the model is shown only the tools that it may call."""
+    if (settings := request.settings) is None or settings.tool_choice in (None, "auto", "required"):
+        return request
+    tools = [settings.tool_choice] if isinstance(settings.tool_choice, ToolSpec) else []
+    return replace(request, tools=tools, settings=replace(settings, tool_choice="required" if tools else None))
 
 
 def _address(server: Server, params: dict[str, Any]) -> Model:

@@ -32,7 +32,9 @@ def with_prompted_tools(request: Request) -> Request:
     guide = _TOOLS.format(tools="\n".join(map(_describe, request.tools)), answer="{...}" if request.schema else '"..."')
     advice = prompt("tools")  # to make calls together, which an envelope cannot hold
     system = paragraphs(*(part for part in request.system.split("\n\n") if part != advice), guide)
-    return replace(request, system=system, messages=messages, tools=(), schema=_envelope_schema(request))
+    settings = request.settings and replace(request.settings, stop=None)  # it would cut the envelope
+    schema = _envelope_schema(request)
+    return replace(request, system=system, messages=messages, tools=(), schema=schema, settings=settings)
 
 
 def _describe(tool: ToolSpec) -> str:
@@ -100,13 +102,15 @@ def _envelope_schema(request: Request) -> dict[str, Any]:
         definitions[name] = _rebase(schema, f"#/$defs/{name}")
         return {"$ref": f"#/$defs/{name}"}
 
+    must_call = request.params.get("tool_choice") == "required"
     withheld = _going_in_circles(request.messages)
     options = [
         _object(tool={"const": tool.name}, arguments=embed({"type": "object", **tool.parameters}))
         for tool in request.tools
-        if tool.name not in withheld and not _told_to_finish(request.messages)
+        if must_call or (tool.name not in withheld and not _told_to_finish(request.messages))
     ]
-    options.append(_object(answer=embed(request.schema or {"type": "string", "minLength": 1})))
+    if not must_call:
+        options.append(_object(answer=embed(request.schema or {"type": "string", "minLength": 1})))
     return {"anyOf": options, "$defs": definitions}
 
 
