@@ -29,6 +29,7 @@ from gearshift.types.budget import Limits
 from gearshift.types.checks import ApprovalRequest, Check, CheckFunction
 from gearshift.types.conversation import ConversationOptions
 from gearshift.types.model import Tier
+from gearshift.types.per_run import Instructions, instructions_of
 from gearshift.types.policy import Decision, Policy, PolicyFunction
 from gearshift.types.result import Result
 from gearshift.types.specialist import Specialist
@@ -53,7 +54,7 @@ class Orchestrator:
         planner: Likewise.
         preset: Fills the tiers that are not given: a provider's name, "local", "local-tiny" or "auto".
         tools: Functions that the models may call.
-        instructions: The system prompt.
+        instructions: The system prompt, or a function of `Context` that gives it when a run starts.
         specialists: Models set up for one kind of work, by name.
         checks: Checks that the planner may attach to steps, by name.
         workspace: Files to work on. Runs edit forks of it, and change it only when they end ok.
@@ -74,7 +75,7 @@ class Orchestrator:
         planner: Tier | None = None,
         preset: str | None = None,
         tools: Iterable[Callable[..., Any]] = (),
-        instructions: str = "",
+        instructions: Instructions = "",
         specialists: Mapping[str, Specialist] | None = None,
         checks: Mapping[str, CheckFunction] | None = None,
         workspace: Forkable | None = None,
@@ -87,7 +88,6 @@ class Orchestrator:
         mask_errors: bool = False,
     ) -> None:
         for name, value, kind in (
-            ("instructions", instructions, str),
             ("specialists", specialists, Mapping),
             ("checks", checks, Mapping),
             ("limits", limits, Limits),
@@ -98,10 +98,12 @@ class Orchestrator:
             raise ConfigError("workspace must be a workspace, such as gearshift_adapters.coding.Workspace(folder).")
         if state is not None and not (isinstance(state, str | PathLike) and state):
             raise ConfigError(f"state is {state!r}. Give the path of a folder, or leave it out.")
-        specialists = dict(specialists or {})
+        specialists, instructions = dict(specialists or {}), instructions_of(instructions)
+        text, function = (instructions, None) if isinstance(instructions, str) else ("", instructions)
         config = AgentConfig(
             tools=toolset([*toolset(tools).values(), *(workspace.tools if workspace is not None else ())]),
-            instructions=paragraphs(instructions, getattr(workspace, "instructions", None)),
+            instructions=paragraphs(text, getattr(workspace, "instructions", None)),
+            instructions_function=function,
             specialists=specialists,
             specialist_tools=specialist_toolsets(specialists),
             checks={name: Check.of(function, name) for name, function in (checks or {}).items()},
@@ -148,6 +150,8 @@ class Orchestrator:
             route: Pins the route of every model step.
             history: An earlier `result.messages`.
             deps: Anything, for tools, checks and policies to use.
+            instructions: Added to the orchestrator's for this run: text, or a function of `Context`.
+            tools: Added to the orchestrator's for this run.
             allow: Says which models this run may call.
             run_id: Names the run in logs, traces and feedback. With `state`, the same call then resumes it.
             journal: Keeps this run in place of the journal in `state`. None keeps no journal.
@@ -199,7 +203,9 @@ class Orchestrator:
     async def explain(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Decision:
         """The route that the task would take as one step, and why. No model is called."""
         request = RunRequest.of(self._engine.config, task, output, options)
-        decision, *_ = await decide(whole_task(await self._engine.preview(request)).ctx, Position())
+        preview = await self._engine.preview(request)
+        await preview.run.read_instructions()
+        decision, *_ = await decide(whole_task(preview).ctx, Position())
         return decision
 
     def map(

@@ -46,10 +46,10 @@ class LocalRunner:
             require_count("concurrency", concurrency)
         self._engine = engine
         self._output = output
-        self._options = options
         self._concurrency = concurrency
         self._bulk = BulkTerms(SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None), flex)
         self._sample = self._request("any task", {"run_id": "any", **options})
+        self._options: RunOptions = {**options, "tools": list(self._sample.tools.values())}
         unnamed = self._sample.journal and options.get("run_id") is None
         self._deps_digest = deps_digest(options.get("deps") if unnamed else None)
         """Taken before any tool can change them. A map with a `run_id` is known by that, whatever its own deps."""

@@ -238,6 +238,6 @@ class Conversation:
             request = RunRequest.of(
                 self._engine.config, utterance, str, {"allow": self._options["allow"], "plan": False}
             )
-            result = await self._engine.run(replace(request, instructions=prompt("talk"), uses_tools=False))
+            result = await self._engine.run(replace(request, guidance=prompt("talk"), uses_tools=False))
             known[utterance] = str(result.raise_for_status().output)
         return known[utterance]

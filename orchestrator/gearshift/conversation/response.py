@@ -125,7 +125,7 @@ class Response:
             hooks=Hooks(self._model_call, self._tool_call),
             on_start=self._begin,
             provisional=True,
-            instructions=prompt("talk"),
+            guidance=prompt("talk"),
             builtin_tools=self._tools if takes_tools else {},
             attributes=self._state.attributes,
         )

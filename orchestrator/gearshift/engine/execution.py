@@ -51,6 +51,7 @@ class Execution:
                 with run.scope as scope:
                     run.checkpoints.begin()
                     await self._fork()
+                    await run.read_instructions()
                     await (with_baseline(run, solver.solve) if run.fork else solver.solve())
                     await self._commit()
                 if scope.cancelled_caught:
@@ -95,7 +96,7 @@ class Execution:
         """A run started inside one of its own orchestrator's tools works on the caller's fork."""
         run, caller = self._run, enclosing_step()
         if run.config.workspace is not None:
-            inherited = caller.fork if caller and caller.run.config is run.config else None
+            inherited = caller.fork if caller and caller.run.config.same_agent(run.config) else None
             run.fork = await (inherited or TrackedFork(run.config.workspace, self._ctx.runner.locks)).branch()
 
     async def _commit(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from gearshift.types.budget import Limits
 from gearshift.types.checks import Check
 from gearshift.types.journal import Journal
 from gearshift.types.model import TIERS
+from gearshift.types.per_run import TextFunction
 from gearshift.types.routes import Route, as_route, lookaheads
 from gearshift.types.specialist import Specialist
 from gearshift.types.tool import Toolset, toolset
@@ -24,11 +25,12 @@ from gearshift.types.workspace import Forkable
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentConfig:
-    """An orchestrator's settings, and what it has learned."""
+    """An orchestrator's settings, and what it has learned. A run with tools or instructions of its own has a copy."""
 
     tools: Toolset
     """The workspace's tools too."""
     instructions: str
+    instructions_function: TextFunction | None = None
     specialists: Mapping[str, Specialist]
     specialist_tools: Mapping[str, Toolset]
     checks: Mapping[str, Check]
@@ -42,6 +44,12 @@ class AgentConfig:
     state: Path | None = None
     journal: Journal | None = None
     """Keeps the runs that are given a `run_id`."""
+
+    def with_tools(self, added: Toolset) -> AgentConfig:
+        return replace(self, tools=toolset([*self.tools.values(), *added.values()])) if added else self
+
+    def same_agent(self, other: AgentConfig) -> bool:
+        return self.stats is other.stats
 
     def route(self, route: Route | str) -> Route:
         """The route in full, once every name in it is known to exist."""

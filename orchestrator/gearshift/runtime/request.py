@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import urandom
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -20,9 +20,10 @@ from gearshift.types.journal import Journal
 from gearshift.types.messages import ROLES, Image, Message
 from gearshift.types.model import Allow
 from gearshift.types.output import OutputType, output_type
+from gearshift.types.per_run import Instructions, instructions_of
 from gearshift.types.plan import Plan
 from gearshift.types.routes import Route
-from gearshift.types.tool import Toolset
+from gearshift.types.tool import Toolset, toolset
 
 if TYPE_CHECKING:
     from gearshift.runtime.run import Run
@@ -49,6 +50,8 @@ class RunOptions(TypedDict, total=False):
     route: Route | str | None
     history: Sequence[Message] | None
     deps: Any
+    instructions: Instructions | None
+    tools: Iterable[Callable[..., Any]] | None
     allow: Allow | None
     run_id: str | None
     journal: Journal | None
@@ -68,6 +71,9 @@ class RunRequest:
     deps: Any
     allow: Allow | None
     run_id: str
+    instructions: Instructions = ""
+    tools: Toolset = field(default_factory=dict)
+    """These and the instructions are added to the orchestrator's own."""
     journal: Journal | None = None
     bulk: BulkTerms | None = None
     deps_digest: str | None = None
@@ -76,8 +82,8 @@ class RunRequest:
     on_start: Callable[[Run], None] | None = None
     provisional: bool = False
     """The run may not be wanted. Until `Run.confirm` it only reads and writes text, and its clock stands still."""
-    instructions: str = ""
-    """Added to the orchestrator's own."""
+    guidance: str = ""
+    """Our own words for the system prompt, which follow everybody's instructions."""
     uses_tools: bool = True
     builtin_tools: Toolset = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -91,6 +97,8 @@ class RunRequest:
         plan, allow, run_id = options.get("plan", "auto"), options.get("allow"), options.get("run_id")
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        tools = toolset(options.get("tools") or ())
+        config = config.with_tools(tools)
         if isinstance(plan, Plan):
             for step in plan.steps:
                 vet(step, config)
@@ -117,6 +125,8 @@ class RunRequest:
             deps=options.get("deps"),
             allow=allow,
             run_id=name,
+            instructions=instructions_of(options.get("instructions")),
+            tools=tools,
             journal=journal,
         )
 

@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import anyio
 
 from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
+from gearshift.prompts import paragraphs
 from gearshift.runtime.checkpoints import Checkpoints
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.fork import TrackedFork
@@ -23,6 +25,7 @@ from gearshift.telemetry.log import logger
 from gearshift.telemetry.spans import Span, SpanRecorder, current_step
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
+from gearshift.types.per_run import instructions_for
 from gearshift.types.result import Effect
 
 _DEEPEST = 32
@@ -45,7 +48,9 @@ class Run:
         self.waited = waited
         """The seconds that its journal took to open, which count as its first."""
         self.request = request
-        self.config = config
+        self.config = config.with_tools(request.tools)
+        self.instructions = ""
+        """The request's own as text, once `read_instructions` has added them to `config`."""
         self.limits = config.limits
         self.hooks = request.hooks.around(config.hooks) if request.hooks else config.hooks
         self.checkpoints = Checkpoints()
@@ -88,6 +93,15 @@ class Run:
         self._asked = self.recorder.elapsed() - (self.now() - asked)
         self.deadline = self.scope.deadline = min(asked + self._seconds, self._latest)
         self.confirmation.event.set()
+
+    async def read_instructions(self) -> None:
+        """Ask for the instructions that depend on the run. It is done once, so that the system prompt holds still."""
+        config = self.config
+        if config.instructions_function or self.request.instructions:
+            context = self.context("", "instructions", self.fork)
+            shared = await instructions_for(config.instructions_function or "", context)
+            self.instructions = await instructions_for(self.request.instructions, context)
+            self.config = replace(config, instructions=paragraphs(config.instructions, shared, self.instructions))
 
     def release(self) -> None:
         """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""

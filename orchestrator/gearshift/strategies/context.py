@@ -116,7 +116,7 @@ class StepContext(StepScope):
         specialist = config.specialists.get(tier or "") or config.specialists.get(self.state.step.specialist or "")
         advice = prompt("tools") if self.toolset(tier) else None
         own = specialist.instructions if specialist else None
-        return paragraphs(config.instructions, own, self.run.request.instructions, advice, self.output.instructions)
+        return paragraphs(config.instructions, own, self.run.request.guidance, advice, self.output.instructions)
 
     async def judge(self, value: Any, attempt: Attempt | None = None) -> Verdict:
         if self.check is None:

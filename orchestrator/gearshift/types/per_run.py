@@ -1,0 +1,40 @@
+"""Settings that are text, or a function of the run's `Context` that gives text: instructions and keys."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gearshift._util import threads
+from gearshift.errors import ConfigError
+from gearshift.types.context import Context
+
+TextFunction = Callable[[Context[Any]], str | Awaitable[str]]
+Instructions = str | TextFunction
+
+
+def instructions_of(given: Instructions | None) -> Instructions:
+    if given is not None and not isinstance(given, str):
+        require_text_function("instructions", given)
+    return given or ""
+
+
+def require_text_function(name: str, function: Any) -> None:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        what = "a function with other parameters" if callable(function) else f"a {type(function).__name__}"
+        raise ConfigError(f"{name} must be a str, or a function that takes a Context, not {what}.") from None
+
+
+async def instructions_for(given: Instructions, context: Context[Any]) -> str:
+    if isinstance(given, str):
+        return given
+    try:
+        text = await threads.call(given, context)
+    except Exception as error:
+        raise ConfigError(f"The instructions function raised {type(error).__name__}: {error}") from error
+    if not isinstance(text, str):
+        raise ConfigError(f"The instructions function returned a {type(text).__name__}. Return text.")
+    return text
