@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
+from gearshift._util.text import escaped, to_jsonable
 from gearshift.types.plan import Step
 from gearshift.types.policy import Decision
 from gearshift.types.result import Result, Status, StepStatus
+from gearshift.types.routes import Route
+from gearshift.types.tool import Tool
 
 __all__ = [
     "DraftDelta",
     "DraftDropped",
     "Event",
     "Notice",
+    "OutputDraft",
     "Sentence",
     "StepFinished",
     "StepPlanned",
@@ -25,9 +32,38 @@ __all__ = [
     "WorkFinished",
 ]
 
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+"""Those that JSON allows in a string, and at which some readers of a stream split it."""
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+
+
+def _plain(part: Any) -> Any:
+    """Routes keep their kind, and a step's tools, check and type are given by name."""
+    if isinstance(part, Route):
+        return {"kind": part.kind, **_fields(part)}
+    if isinstance(part, Step | Decision):
+        return _fields(part)
+    if callable(part):
+        return part.name if isinstance(part, Tool) else getattr(part, "__name__", type(part).__name__)
+    return escaped(part)
+
 
 @dataclass(slots=True)
-class StepPlanned:
+class _Event:
+    """The base of every event."""
+
+    def to_json(self) -> str:
+        """One line of JSON: the event's fields, and under "type" the name of its class, such as "text_delta"."""
+        kind = re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
+        data = to_jsonable({"type": kind, **_fields(self)}, _plain)
+        return to_json(data, inf_nan_mode="null").decode().translate(_LINE_BREAKS)
+
+
+@dataclass(slots=True)
+class StepPlanned(_Event):
     """A step has been added to the plan."""
 
     step_id: str
@@ -35,7 +71,7 @@ class StepPlanned:
 
 
 @dataclass(slots=True)
-class StepRouted:
+class StepRouted(_Event):
     """A route has been chosen for a step."""
 
     step_id: str
@@ -43,7 +79,7 @@ class StepRouted:
 
 
 @dataclass(slots=True)
-class StepFinished:
+class StepFinished(_Event):
     """A step has ended, well or not."""
 
     step_id: str
@@ -54,7 +90,7 @@ class StepFinished:
 
 
 @dataclass(slots=True)
-class ToolStarted:
+class ToolStarted(_Event):
     """A tool's function has been called."""
 
     step_id: str
@@ -64,7 +100,7 @@ class ToolStarted:
 
 
 @dataclass(slots=True)
-class ToolFinished:
+class ToolFinished(_Event):
     """A tool call has its result."""
 
     step_id: str
@@ -76,7 +112,7 @@ class ToolFinished:
 
 
 @dataclass(slots=True)
-class DraftDelta:
+class DraftDelta(_Event):
     """Text that may yet be dropped. `draft` numbers the attempt that is writing it."""
 
     step_id: str
@@ -85,7 +121,17 @@ class DraftDelta:
 
 
 @dataclass(slots=True)
-class DraftDropped:
+class OutputDraft(_Event):
+    """The run's typed output so far, as JSON data that is not yet validated. Each replaces the one before."""
+
+    value: Any
+    step_id: str = ""
+    draft: int = 0
+    """A `DraftDropped` with this number withdraws it."""
+
+
+@dataclass(slots=True)
+class DraftDropped(_Event):
     """What `draft` has written so far is not the answer."""
 
     step_id: str
@@ -94,14 +140,14 @@ class DraftDropped:
 
 
 @dataclass(slots=True)
-class TextDelta:
+class TextDelta(_Event):
     """Text for the user. It is never withdrawn."""
 
     text: str
 
 
 @dataclass(slots=True)
-class Sentence:
+class Sentence(_Event):
     """In a conversation: text that has come as `TextDelta`s, now whole enough to be spoken."""
 
     text: str
@@ -110,7 +156,7 @@ class Sentence:
 
 
 @dataclass(slots=True)
-class WorkFinished:
+class WorkFinished(_Event):
     """The end of background work, from `chat.events()`. `reason` says why, when that is not ok."""
 
     id: str
@@ -123,7 +169,7 @@ class WorkFinished:
 
 
 @dataclass(slots=True)
-class Notice:
+class Notice(_Event):
     """Something off the straight path, such as a retry, an escalation or a replan. `kind` names it for programs."""
 
     kind: str
@@ -138,6 +184,7 @@ Event = (
     | ToolStarted
     | ToolFinished
     | DraftDelta
+    | OutputDraft
     | DraftDropped
     | TextDelta
     | Sentence
