@@ -17,6 +17,7 @@ from gearshift.types.routes import Route
 from gearshift.types.tool import Tool
 
 __all__ = [
+    "ApprovalNeeded",
     "DraftDelta",
     "DraftDropped",
     "Event",
@@ -112,6 +113,16 @@ class ToolFinished(_Event):
 
 
 @dataclass(slots=True)
+class ApprovalNeeded(_Event):
+    """A call waits for approval. The run has paused, and can now be resumed."""
+
+    step_id: str
+    call_id: str
+    name: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(slots=True)
 class DraftDelta(_Event):
     """Text that may yet be dropped. `draft` numbers the attempt that is writing it."""
 
@@ -183,6 +194,7 @@ Event = (
     | StepFinished
     | ToolStarted
     | ToolFinished
+    | ApprovalNeeded
     | DraftDelta
     | OutputDraft
     | DraftDropped
