@@ -67,7 +67,7 @@ class ScriptedBackend(Backend):
         return Model(id, backend=self, **options)
 
     def describe(self, model: Model) -> Profile:
-        return Profile(hedged=self._hedged)
+        return Profile(hedged=self._hedged, documents=True)
 
     def __enter__(self) -> Self:
         return self

@@ -8,11 +8,11 @@ _STRUCTURE = re.compile(r'[\\"{}\[\]]')
 class JsonScanner:
     """A finder of the end of one JSON object or array, in time linear in its length."""
 
-    __slots__ = ("_depth", "_escaped", "_in_string")
+    __slots__ = ("_depth", "_escaped", "in_string")
 
     def __init__(self) -> None:
         self._depth = 0
-        self._in_string = False
+        self.in_string = False
         self._escaped = False
 
     def feed(self, text: str, start: int = 0) -> int | None:
@@ -24,8 +24,8 @@ class JsonScanner:
         while match := _STRUCTURE.search(text, position):
             mark, position = match.group(), match.end()
             if mark == '"':
-                self._in_string = not self._in_string
-            elif self._in_string:
+                self.in_string = not self.in_string
+            elif self.in_string:
                 if mark == "\\":
                     self._escaped = position == len(text)
                     position += 1

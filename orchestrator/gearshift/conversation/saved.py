@@ -15,7 +15,8 @@ from gearshift.errors import ConfigError, StorageError
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Status
 
-_FORMAT, _VERSION = "gearshift.conversation", 1
+_FORMAT, _VERSION = "gearshift.conversation", 2
+"""Version 1 differs only in having no documents, which its readers would drop."""
 _LARGEST = 2**28
 
 
@@ -59,7 +60,7 @@ class SavedConversation:
         version = document.get("version")
         if isinstance(version, int) and version > _VERSION:
             raise StorageError(f"The conversation was saved in a newer format (version {version}). Upgrade gearshift.")
-        if version != _VERSION:
+        if version not in (1, _VERSION):
             raise _damaged("it has no valid version")
         try:
             saved = _adapter().validate_python(document)

@@ -7,17 +7,19 @@ from dataclasses import replace
 from typing import get_args
 
 from gearshift._util.validation import require_choice
-from gearshift.errors import ConfigError
+from gearshift.errors import ConfigError, ModelError
 from gearshift.inference.window import complete_in_window
 from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
-from gearshift.models.pool import ModelPool, Traffic
+from gearshift.models.pool import ModelPool
 from gearshift.models.rate_limits import Priority
 from gearshift.models.spending import SpendTracker
+from gearshift.models.traffic import Traffic
 from gearshift.runtime.run import Run
 from gearshift.telemetry.spans import current_step
 from gearshift.types.model import TIERS, Lane
+from gearshift.types.per_run import key_for
 from gearshift.types.routes import Single
 
 _FLEX_SECONDS = 1_200
@@ -34,6 +36,8 @@ class ModelClient:
         self.stats = run.config.stats
         self.limiters = traffic.limiters
         self.health = traffic.health
+        self.keys: dict[Endpoint, str] = {}
+        """The run's own, for the models whose `api_key` is a function, once `read_keys` has asked."""
         funds = bulk or parent
         self.spend: SpendTracker = SpendTracker(run.request.budget.usd, funds.spend if funds else None)
         self.priority: Priority = Priority.BULK if bulk else parent.priority if parent else Priority.INTERACTIVE
@@ -41,7 +45,24 @@ class ModelClient:
         self.retries = (run.limits.attempts - 1) * len(self.allowed)
         """Retries that the run may still make: all of one call's, and one more for each call."""
         self._bulk = bulk
+        self._traffic = traffic
         self._require_usable_models()
+
+    async def read_keys(self) -> None:
+        """Ask each key function once. A model that it has no key for is left out of the run."""
+        given: dict[int, str | None] = {}
+        for endpoint in self.pool.endpoints:
+            if callable(function := endpoint.model.api_key) and endpoint in self.allowed:
+                if id(function) not in given:
+                    given[id(function)] = await key_for(function, self.run.context("", "key"), endpoint.model.id)
+                if key := given[id(function)]:
+                    self.keys[endpoint] = key
+                else:
+                    self.allowed.remove(endpoint)
+        if self.keys:
+            self.limiters, self.health = self._traffic.under(self.keys, self.run.now())
+        if given and not self.endpoints("standard"):
+            raise ModelError("This run has no key: the api_key function of every model gave none.", fault="auth")
 
     async def complete(self, call: ModelCall) -> Completion:
         """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import insort
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from operator import attrgetter
 
 from gearshift.prompts import clip, prompt
@@ -109,10 +110,16 @@ def _turns(messages: Sequence[Message], offset: int) -> Iterator[_MessageGroup]:
 
 
 def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
-    """Drop the oldest turns down to half of `room`. The opening request and the last two turns go only if need be."""
+    """Drop the oldest turns down to half of `room`.
+
+    The opening request, the last two turns and the latest that the user attached something to go only if need be.
+    """
     newest = turns[-1]
     task = next((turn for turn in reversed(turns) if turn.is_users), newest)
     opening = [turn for turn in turns[:1] if not turn.number and turn.is_users and turn.tokens <= room // 4]
+    attached = [turn for turn in reversed(turns[len(opening) : -2]) if turn.is_users and turn.whole[0].attachments]
+    sizes = accumulate(turn.tokens for turn in attached)
+    spared = {turn for turn, tokens in zip(attached, sizes, strict=True) if tokens <= room // 2}
     total = sum(turn.tokens for turn in turns)
     gone: set[_MessageGroup] = set()
 
@@ -123,7 +130,7 @@ def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
                 gone.add(turn)
                 total -= turn.tokens
 
-    drop(turns[len(opening) : -2], room // 2)
+    drop([turn for turn in turns[len(opening) : -2] if turn not in spared], room // 2)
     drop([turn for turn in turns[-2:-1] if turn not in opening], room)
     if total > room:
         others = total - newest.tokens
@@ -161,6 +168,8 @@ def _lines(latest_first: Iterable[Message]) -> Iterator[str]:
             results[message.call_id] = message.text
         for call in reversed(message.calls):
             yield f"- you called {call.name}({_start(call.arguments)}): {_start(results.get(call.id, ''))}"
+        for document in message.documents if message.role == "user" else ():
+            yield f"- the user attached {document.name}, which you can no longer see"
         if message.text.strip() and message.role in ("user", "assistant"):
             yield f"- {'the user' if message.role == 'user' else 'you'} said: {_start(message.text)}"
 

@@ -156,8 +156,8 @@ class HedgedRequest:
             return math.inf
         plan, health, silence = self._hedging, self._first.health, now - self._started
         if silence >= plan.hedge_after:
-            if health.hedges >= 1 + self._spare_hedges and self._launch(plan.hedges()):
-                health.hedges -= 1
+            if health.hedges.left >= 1 + self._spare_hedges and self._launch(plan.hedges()):
+                health.hedges.left -= 1
                 plan.hedge_after = (2 if self._first_text_left < math.inf else 4) * silence
                 plan.rescue_after = max(plan.rescue_after, 2 * silence)
             else:

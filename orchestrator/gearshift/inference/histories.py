@@ -25,6 +25,7 @@ class KnownHistory:
     messages: Sequence[Message] = ()
     tokens: int = 0
     images: bool = False
+    documents: bool = False
     compactors: dict[int, Compactor] = field(default_factory=dict)
 
     def compact(self, messages: Sequence[Message], room: int) -> Compacted:
@@ -45,6 +46,7 @@ def measured(run: Run, call: ModelCall) -> tuple[Needs, KnownHistory]:
     known.messages = messages
     known.tokens += message_tokens(new)
     known.images |= any(each.images for each in new)
+    known.documents |= any(each.documents for each in new)
     histories[id(messages[-1])] = known
     rest = replace(call, messages=()).needs()
-    return replace(rest, tokens=rest.tokens + known.tokens, images=known.images), known
+    return replace(rest, tokens=rest.tokens + known.tokens, images=known.images, documents=known.documents), known

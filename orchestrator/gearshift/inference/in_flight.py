@@ -29,7 +29,9 @@ USUAL_REPLY_TOKENS = 500
 _CHARACTERS_PER_TOKEN = 4
 _MODEST_TOKEN_LIMIT = 2_048
 _REASON_CHARACTERS = 500
+_SHORTEST_KEY = 4
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_FAULTS_OF_A_KEY = ("auth", "billing", "rate_limit")
 
 
 class InFlightRequest:
@@ -48,6 +50,7 @@ class InFlightRequest:
         self._run = client.run
         self._call = call
         self._needs = needs
+        self._key = client.keys.get(target.endpoint)
         self._limiter = client.limiters.of(target.endpoint)
         self._most_tokens = _most_tokens(target.endpoint, call)
         self._permit = Permit(target.endpoint, needs.tokens + int(min(self._most_tokens, USUAL_REPLY_TOKENS)))
@@ -123,7 +126,7 @@ class InFlightRequest:
         finally:
             self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
             self._client.spend.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
-            if span:
+            if span and not self._is_keys_fault(span):
                 self._client.stats.observe_call(endpoint, request, span)
 
     async def _observe(self, request: Request, reply: Reply, span: Span, paid_for: float) -> Usage:
@@ -141,13 +144,17 @@ class InFlightRequest:
                 span.status = "cancelled"
         except ModelError as error:
             span.attributes["fault"] = error.fault
-            failed = error.retryable or error.fault in ("auth", "billing")
-            raise _named(error, self.target.endpoint) from error.__cause__
+            failed = (error.retryable or error.fault in _FAULTS_OF_A_KEY) and not self._is_keys_fault(span)
+            raise _named(error, self.target.endpoint, self._key) from error.__cause__
         finally:
             if failed or self.outrun:
                 breaker.fail(number, self._run.now())
             usage = self._account(span, reply)
         return usage
+
+    def _is_keys_fault(self, span: Span) -> bool:
+        """Whether it failed in a way that tells of the run's own key, and nothing of the model that others share."""
+        return self._key is not None and span.attributes.get("fault") in _FAULTS_OF_A_KEY
 
     async def _receive(self, request: Request, reply: Reply, paid_for: float) -> None:
         backend, stopping = self.target.endpoint.backend, isinstance(reply, StoppingReply)
@@ -201,6 +208,7 @@ class InFlightRequest:
             purpose=call.purpose,
             step_id=current_step(),
             settings=call.settings,
+            api_key=self._key,
         )
 
     def _reserve(self) -> bool:
@@ -236,9 +244,11 @@ def _most_tokens(endpoint: Endpoint, call: ModelCall) -> float:
     return min((tokens for tokens in stated if isinstance(tokens, int) and tokens > 0), default=math.inf)
 
 
-def _named(error: ModelError, endpoint: Endpoint) -> ModelError:
-    """The error as one sentence that names the model."""
+def _named(error: ModelError, endpoint: Endpoint, key: str | None) -> ModelError:
+    """The error as one sentence that names the model, and does not quote the run's key."""
     text = str(error) if endpoint.model.id in str(error) else f"{endpoint.model.id} failed: {error}"
+    if key and len(key) >= _SHORTEST_KEY:
+        text = text.replace(key, "[hidden]")
     return ModelError(
         text if text.endswith((".", "?", "!")) else f"{text}.",
         fault=error.fault,

@@ -30,11 +30,12 @@ _NOTABLE_TOKENS = 2_000
 async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
     needs, history = measured(client.run, call)
-    abilities = Needs(tools=needs.tools, images=needs.images)
-    able = [each for each in client.endpoints(call.tier, call.prefer) if not each.misfit(abilities)]
-    if not able and any(each.images and each.role != "user" for each in call.messages):
-        client.run.notice("images", "No model takes images, so those that tools returned are left out.")
-        return await complete_in_window(client, replace(call, messages=list(map(_without_results, call.messages))))
+    abilities = Needs(tools=needs.tools, images=needs.images, documents=needs.documents)
+    endpoints = client.endpoints(call.tier, call.prefer)
+    able = [each for each in endpoints if not each.misfit(abilities)]
+    if not able and (kind := _unreadable(call.messages, abilities, endpoints)):
+        client.run.notice(kind, f"No model takes {kind}, so those that tools returned are left out.")
+        return await complete_in_window(client, replace(call, messages=[_hide(kind, each) for each in call.messages]))
     if not able:
         return await complete(client, call, needs)
     fit = _WindowFit(client.run, call, able, needs.tokens, history)
@@ -117,7 +118,9 @@ class _WindowFit:
             )
 
     def close(self, completion: Completion) -> Completion:
-        if self._tokens >= _NOTABLE_TOKENS and completion.endpoint and 0 < completion.usage.input < self._tokens / 2:
+        too_few = self._tokens >= _NOTABLE_TOKENS and 0 < completion.usage.input < self._tokens / 2
+        # What a page costs varies too much between providers to judge by.
+        if too_few and completion.endpoint and not any(each.documents for each in self.call.messages):
             self._run.notice(
                 "truncated",
                 f"{completion.endpoint.model.id} read {completion.usage.input:,} tokens of about {self._tokens:,}, so "
@@ -140,10 +143,18 @@ class _WindowFit:
         return min(ceiling, window - min(reply, window // 2))
 
 
-def _without_results(message: Message) -> Message:
-    if not message.images or message.role == "user":
+def _unreadable(messages: Sequence[Message], needs: Needs, endpoints: Sequence[Endpoint]) -> str | None:
+    """The kind of attachment to leave out of tools' results: one that is enough to leave out, if there is one."""
+    without = {"documents": replace(needs, documents=False), "images": replace(needs, images=False)}
+    returned = [kind for kind in without if any(getattr(each, kind) and each.role != "user" for each in messages)]
+    return min(returned, key=lambda kind: all(each.misfit(without[kind]) for each in endpoints), default=None)
+
+
+def _hide(kind: str, message: Message) -> Message:
+    if not getattr(message, kind) or message.role == "user":
         return message
-    return replace(message, text=f"{message.text}\n{prompt('images_hidden')}", images=())
+    emptied: dict[str, Any] = {kind: ()}
+    return replace(message, text=f"{message.text}\n{prompt(f'{kind}_hidden')}", **emptied)
 
 
 def _last_note(messages: Sequence[Message]) -> tuple[Mapping[str, Any], bool]:

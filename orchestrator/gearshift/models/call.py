@@ -79,7 +79,7 @@ def measure(system: str, messages: Sequence[Message], tools: Sequence[ToolSpec])
         text_tokens(spec.description) + 10 + 15 * len(spec.parameters.get("properties", ())) for spec in tools
     )
     tokens = text_tokens(system) + message_tokens(messages) + schemas
-    return Needs(tokens, bool(tools), any(message.images for message in messages))
+    return Needs(tokens, bool(tools), any(each.images for each in messages), any(each.documents for each in messages))
 
 
 @dataclass(frozen=True, slots=True)

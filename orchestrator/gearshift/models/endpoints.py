@@ -16,6 +16,7 @@ class Needs:
     tokens: int = 0
     tools: bool = False
     images: bool = False
+    documents: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +39,7 @@ class Endpoint:
             concurrency=model.concurrency or known.concurrency,
             tools=model.abilities.get("tools", known.tools),
             images=model.abilities.get("images", known.images),
+            documents=model.abilities.get("documents", known.documents),
         )
         name = model.id
         if model.base_url or model.params:
@@ -63,6 +65,8 @@ class Endpoint:
             return f"{self.model.id} has a window of {profile.window:,} tokens and the prompt is about {needs.tokens:,}"
         if needs.images and not profile.images:
             return f"{self.model.id} does not take images"
+        if needs.documents and not profile.documents:
+            return f"{self.model.id} is not known to read PDFs (if it does, give it abilities={{'documents': True}})"
         if needs.tools and not profile.tools:
             return f"{self.model.id} cannot call tools"
         return None

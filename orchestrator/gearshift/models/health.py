@@ -79,16 +79,22 @@ class Breaker:
             self.open, self._rests_until = True, now + _REST_SECONDS
 
 
-class Health:
-    """The state of one `Target`."""
+class HedgeAllowance:
+    """How many of a target's requests may be hedged now."""
 
     def __init__(self) -> None:
+        self.left = _MOST_HEDGES_SAVED / 2
+
+
+class Health:
+    """The state of one `Target`. That of one key has the `shared` state's breaker and hedges, and its own limits."""
+
+    def __init__(self, shared: Health | None = None) -> None:
+        self.breaker: Breaker = shared.breaker if shared else Breaker()
+        self.hedges: HedgeAllowance = shared.hedges if shared else HedgeAllowance()
         self.cool_down = CoolDown()
-        self.breaker = Breaker()
-        self.hedges = _MOST_HEDGES_SAVED / 2
-        """How many of its requests may be hedged now."""
         self.safe_tokens = 32_000
         """Providers refuse a token limit above the model's own. Where that is unknown, none above this is sent."""
 
     def earn_hedge(self, share: float) -> None:
-        self.hedges = min(self.hedges + share, _MOST_HEDGES_SAVED)
+        self.hedges.left = min(self.hedges.left + share, _MOST_HEDGES_SAVED)

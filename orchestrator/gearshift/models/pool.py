@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,8 +15,7 @@ from gearshift._util.loop_local import LoopLocal
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.models.endpoints import Endpoint
-from gearshift.models.health import Health, Target
-from gearshift.models.rate_limits import RateLimiters
+from gearshift.models.traffic import Traffic
 from gearshift.types.backend import Backend
 from gearshift.types.model import TIERS, Model, Tier
 
@@ -27,14 +25,6 @@ _NEAREST: dict[str, tuple[str, ...]] = {
     "standard": ("standard", "planner", "fast"),
     "planner": ("planner", "standard", "fast"),
 }
-
-
-@dataclass(slots=True)
-class Traffic:
-    """The rate limits and health of the endpoints, which all runs on one event loop share."""
-
-    limiters: RateLimiters = field(default_factory=RateLimiters)
-    health: defaultdict[Target, Health] = field(default_factory=lambda: defaultdict(Health))
 
 
 @dataclass(slots=True)
@@ -75,6 +65,14 @@ class ModelPool:
     def with_fallbacks(self, name: str) -> list[Endpoint]:
         """A tier's own endpoints, then those of the other tiers, nearest first."""
         return list(dict.fromkeys(endpoint for tier in self._fallbacks[name] for endpoint in self._named[tier]))
+
+    def own_by_name(self) -> dict[str, Sequence[Endpoint]]:
+        """The endpoints of each tier, and of each specialist that has a model of its own."""
+        return {name: own for name, own in self._named.items() if self._specialists.get(name) not in TIERS}
+
+    def copy(self) -> ModelPool:
+        """A pool of the same models, which is warmed and closed apart from this one."""
+        return ModelPool(self._tiers, self._preset, self._specialists)
 
     async def load(self) -> Self:
         """Find the endpoints. That imports backends and reads prices, so it is done in a thread."""

@@ -93,6 +93,11 @@ class RateLimiter:
             return 0.0
         return (self.waiting + 0.5) / min(self.places, max(self.busy, 1))
 
+    def is_idle(self, now: float) -> bool:
+        """Whether a new limiter would do the same."""
+        latest = (meter.permits[-1].counted_at or 0.0 for meter in self._meters.values() if meter.permits)
+        return not (self.busy or self._queue) and all(at + _MINUTE <= now for at in latest)
+
     def is_shut(self, endpoint: Endpoint, tokens: int, *, until: float) -> bool:
         """Whether the endpoint's rates keep such a request out for all that time."""
         meter = self._meters.get(endpoint)
@@ -167,10 +172,13 @@ class RateLimiter:
 class RateLimiters:
     """One limiter for each endpoint, or for each host that endpoints share."""
 
-    def __init__(self) -> None:
-        self.watchers: set[Callable[[], None]] = set()
+    def __init__(self, watchers: set[Callable[[], None]] | None = None) -> None:
+        self.watchers = set() if watchers is None else watchers
         """Called whenever a request gives its permit back."""
         self._limiters: dict[object, RateLimiter] = {}
+
+    def are_idle(self, now: float) -> bool:
+        return all(each.is_idle(now) for each in self._limiters.values())
 
     def of(self, endpoint: Endpoint) -> RateLimiter:
         key = endpoint.profile.host or endpoint

@@ -43,6 +43,8 @@ class Request:
     purpose: Purpose = "step"
     step_id: str | None = None
     settings: ModelSettings | None = None
+    api_key: str | None = field(default=None, repr=False)
+    """The run's own key, where `model.api_key` is a function. A backend keeps it no longer than the call."""
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -82,6 +84,8 @@ class Profile:
     """The most tokens that one reply can have."""
     tools: bool = True
     images: bool = True
+    documents: bool = False
+    """Whether it reads the PDFs in `Message.documents`."""
     prior: Prior | None = None
     concurrency: int | None = None
     host: str | None = None

@@ -1,4 +1,4 @@
-"""Any value as a model is shown it: text, and the pictures that were in it."""
+"""Any value as a model is shown it: text, and the pictures and documents that were in it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from typing import Any
 
 from gearshift._util.text import to_jsonable
 from gearshift.errors import ConfigError
-from gearshift.types.messages import Image
+from gearshift.types.document import Document, is_pdf
+from gearshift.types.messages import Attachment, Image
 
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,([A-Za-z0-9+/]+={0,2})")
-_MOST_IMAGES = 20
+_MOST_ATTACHMENTS = 20
 _NULS_OF_BINARY = 0.2
 
 
@@ -27,40 +28,51 @@ class Formatted(str):
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    """Text in which a note stands for each of `images`, and for any other binary data."""
+    """Text in which a note stands for each of `attachments`, and for any other binary data."""
 
     text: str
-    images: tuple[Image, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(each for each in self.attachments if isinstance(each, Image))
 
     @classmethod
     def of(cls, value: Any) -> Content:
         if isinstance(value, Content):
             return value
-        images: dict[Image, int] = {}
+        notes: dict[Attachment, str] = {}
 
-        def note(image: Image) -> str:
-            if image not in images and len(images) == _MOST_IMAGES:
-                return f"[an image, not shown: the most in one result is {_MOST_IMAGES}]"
-            return f"[image {images.setdefault(image, len(images) + 1)}]"
+        def note(attachment: Attachment) -> str:
+            is_image = isinstance(attachment, Image)
+            if attachment not in notes and len(notes) == _MOST_ATTACHMENTS:
+                what = "an image" if is_image else "a document"
+                return f"[{what}, not shown: the most in one result is {_MOST_ATTACHMENTS}]"
+            number = 1 + sum(type(each) is type(attachment) for each in notes)
+            label = f"image {number}" if isinstance(attachment, Image) else f"document {number}: {attachment.name}"
+            return notes.setdefault(attachment, f"[{label}]")
 
         def substitute(part: Any) -> Any:
             if type(part) in (dict, list):
                 return part
             if isinstance(part, Image):
                 return note(part)
+            if isinstance(part, Document):
+                return part.text or note(part)
             if (data := _bytes_of(part)) is None:
                 return part
             with suppress(UnicodeDecodeError):
-                if not isinstance(part, str) and b"\0" not in data:
+                if not isinstance(part, str) and not is_pdf(data) and b"\0" not in data:
                     return data.decode()
             with suppress(ConfigError):
-                return note(Image.from_bytes(data))
+                return note(Document.from_bytes(data) if is_pdf(data) else Image.from_bytes(data))
             return f"[{len(data):,} bytes of binary data, not shown]"
 
         data = to_jsonable(value, substitute)
-        is_prose = images and isinstance(data, list) and all(isinstance(each, str) for each in data)
+        attaches = notes or (isinstance(value, list | tuple) and any(isinstance(each, Document) for each in value))
+        is_prose = attaches and isinstance(data, list) and all(isinstance(each, str) for each in data)
         text = "\n".join(data) if is_prose else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        return cls(text, tuple(images))
+        return cls(text, tuple(notes))
 
 
 def result_content(value: Any) -> Content:

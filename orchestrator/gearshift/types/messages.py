@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -12,11 +12,13 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator
 
 from gearshift.errors import ConfigError
+from gearshift.prompts import paragraphs
+from gearshift.types.document import Document
 
 Role = Literal["user", "assistant", "system", "tool", "notice"]
 ROLES: tuple[str, ...] = get_args(Role)
 _IMAGE_BYTES = 20 * 2**20
-_IMAGE_TOKENS = 1_000
+_IMAGE_TOKENS, _PAGE_TOKENS = 1_000, 1_500
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 
 
@@ -47,6 +49,9 @@ class Image:
                 return cls.from_bytes(file.read(_IMAGE_BYTES + 1))
         except OSError as error:
             raise ConfigError(f"Cannot read the image {path}: {error.strerror}.") from error
+
+
+Attachment = Image | Document
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +90,24 @@ class Message:
     is_error: bool = False
     model: str | None = None
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    documents: tuple[Document, ...] = ()
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return (*self.images, *self.documents)
+
+    def attach(self, attachments: Iterable[Attachment]) -> Message:
+        """A copy that holds these too. A text file joins its text."""
+        if not (added := tuple(attachments)):
+            return self
+        images = [each for each in added if isinstance(each, Image)]
+        texts = [(each, each.text) for each in added if isinstance(each, Document)]
+        return replace(
+            self,
+            text=paragraphs(self.text, *(text for _, text in texts)),
+            images=(*self.images, *images),
+            documents=(*self.documents, *(each for each, text in texts if text is None)),
+        )
 
     @staticmethod
     def from_openai(messages: Iterable[Any]) -> list[Message]:
@@ -102,10 +125,11 @@ class Message:
 
 
 def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = False) -> list[Message]:
-    """A history for a call that is offered no tools. With `dialogue_only`, notices and images go too."""
+    """A history for a call that is offered no tools. With `dialogue_only`, notices and attachments go too."""
     hidden = ("tool", "notice") if dialogue_only else ("tool",)
-    kept = (Message(m.role, m.text, () if dialogue_only else m.images) for m in messages if m.role not in hidden)
-    return [message for message in kept if message.text or message.images]
+    shown = (each for each in messages if each.role not in hidden)
+    kept = (Message(each.role, each.text).attach(() if dialogue_only else each.attachments) for each in shown)
+    return [message for message in kept if message.text or message.attachments]
 
 
 def text_tokens(text: str) -> int:
@@ -118,6 +142,8 @@ def message_tokens(messages: Iterable[Message]) -> int:
     total = 0
     for message in messages:
         total += 4 + text_tokens(message.text) + _IMAGE_TOKENS * len(message.images)
+        for document in message.documents:
+            total += _PAGE_TOKENS * document.pages
         for call in message.calls:
             total += 8 + text_tokens(call.arguments)
     return total

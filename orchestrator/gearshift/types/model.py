@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gearshift._util.validation import require_choice, require_count, require_number
 from gearshift.errors import ConfigError
+from gearshift.types.per_run import KeyFunction, require_text_function
 
 if TYPE_CHECKING:
     from gearshift.types.backend import Backend
@@ -42,7 +43,8 @@ class Model:
     id: str
     _: KW_ONLY
     base_url: str | None = field(default=None, repr=False)  # it may hold a password
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | KeyFunction | None = field(default=None, hash=False, repr=False)
+    """A key, or a function of `Context` that gives each run its own. The limits below then count for each key."""
     backend: str | Backend = field(default="auto", hash=False)
     lane: Lane | Literal["auto"] = "standard"
     price: tuple[float, float] | None = None
@@ -67,6 +69,8 @@ class Model:
             raise ConfigError(f"The model id is {self.id!r}. Give one such as 'anthropic/claude-sonnet-5-5'.")
         if self.base_url is not None and not str(self.base_url).startswith(("http://", "https://")):
             raise ConfigError(f"The base_url of {self.id} must start with http:// or https://.")
+        if callable(self.api_key):
+            require_text_function(f"The api_key of {self.id}", self.api_key)
         if not isinstance(self.backend, str) and not callable(getattr(self.backend, "stream", None)):
             raise ConfigError(f"The backend of {self.id} has no stream method. Give a Backend, or a backend's name.")
         require_choice("lane", self.lane, ("priority", "standard", "flex", "auto"))

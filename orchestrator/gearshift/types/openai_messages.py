@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from gearshift.errors import ConfigError
-from gearshift.types.messages import Image, Message, Role, ToolCall
+from gearshift.types.document import Document
+from gearshift.types.messages import Attachment, Image, Message, Role, ToolCall
 
 _ROLES: Mapping[str, Role] = {
     "system": "system",
@@ -86,20 +88,21 @@ def _message(entry: Mapping[str, Any], where: str) -> Message:
             raise ConfigError(f"{where}.{name} is not supported.")
     parts = list(_parts(entry.get("content") or entry.get("refusal") or "", f"{where}.content"))
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    images = tuple(part for part in parts if isinstance(part, Image))
-    if images and role in ("system", "assistant"):
-        raise ConfigError(f"{where}.content holds an image, which only a user or tool message may.")
+    attached = [part for part in parts if not isinstance(part, str)]
+    if attached and role in ("system", "assistant"):
+        raise ConfigError(f"{where}.content holds an image or a file, which only a user or tool message may.")
     if role == "tool":
-        return Message(role, text, images, call_id=_string(entry, "tool_call_id", where))
+        return Message(role, text, call_id=_string(entry, "tool_call_id", where)).attach(attached)
     if role == "user" and entry.get("name"):
         text = f"{_string(entry, 'name', where)}: {text}"
     calls = entry.get("tool_calls") or ()
     if calls and (role != "assistant" or not isinstance(calls, list | tuple)):
         raise ConfigError(f"{where}.tool_calls must be a list, in an assistant message.")
-    return Message(role, text, images, tuple(_call(each, f"{where}.tool_calls[{n}]") for n, each in enumerate(calls)))
+    made = tuple(_call(each, f"{where}.tool_calls[{number}]") for number, each in enumerate(calls))
+    return Message(role, text, calls=made).attach(attached)
 
 
-def _parts(content: Any, where: str) -> Iterator[str | Image]:
+def _parts(content: Any, where: str) -> Iterator[str | Attachment]:
     if isinstance(content, str):
         yield content
         return
@@ -118,8 +121,23 @@ def _parts(content: Any, where: str) -> Iterator[str | Image]:
                     yield Image(url)
                 except ConfigError:
                     raise ConfigError(f"{place}.image_url must be an http(s) URL or an image's data: URL.") from None
+            case "file":
+                yield _document(_object(part.get(kind), f"{place}.file"), f"{place}.file")
             case _:
                 raise ConfigError(f"{place} has the type {kind!r:.80}, which is not supported.")
+
+
+def _document(file: Mapping[str, Any], where: str) -> Document:
+    if file.get("file_id") and not file.get("file_data"):
+        raise ConfigError(f"{where} is a file_id, which only its provider can read. Give file_data.")
+    try:
+        data = b64decode("".join(_string(file, "file_data", where).rpartition(",")[2].split()), validate=True)
+    except ValueError:
+        raise ConfigError(f"{where}.file_data must be base64, or a data: URL that holds it.") from None
+    try:
+        return Document.from_bytes(data, file.get("filename") or "document")
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
 
 
 def _call(given: Any, where: str) -> ToolCall:
@@ -162,4 +180,7 @@ def _entry(message: Message) -> dict[str, Any]:
 
 
 def _attachments(message: Message) -> list[dict[str, Any]]:
-    return [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+    return [
+        *({"type": "image_url", "image_url": {"url": image.url}} for image in message.images),
+        *({"type": "file", "file": {"filename": each.name, "file_data": each.url}} for each in message.documents),
+    ]

@@ -39,6 +39,10 @@ class OutputType:
         """Take a finished step's output as this type."""
         return as_text(value)
 
+    def so_far(self, data: Any) -> Any:
+        """The answer in JSON data that is still being written, or None if that is something else."""
+        return None
+
 
 class _Typed(OutputType):
     def __init__(self, kind: Any) -> None:
@@ -85,6 +89,11 @@ class _Typed(OutputType):
             return self._type.read(value, objects=True)
         except Misfit:
             return self.parse(as_text(value))
+
+    def so_far(self, data: Any) -> Any:
+        if not self._is_meant(data):
+            return None
+        return data.get("value", data) if self._wrapped and isinstance(data, dict) else data
 
     def _only_fitting(self, found: Found) -> Any:
         if found.broken:

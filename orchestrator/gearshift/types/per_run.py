@@ -12,6 +12,7 @@ from gearshift.types.context import Context
 
 TextFunction = Callable[[Context[Any]], str | Awaitable[str]]
 Instructions = str | TextFunction
+KeyFunction = Callable[[Context[Any]], str | Awaitable[str | None] | None]
 
 
 def instructions_of(given: Instructions | None) -> Instructions:
@@ -38,3 +39,17 @@ async def instructions_for(given: Instructions, context: Context[Any]) -> str:
     if not isinstance(text, str):
         raise ConfigError(f"The instructions function returned a {type(text).__name__}. Return text.")
     return text
+
+
+async def key_for(function: KeyFunction, context: Context[Any], model_id: str) -> str | None:
+    """The run's key, or None if it has none. An error's own words are not repeated, since they could quote a key."""
+    try:
+        key = await threads.call(function, context)
+    except Exception as error:
+        raise ConfigError(f"The api_key function of {model_id} raised {type(error).__name__}.") from error
+    if not isinstance(key, str | None):
+        raise ConfigError(f"The api_key function of {model_id} returned a {type(key).__name__}. Return text or None.")
+    key = (key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"The api_key function of {model_id} returned a key that is not one line of ASCII text.")
+    return key or None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from gearshift.forecast.learning.error_model import AnswerRecord, DraftsObservation, ErrorModel, FeedbackObservation
 from gearshift.forecast.learning.estimates import Average
@@ -13,7 +13,10 @@ from gearshift.forecast.learning.loops import LoopModel, LoopSample
 from gearshift.forecast.learning.stored import stored_as
 from gearshift.types.policy import Outcome
 
+T = TypeVar("T")
 _BENEFIT_OF_DOUBT = 4
+_MOST_KEPT = 1_000
+"""Of loops and of efforts. They are learned for each set of tools, and every run may bring a set of its own."""
 
 
 @stored_as("type key value loop compared")
@@ -50,23 +53,31 @@ class LearnedState:
                 self.speeds[seen.key].observe(seen)
             case EffortObservation(loop=LoopSample() as loop):
                 if seen.key in self.loops or not loop.cut:
-                    self.loops.setdefault(seen.key, LoopModel.like(loop)).observe(loop)
+                    _latest(self.loops, seen.key, LoopModel.like(loop)).observe(loop)
             case EffortObservation(compared=AnswerRecord() as answer):
                 self.errors.observe_comparison(answer, seen.value)
             case EffortObservation():
-                self.efforts.setdefault(seen.key, Average(seen.value)).observe(seen.value)
+                _latest(self.efforts, seen.key, Average(seen.value)).observe(seen.value)
             case DraftsObservation():
                 self.errors.observe_drafts(seen)
             case FeedbackObservation():
                 self.errors.observe_feedback(seen)
 
     def effort(self, key: str, default: float) -> float:
-        return self.efforts[key].value if key in self.efforts else default
+        return seen.value if (seen := self.efforts.get(key)) else default
 
     def share(self, key: str) -> float:
         """How often something happens that was believed not to."""
         seen = self.efforts.get(key)
         return seen.value * seen.weight / (seen.weight + _BENEFIT_OF_DOUBT) if seen else 0.0
+
+
+def _latest(kept: dict[str, T], key: str, new: T) -> T:
+    """The entry for `key`, moved to the end. Past the bound, the one that has gone unused the longest is forgotten."""
+    entry = kept[key] = kept.pop(key, new)
+    if len(kept) > _MOST_KEPT:
+        del kept[next(iter(kept))]
+    return entry
 
 
 @stored_as("outcome answer")
