@@ -146,7 +146,7 @@ async def test_the_version_1_sample_is_restored():
         (lambda text: '{"format": "gearshift.trace"}', "not a saved conversation"),
         (lambda text: "[" * 100_000, "not a saved conversation"),
         (lambda text: text[:200], "cut short"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
         (lambda text: text.replace('"version": 1', '"version": null'), "damaged"),
         (lambda text: text.replace('"role": "user"', '"role": 5'), "damaged: messages.0.role"),
         (lambda text: text.replace('"call_id": "call_1"', '"call_id": "call_9"'), "pair up"),
