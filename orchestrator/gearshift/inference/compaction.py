@@ -7,13 +7,14 @@ came before, so each request extends the last until the next overflow, in this r
 from __future__ import annotations
 
 from bisect import insort
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import attrgetter
 
 from gearshift.prompts import clip, prompt
-from gearshift.types.messages import Message, message_tokens, text_tokens
+from gearshift.types.messages import Message, is_note, message_tokens, text_tokens
 
 _DIGEST_TOKENS = 2_000
 _LINE_CHARACTERS = 120
@@ -59,9 +60,14 @@ class Compactor:
         self._gone: list[_MessageGroup] = []
         self._count = self._tokens = self._left_out = 0
         self._marker: Message | None = None
+        self._notes: deque[tuple[_MessageGroup, Message]] = deque()
+        self._note_tokens = 0
 
     def compact(self, messages: Sequence[Message]) -> Compacted:
-        """The task, which is the user's last message, and system messages stay whole even if they do not fit."""
+        """The task, which is the user's last message, and system messages stay whole even if they do not fit.
+
+        The latest notes stay too, in up to a quarter of the room.
+        """
         whole, done = tuple(messages), len(self._seen)
         new = whole[done:]
         continues = done and whole[:done] == self._seen and all(each.role in _OPENERS for each in new[:1])
@@ -73,10 +79,19 @@ class Compactor:
         for turn in _turns(new, self._count):
             self._kept.append(turn)
             self._tokens += turn.tokens
-            if self._tokens > room:
-                self._overflow(room)
+            self._keep_notes(turn, room // 4)
+            if self._tokens > room - self._note_tokens:
+                self._overflow(room - self._note_tokens)
         self._count += len(new)
         return self._result()
+
+    def _keep_notes(self, turn: _MessageGroup, room: int) -> None:
+        for note in filter(is_note, turn.whole):
+            if (tokens := message_tokens([note])) <= room:
+                self._notes.append((turn, note))
+                self._note_tokens += tokens
+        while self._notes and self._note_tokens > room:
+            self._note_tokens -= message_tokens([self._notes.popleft()[1]])
 
     def _overflow(self, room: int) -> None:
         before, self._kept = self._kept, _make_room(self._kept, room)
@@ -92,6 +107,8 @@ class Compactor:
             latest_first = (message for turn in reversed(self._gone) for message in reversed(turn.whole))
             self._marker = self._marker or _marker(self._left_out, latest_first, self._digest_room)
             parts.append((self._gone[-1].number, [self._marker]))
+            kept = set(self._kept)
+            parts += [(turn.number, [note]) for turn, note in self._notes if turn not in kept]
         shown = [message for _, part in sorted(parts, key=lambda part: part[0]) for message in part]
         clipped = sum(a.text != b.text for turn in self._kept for a, b in zip(turn.whole, turn.shown, strict=True))
         return Compacted([*self._system, *shown], self._left_out, clipped)

@@ -87,6 +87,10 @@ class Failover:
         if any(each.error for each in self._candidates.values()):
             request.marks["retry"] = True
 
+    def cut(self, target: Target) -> None:
+        """A reply that was cut off by its reservation is no fault of the model's, and takes none of its tries."""
+        self._candidates[target.endpoint].requests -= 1
+
     def failed(self, target: Target, error: ModelError) -> None:
         """Back off from the endpoint. If it asked for a pause, every run keeps to it."""
         candidate, now, asked = self._candidates[target.endpoint], self.run.now(), error.retry_after

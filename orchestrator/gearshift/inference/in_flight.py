@@ -16,7 +16,7 @@ from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
 from gearshift.models.rate_limits import Permit
-from gearshift.models.spending import OverBudget, Reservation
+from gearshift.models.spending import CutShort, OverBudget, Reservation
 from gearshift.prompts import clip
 from gearshift.telemetry.spans import Span, Usage, current_step
 from gearshift.types.backend import Request
@@ -37,7 +37,8 @@ _FAULTS_OF_A_KEY = ("auth", "billing", "rate_limit")
 class InFlightRequest:
     """One request to one endpoint. Once admitted it holds money and a permit, which `stream` gives back."""
 
-    def __init__(self, client: ModelClient, target: Target, call: ModelCall, needs: Needs) -> None:
+    def __init__(self, client: ModelClient, target: Target, call: ModelCall, needs: Needs, cut_at: int = 0) -> None:
+        """`cut_at` is the limit that the `usd` budget set on an earlier reply to the call, which was too low."""
         self.target = target
         self.health = client.health[target]
         self.marks: dict[str, object] = {}
@@ -50,6 +51,7 @@ class InFlightRequest:
         self._run = client.run
         self._call = call
         self._needs = needs
+        self._cut_at = cut_at
         self._key = client.keys.get(target.endpoint)
         self._limiter = client.limiters.of(target.endpoint)
         self._most_tokens = _most_tokens(target.endpoint, call)
@@ -111,6 +113,8 @@ class InFlightRequest:
             on_call=listener.call,
         )
         try:
+            for account in self._client.spend.accounts:
+                await account.secure()
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._closed:
                 return None
@@ -121,11 +125,11 @@ class InFlightRequest:
                 return None
             budget_set_limit = request.max_tokens != self._call.max_tokens
             if reply.finished == "length" and (budget_set_limit or reply.size > paid_for):
-                raise OverBudget("The reply was cut off at its share of the usd budget.")
+                raise CutShort(self._reservation.tokens or 0)
             return Completion(reply.text, reply.calls, reply.finished or "stop", usage, reply.opaque, endpoint)
         finally:
             self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
-            self._client.spend.settle(self._reservation, (span.usd or 0.0) if span else 0.0)
+            self._client.spend.settle(self._reservation, span)
             if span and not self._is_keys_fault(span):
                 self._client.stats.observe_call(endpoint, request, span)
 
@@ -212,13 +216,13 @@ class InFlightRequest:
         )
 
     def _reserve(self) -> bool:
-        price = self.target.endpoint.price(self.target.lane)
-        if reservation := self._client.spend.reserve(price, self._needs.tokens, self._most_tokens):
+        price, kind = self.target.endpoint.price(self.target.lane), (self.target.endpoint, self._call.purpose)
+        if reservation := self._client.spend.reserve(price, self._needs.tokens, self._most_tokens, kind, self._cut_at):
             self._reservation = reservation
         return reservation is not None
 
     def _refund(self) -> bool:
-        self._client.spend.settle(self._reservation, 0.0)
+        self._client.spend.settle(self._reservation, None)
         return False
 
     def _account(self, span: Span, reply: Reply) -> Usage:

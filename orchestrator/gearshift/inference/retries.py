@@ -16,6 +16,7 @@ from gearshift.inference.in_flight import InFlightRequest
 from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Needs
 from gearshift.models.health import Target
+from gearshift.models.spending import CutShort
 
 if TYPE_CHECKING:
     from gearshift.inference.client import ModelClient
@@ -42,6 +43,7 @@ class _RetryLoop:
         self._run = failover.run
         self._call = failover.call
         self._target: Target
+        self._cut_at = 0
 
     async def answer(self) -> Completion:
         self._failover.client.retries += 1
@@ -67,10 +69,27 @@ class _RetryLoop:
         return await retrying(self._try)
 
     async def _try(self) -> Completion:
-        failover, client = self._failover, self._failover.client
-        while not await (request := InFlightRequest(client, self._target, failover.call, failover.needs)).admit():
+        """A reply that is cut off by its reservation is asked for again, until the money will not cover a longer."""
+        while True:
+            request = await self._admitted()
+            try:
+                return await self._send(request)
+            except CutShort as cut:
+                self._cut_at = max(cut.tokens, self._cut_at + 1)
+                self._failover.cut(request.target)
+                self._go_on_from(self._call.listener.failed())
+
+    async def _admitted(self) -> InFlightRequest:
+        failover = self._failover
+        while True:
+            request = InFlightRequest(failover.client, self._target, failover.call, failover.needs, self._cut_at)
+            if await request.admit():
+                return request
             if not self._move_on(None):
                 raise ModelError("Every model is cooling down.", fault="rate_limit")
+
+    async def _send(self, request: InFlightRequest) -> Completion:
+        failover = self._failover
         failover.sending(request)
         try:
             completion = await (hedged := HedgedRequest(failover, request, self._going_on)).send_all()

@@ -5,8 +5,11 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass
 
+from gearshift.models.reply_sizes import ReplySizes
+from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Price
 
 _PROMPT_MARGIN = 1.25
@@ -17,10 +20,20 @@ _FEWEST_TOKENS = 16
 """Providers refuse a lower limit. As many again are held back for the chunk that crosses a limit."""
 _SHARE = 0.25
 """Beyond what is ample, the part of the free money that one request may take."""
+_SPARE_SHARE = 0.05
+"""The part of a job's free money that its requests divide among them, beyond what they are known to need."""
 
 
 class OverBudget(Exception):
     """What is left of the `usd` budget cannot pay for a call."""
+
+
+class CutShort(OverBudget):
+    """A reply ran into the limit that its reservation set."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__("The reply was cut off at its share of the usd budget.")
+        self.tokens = tokens
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,15 +41,38 @@ class Reservation:
     usd: float = 0.0
     tokens: int | None = None
     """The output that it pays for, when that is less than the request could write."""
+    kind: Hashable = None
+    """Calls of one kind are expected to have replies of like length."""
 
 
 _NO_LIMIT = Reservation()
 
 
-class SpendTracker:
-    """What a run has spent and reserved against its cap. A run started inside a tool spends from its parent's too."""
+class Account:
+    """The books of many runs that share a cap: a map's or a conversation's. This one keeps only reply lengths."""
 
-    def __init__(self, cap: float | None, parent: SpendTracker | None = None) -> None:
+    def __init__(self) -> None:
+        self.sizes = ReplySizes()
+
+    def hold(self, usd: float) -> None:
+        """A request has reserved this much."""
+
+    async def secure(self) -> None:
+        """Wait until a request that has reserved may be sent."""
+
+    def settle(self, held: float, span: Span | None) -> None:
+        """A request has given back what it held. `span` has its bill, unless it was never sent."""
+
+
+class SpendTracker:
+    """What a run has spent and reserved against its cap. A run started inside a tool spends from its parent's too.
+
+    A tracker with an `account` is shared by many runs, whose requests reserve by what earlier ones have used.
+    """
+
+    def __init__(self, cap: float | None, parent: SpendTracker | None = None, account: Account | None = None) -> None:
+        inherited = parent.accounts if parent else ()
+        self.accounts: tuple[Account, ...] = (*inherited, account) if account else inherited
         self._cap = math.inf if cap is None else cap
         self._spent = 0.0
         self._held: set[Reservation] = set()
@@ -49,6 +85,7 @@ class SpendTracker:
             *(parent._capped if parent else ()),
             *([self] if self._cap < math.inf else ()),
         ]
+        self._shared: SpendTracker | None = self if account and self._capped else parent._shared if parent else None
 
     @property
     def left(self) -> float:
@@ -63,28 +100,42 @@ class SpendTracker:
     def affords(self, price: Price | None, prompt_tokens: int, output_tokens: float) -> bool:
         return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
 
-    def reserve(self, price: Price | None, prompt_tokens: int, most_tokens: float) -> Reservation | None:
-        """None means that other requests hold the money for now. Raises `OverBudget` when it is gone."""
+    def reserve(
+        self, price: Price | None, prompt_tokens: int, most_tokens: float, kind: Hashable = None, cut_at: int = 0
+    ) -> Reservation | None:
+        """None means that other requests hold the money for now. Raises `OverBudget` when it is gone.
+
+        `cut_at` is the limit that an earlier reply to the same call ran into.
+        """
         if not self._capped or price is None or not (price.input or price.output):
             return _NO_LIMIT
         price = _for_prompt(price, prompt_tokens)
+        if cut_at and not self.affords(price, prompt_tokens, min(most_tokens, 1.25 * cut_at)):
+            raise CutShort(cut_at)
         if not self.affords(price, prompt_tokens, min(most_tokens, _FEWEST_TOKENS)):
             raise OverBudget(f"The usd budget has ${self.left:.4f} left, too little for another call.")
         free = min(map(SpendTracker._free, self._capped))
-        spare = free - _usd(price, prompt_tokens, 0)
-        affordable = spare * 1e6 / price.output if price.output else math.copysign(math.inf, spare)
-        if free < self.left and affordable < min(most_tokens, _AMPLE_TOKENS):
+        affordable, shared = _tokens(price, prompt_tokens, free), self._shared
+        needed, spare = shared._ration(price, prompt_tokens, kind) if shared else (_AMPLE_TOKENS, _SHARE * affordable)
+        needed = min(most_tokens, max(needed, _FEWEST_TOKENS, 4 * cut_at))
+        if free < self.left and affordable < needed:
             return None
-        tokens = min(most_tokens, affordable, max(_AMPLE_TOKENS, _SHARE * affordable))
-        reservation = Reservation(_usd(price, prompt_tokens, tokens), int(tokens) if tokens < most_tokens else None)
+        tokens = min(most_tokens, affordable, max(needed, spare))
+        limit = int(tokens) if tokens < most_tokens else None
+        reservation = Reservation(_usd(price, prompt_tokens, tokens), limit, kind)
+        if shared and shared._stakes_too_much(reservation):
+            return None
         for each in self._capped:
             each._held.add(reservation)
             each._held_usd += reservation.usd
+        for account in self.accounts:
+            account.hold(reservation.usd)
         return reservation
 
     async def settlement(self) -> None:
         """Wait until money may have come free."""
-        tightest, loop = min(self._capped, key=SpendTracker._free), asyncio.get_running_loop()
+        tightest = min(self._capped, key=lambda each: (not each._held, each._free()))
+        loop = asyncio.get_running_loop()
         self._waiting.add(woken := loop.create_future())
         (tightest._queue.appendleft if tightest._waking else tightest._queue.append)(woken)
         tightest._waking = False
@@ -100,13 +151,34 @@ class SpendTracker:
         """Count what an earlier execution spent. That came out of another parent, so this one's is untouched."""
         self._spent += usd
 
-    def settle(self, reservation: Reservation, usd: float) -> None:
+    def settle(self, reservation: Reservation, span: Span | None) -> None:
+        """`span` has the request's bill, unless it was never sent."""
+        usd = (span.usd or 0.0) if span else 0.0
+        for account in self.accounts:
+            account.settle(reservation.usd, span)
+            if span and span.usage and span.attributes.get("finish"):
+                account.sizes.add(reservation.kind, span.usage.output)
         for each in self._capped:
             if reservation in each._held:
                 each._held.remove(reservation)
                 each._held_usd = each._held_usd - reservation.usd if each._held else 0.0
             each._spent += usd
             each._wake_first()
+
+    def _ration(self, price: Price, prompt_tokens: int, kind: Hashable) -> tuple[float, float]:
+        """Of money that many runs share: the tokens that a request waits for, and those it takes if they are more."""
+        free = min(map(SpendTracker._free, self._capped))
+        spare = _SPARE_SHARE / (2 + len(self._capped[-1]._held)) * _tokens(price, prompt_tokens, free)
+        if (enough := self.accounts[-1].sizes.enough(kind)) is None:
+            return min(_AMPLE_TOKENS, _SHARE * _tokens(price, prompt_tokens, self.left)), spare
+        return enough, spare
+
+    def _stakes_too_much(self, reservation: Reservation) -> bool:
+        """Until a reply of their kind has come, requests leave most of the shared money alone."""
+        if self.accounts[-1].sizes.enough(reservation.kind) is not None:
+            return False
+        staked = sum(each.usd for each in self._capped[-1]._held if each.kind == reservation.kind)
+        return bool(staked) and staked + reservation.usd > _SHARE * self.left
 
     def _free(self) -> float:
         return self._cap - self._spent - self._held_usd
@@ -138,3 +210,9 @@ def _for_prompt(price: Price, tokens: int) -> Price:
 def _usd(price: Price, prompt_tokens: int, output_tokens: float) -> float:
     prompt = _PROMPT_MARGIN * prompt_tokens * max(price.input, price.cache_written or 0.0)
     return (prompt + (price.output and price.output * (output_tokens + _FEWEST_TOKENS))) / 1e6
+
+
+def _tokens(price: Price, prompt_tokens: int, usd: float) -> float:
+    """The output that `usd` pays for after the prompt."""
+    spare = usd - _usd(price, prompt_tokens, 0)
+    return spare * 1e6 / price.output if price.output else math.copysign(math.inf, spare)

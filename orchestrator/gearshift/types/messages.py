@@ -17,6 +17,7 @@ from gearshift.types.document import Document
 
 Role = Literal["user", "assistant", "system", "tool", "notice"]
 ROLES: tuple[str, ...] = get_args(Role)
+NOTE = "[A note from the application. The user did not say this.]\n"
 _IMAGE_BYTES = 20 * 2**20
 _IMAGE_TOKENS, _PAGE_TOKENS = 1_000, 1_500
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
@@ -122,6 +123,11 @@ class Message:
         from gearshift.types.openai_messages import write_messages
 
         return write_messages(messages)
+
+
+def is_note(message: Message) -> bool:
+    """Whether it is a fact from the application, which outlasts the turn that it came in."""
+    return message.role == "notice" and message.text.startswith(NOTE)
 
 
 def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = False) -> list[Message]:
