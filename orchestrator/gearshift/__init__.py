@@ -15,6 +15,7 @@ from gearshift.errors import (
 from gearshift.models.call import Completion, ModelCall
 from gearshift.orchestrator import Orchestrator
 from gearshift.telemetry.trace import Trace
+from gearshift.types.approval import Pause, PendingCall
 from gearshift.types.backend import Backend
 from gearshift.types.budget import Budget, Limits
 from gearshift.types.checks import ApprovalRequest, Verdict
@@ -56,6 +57,8 @@ __all__ = [
     "ModelError",
     "Orchestrator",
     "Outcome",
+    "Pause",
+    "PendingCall",
     "Plan",
     "PlanError",
     "Policy",

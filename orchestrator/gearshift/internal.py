@@ -16,7 +16,8 @@ from gearshift.engine.blocking import block_on
 from gearshift.engine.stream import RunStream
 from gearshift.errors import Fault
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
-from gearshift.journal.log import HEADER, RESULT
+from gearshift.journal.approvals import ApprovalLog
+from gearshift.journal.log import ANSWERS, HEADER, PAUSED, RESULT, JournalLog
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.pool import ModelPool
 from gearshift.prompts import paragraphs, prompt
@@ -25,6 +26,7 @@ from gearshift.runtime.request import RunOptions, TaskInput, history_of, run_id_
 from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
+from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.content import Formatted
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type

@@ -23,8 +23,9 @@ from gearshift.routing.router import decide
 from gearshift.runtime.config import AgentConfig, specialist_toolsets
 from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
-from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
+from gearshift.runtime.request import ResumeOptions, Resumption, RunOptions, RunRequest, TaskInput
 from gearshift.telemetry.export import Exporter, Exporters
+from gearshift.types.approval import Approvals
 from gearshift.types.budget import Limits
 from gearshift.types.checks import ApprovalRequest, Check, CheckFunction
 from gearshift.types.conversation import ConversationOptions
@@ -60,7 +61,7 @@ class Orchestrator:
         workspace: Files to work on. Runs edit forks of it, and change it only when they end ok.
         policy: Chooses routes: a `Policy`, a function, a registered name or "module:attribute".
         limits: Bounds on turns, steps, tries and sizes.
-        approve: Allows or refuses each call of a tool marked `approval=True`.
+        approve: Allows, refuses or pauses at each call of a tool marked `approval=True`.
         exporters: Functions that are given each run's `Trace` when it ends, in a background thread.
         hooks: Objects whose `model_call(call, next)` and `tool_call(call, next)` wrap each call, the first outermost.
         mask_errors: Tell models only the type of what a tool, check or approver raised. A `ToolError` keeps its text.
@@ -182,6 +183,73 @@ class Orchestrator:
         """`run` with its events: `async with agent.stream(task) as run: async for event in run: ...`."""
         request = RunRequest.of(self._engine.config, task, output, options)
         return RunStream(self._engine, request)
+
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, **options: Unpack[ResumeOptions]
+    ) -> Result[str]: ...
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: type[T], **options: Unpack[ResumeOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any, **options: Unpack[ResumeOptions]
+    ) -> Result[Any]: ...
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any = str, **options: Unpack[ResumeOptions]
+    ) -> Result[Any]:
+        """Go on with a run that paused or was cut off, in this process or another.
+
+        The journal has its task, history, plan, route, budget and instructions; the last four may be given anew.
+        `deps`, `output`, `check`, `tools` and `allow` are code, and are passed as they were to `run`.
+
+        Args:
+            run_id: The run's.
+            approvals: By `call_id`: True to allow a waiting call, or a reason to refuse it. The others wait on.
+            output: The answer's type.
+
+        Raises:
+            ConfigError: There is no such run or call, the run is in progress, or code that it had is left out.
+        """
+        return await self._engine.run(Resumption.of(self._engine.config, run_id, approvals, output, options))
+
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, **options: Unpack[ResumeOptions]
+    ) -> Result[str]: ...
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: type[T], **options: Unpack[ResumeOptions]
+    ) -> Result[T]: ...
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any, **options: Unpack[ResumeOptions]
+    ) -> Result[Any]: ...
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any = str, **options: Unpack[ResumeOptions]
+    ) -> Result[Any]:
+        """`resume` for synchronous code."""
+        resumption = Resumption.of(self._engine.config, run_id, approvals, output, options)
+        return block_on(lambda: self._engine.run(resumption))
+
+    @overload
+    def resume_stream(
+        self, run_id: str, approvals: Approvals | None = None, **options: Unpack[ResumeOptions]
+    ) -> RunStream[str]: ...
+    @overload
+    def resume_stream(
+        self, run_id: str, approvals: Approvals | None = None, *, output: type[T], **options: Unpack[ResumeOptions]
+    ) -> RunStream[T]: ...
+    @overload
+    def resume_stream(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any, **options: Unpack[ResumeOptions]
+    ) -> RunStream[Any]: ...
+    def resume_stream(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any = str, **options: Unpack[ResumeOptions]
+    ) -> RunStream[Any]:
+        """`resume` with its events, which begin again from the run's start."""
+        return RunStream(self._engine, Resumption.of(self._engine.config, run_id, approvals, output, options))
 
     def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
         """A live dialogue: `async with agent.conversation() as chat`, then `chat.say(text)` for each turn.

@@ -15,8 +15,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gearshift import ConfigError, StorageError
-from gearshift.internal import HEADER, RESULT, after_fork, in_thread
+from gearshift import ConfigError, PendingCall, StorageError
+from gearshift.internal import ANSWERS, HEADER, PAUSED, RESULT, after_fork, in_thread
 from gearshift_adapters.state.database import Database
 from gearshift_adapters.state.run_locks import RunLocks
 
@@ -39,14 +39,16 @@ class StoredRun:
 
     run_id: str
     status: str
-    """The status of its result; or "running", "unfinished" or "damaged"."""
+    """The status of its result; or "running", "paused", "unfinished" or "damaged"."""
     task: str
     """The start of its task."""
     updated: datetime
+    pending: tuple[PendingCall, ...] = ()
+    """The calls that a paused run waits at."""
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("running", "unfinished", "damaged")
+        return self.status not in ("running", "paused", "unfinished", "damaged")
 
 
 class SqliteJournal:
@@ -95,7 +97,13 @@ class SqliteJournal:
                 " FROM entries GROUP BY run_id ORDER BY max(id) DESC",
                 [HEADER, RESULT],
             ).fetchall()
-        return [self._describe(*row) for row in rows]
+            marks = connection.execute(
+                "SELECT run_id, iif(key GLOB ?1, entry, NULL), max(id) FROM entries WHERE key GLOB ?1 OR key GLOB ?2"
+                " GROUP BY run_id",
+                [f"{PAUSED}.*", f"{ANSWERS}.*"],
+            )
+            unanswered = {key: entry for key, entry, _ in marks}
+        return [self._describe(key, when, head, end, unanswered.get(key)) for key, when, head, end in rows]
 
     def prune(self, older_than: timedelta, *, unfinished: bool = False) -> int:
         """Delete the finished runs that were last written so long ago, and return how many there were.
@@ -124,15 +132,18 @@ class SqliteJournal:
                     deleted += 1
         return deleted
 
-    def _describe(self, key: bytes, written: float, header: bytes, result: bytes | None) -> StoredRun:
+    def _describe(
+        self, key: bytes, written: float, header: bytes, result: bytes | None, paused: bytes | None
+    ) -> StoredRun:
         run_id = key.decode(errors="surrogatepass")
         try:
             task = json.loads(zlib.decompress(header))["task"]
             status = json.loads(zlib.decompress(result))["result"]["status"] if result else None
+            pending = [PendingCall(**each) for each in json.loads(zlib.decompress(paused))] if paused else []
         except (zlib.error, ValueError, TypeError, LookupError):
-            task, status = "", "damaged"
-        status = status or ("running" if self._locks.is_held(run_id) else "unfinished")
-        return StoredRun(run_id, status, task, _date(written))
+            task, status, pending = "", "damaged", []
+        status = status or ("running" if self._locks.is_held(run_id) else "paused" if pending else "unfinished")
+        return StoredRun(run_id, status, task, _date(written), tuple(pending) if status == "paused" else ())
 
     def _submit(self, job: _Job) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()

@@ -15,14 +15,17 @@ from gearshift._util.text import as_text
 from gearshift._util.threads import in_thread
 from gearshift.engine.execution import Execution
 from gearshift.errors import GearshiftError, StorageError
-from gearshift.events import Event, Notice, TextDelta
+from gearshift.events import ApprovalNeeded, Event, Notice, TextDelta
 from gearshift.inference.client import ModelClient
+from gearshift.journal.approvals import ApprovalLog
 from gearshift.journal.checkpoints import JournalCheckpoints
-from gearshift.journal.resume import JournalHolds, finish, stored_result
+from gearshift.journal.log import JournalLog
+from gearshift.journal.request import restored_request
+from gearshift.journal.resume import JournalHolds, finish, keep_request, stored_result
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
-from gearshift.runtime.request import RunRequest
+from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.runtime.run import Run
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.export import Exporters
@@ -64,28 +67,48 @@ class Engine:
 
     async def run(
         self,
-        request: RunRequest,
+        request: RunRequest | Resumption,
         listener: Callable[[Event], None] | None = None,
         keep: Callable[[Result[Any]], None] = lambda result: None,
     ) -> Result[Any]:
         """`keep` is given the result even when the run fails or is cancelled."""
-        if request.journal is None:
+        if isinstance(request, RunRequest) and request.journal is None:
             return await self._execute(await self._begin(request, listener), keep)
+        assert request.journal is not None
         asked, parent, seconds = anyio.current_time(), enclosing_step(), request.budget.seconds
         deadline = min(math.inf if seconds is None else asked + seconds, parent.run.deadline if parent else math.inf)
-        async with self._journals.hold(request.journal, request, deadline) as log:
+        async with self._journals.hold(request.journal, request.run_id, deadline) as log:
             waited = anyio.current_time() - asked
+            if isinstance(request, Resumption):
+                request = restored_request(log, request, self.config)
             if log is None:
                 return await self._execute(await self._begin(request, listener, waited), keep, locked_out=True)
-            if log.result is None:
-                ctx = await self._begin(request, listener, waited)
-                log.deadline = ctx.run.deadline
-                checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log)
-                ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
-                result = await self._execute(ctx, keep)
-                await finish(ctx.run, log, result, starved=checkpoints.starved)
-                return result
-            result = stored_result(log, request)
+            result = await self._journalled(request, log, listener, keep, waited)
+        if listener:  # only now that the run is let go of, so that whoever hears can resume it at once
+            for call in result.pending:
+                listener(ApprovalNeeded(call.step_id, call.call_id, call.name, call.arguments))
+        return result
+
+    async def _journalled(
+        self,
+        request: RunRequest,
+        log: JournalLog,
+        listener: Callable[[Event], None] | None,
+        keep: Callable[[Result[Any]], None],
+        waited: float,
+    ) -> Result[Any]:
+        keep_request(log, request, self.config)
+        approvals = ApprovalLog(log)
+        approvals.answer(request.approvals)
+        if log.result is None:
+            ctx = await self._begin(request, listener, waited)
+            log.deadline = ctx.run.deadline
+            checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log, approvals)
+            ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
+            result = await self._execute(ctx, keep)
+            await finish(ctx.run, log, result, starved=checkpoints.starved)
+            return result
+        result = stored_result(log, request)
         result._feedback = self._feedback
         if listener:
             listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))

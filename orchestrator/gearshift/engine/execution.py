@@ -13,6 +13,7 @@ from gearshift.planning.steps import best_answer
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt, effects_notice
+from gearshift.runtime.tool_call import StepPaused
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.trace import Trace
 from gearshift.types.content import Content
@@ -52,10 +53,16 @@ class Execution:
                     run.checkpoints.begin()
                     await self._fork()
                     await run.read_instructions()
-                    await (with_baseline(run, solver.solve) if run.fork else solver.solve())
+                    try:
+                        await (with_baseline(run, solver.solve) if run.fork else solver.solve())
+                    except* StepPaused:
+                        pass
                     await self._commit()
                 if scope.cancelled_caught:
                     solver.status, solver.reason = "deadline", "The deadline passed."
+                if run.pending and solver.status != "ok":
+                    names = ", ".join(dict.fromkeys(call.name for call in run.pending))
+                    solver.status, solver.reason = "paused", f"It waits for approval to call {names}."
             except BaseException as raised:
                 error = _first_error(raised)
                 solver.status = "deadline" if run.too_late_after(error) else "partial"
@@ -87,6 +94,7 @@ class Execution:
             steps=[state.result for state in run.steps.values()],
             messages=self._messages(answer),
             effects=run.effects,
+            pending=run.pending if solver.status == "paused" else [],
             patch=self._patch,
             risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),

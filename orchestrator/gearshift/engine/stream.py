@@ -10,7 +10,7 @@ from gearshift._util.task_set import TaskSet
 from gearshift.engine.engine import Engine
 from gearshift.errors import GearshiftError
 from gearshift.events import Event
-from gearshift.runtime.request import RunRequest
+from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.types.result import Result
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ class RunStream(Generic[T]):
     Events queue up, so a slow reader never holds the run back.
     """
 
-    def __init__(self, engine: Engine, request: RunRequest) -> None:
+    def __init__(self, engine: Engine, request: RunRequest | Resumption) -> None:
         self._engine = engine
         self._request = request
         self._events: Mailbox[Event] = Mailbox()

@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from gearshift.errors import ConfigError, WorkspaceError
+from gearshift.journal.approvals import ApprovalLog
 from gearshift.journal.keys import JournalKeys, digest
 from gearshift.journal.log import JournalLog, Kind
 from gearshift.journal.model_calls import ModelCallLog
+from gearshift.journal.request import INSTRUCTIONS
 from gearshift.journal.tool_calls import ToolCallLog
 from gearshift.runtime.checkpoints import Checkpoints, DraftOrder, PinnedChoice
 from gearshift.runtime.fork import TrackedFork
@@ -21,6 +23,7 @@ from gearshift.runtime.step import StepState, effects_notice
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.strategies.context import RunContext
 from gearshift.telemetry.spans import Span
+from gearshift.types.approval import Pause
 from gearshift.types.checks import Verdict
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
@@ -33,9 +36,10 @@ T = TypeVar("T")
 class JournalCheckpoints(Checkpoints):
     """Checkpoints that take each fact from the journal if it is there, and note it if not."""
 
-    def __init__(self, ctx: RunContext, log: JournalLog) -> None:
+    def __init__(self, ctx: RunContext, log: JournalLog, approvals: ApprovalLog) -> None:
         self._run = ctx.run
         self._log = log
+        self._approvals = approvals
         self._keys = JournalKeys(ctx.run.recorder.spans)
         self._model_calls = ModelCallLog(ctx.models, log, self._keys)
         with log.reading():
@@ -57,6 +61,8 @@ class JournalCheckpoints(Checkpoints):
 
     def end(self) -> None:
         self._tool_calls.complete(self._run.effects)
+        if callable(self._run.request.instructions) and self._run.steps:
+            self._log.note(INSTRUCTIONS, self._run.instructions)
 
     def enter(self, span: Span, subject: Route | bool) -> None:
         self._keys.label(span, subject)
@@ -114,8 +120,19 @@ class JournalCheckpoints(Checkpoints):
             heard, chosen, lambda *end: self._log.note(key, end, "tentative" if end[1] is None else "fact")
         )
 
-    def call_id(self, fresh: str) -> str:
-        return self._same(self._keys.take("call"), fresh, "fact")
+    def call_id(self, call: ToolExecution) -> str:
+        kept = self._same(self._keys.take("call"), call.id, "fact")
+        self._approvals.require_tool(kept, call)
+        return kept
+
+    def was_put_off(self, call: ToolExecution) -> bool:
+        return self._approvals.has(call.id)
+
+    def put_off(self, call: ToolExecution) -> None:
+        self._approvals.put_off(call)
+
+    def ruling(self, call: ToolExecution) -> str | Pause | None:
+        return self._approvals.ruling(call)
 
     def recall(self, call: ToolExecution) -> None:
         if call.tool and (outcome := self._tool_calls.recall(call)):

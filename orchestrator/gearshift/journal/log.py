@@ -1,8 +1,12 @@
 """A run's facts, and how they are laid out as the entries of a journal.
 
-The entry "run" says what was asked, and "result" how it finished. Each entry between them is a list of
-`[key, value, kind]`: the facts that were noted while the entry before it was being written. Entries are written in
+The entry "run" says what was asked, and "result" how it finished. Most entries between them are lists of
+`[key, value, kind]`: the facts that were noted while the entry before was being written. Entries are written in
 order, so a fact is never stored without those that led to it.
+
+Format 2 adds marks, of which an execution writes at most one of each kind: "run.<execution>" replaces the header,
+"paused.<execution>" lists the calls that wait for approval, and "answers.<execution>" decides some of them. A journal
+of format 1 is brought up to date by replacing its header, after which the first release refuses it.
 """
 
 from __future__ import annotations
@@ -21,8 +25,8 @@ from gearshift._util.text import to_jsonable
 from gearshift.errors import StorageError
 from gearshift.types.journal import Journal
 
-FORMAT = 1
-HEADER, RESULT = "run", "result"
+FORMAT = 2
+HEADER, RESULT, PAUSED, ANSWERS = "run", "result", "paused", "answers"
 GRACE_SECONDS = 1.0
 """The least that a journal is given to open, and to take the last facts, however near the deadline is."""
 
@@ -36,11 +40,15 @@ class JournalLog:
     def __init__(self, journal: Journal, run_id: str, entries: Mapping[str, str]) -> None:
         self.run_id = run_id
         with self.reading():
-            self.header: Any = json.loads(entries[HEADER]) if entries else None
-            if self.header and self.header["format"] != FORMAT:
+            self.marks: dict[str, list[Any]] = {HEADER: [], PAUSED: [], ANSWERS: []}
+            for key, entry in entries.items():
+                if (kind := key.partition(".")[0]) in self.marks:
+                    self.marks[kind].append(json.loads(entry))
+            self.header: Any = self.marks.pop(HEADER)[-1] if entries else {}
+            if entries and self.header["format"] not in range(1, FORMAT + 1):
                 raise StorageError(
                     f"The journal of run {run_id!r} has format {self.header['format']}, and this gearshift reads "
-                    f"format {FORMAT}. It is unchanged. Upgrade gearshift, or give another run_id."
+                    f"up to {FORMAT}. It is unchanged. Upgrade gearshift, or give another run_id."
                 )
             self.result: Any = json.loads(entries[RESULT]) if RESULT in entries else None
             self.facts: dict[str, Any] = {} if self.result else _facts(entries)
@@ -69,6 +77,9 @@ class JournalLog:
     def write(self, key: str, value: Any) -> None:
         """Give `value` an entry of its own."""
         self._enqueue(key, _encode(value))
+
+    def mark(self, kind: str, value: Any) -> None:
+        self.write(f"{kind}.{self.execution}", value)
 
     async def flush(self) -> None:
         """Wait until everything noted so far would survive a crash."""
@@ -140,7 +151,7 @@ def _encode(value: Any) -> str:
 
 def _facts(entries: Mapping[str, str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    batches = (item for item in entries.items() if item[0] != HEADER)
+    batches = (item for item in entries.items() if item[0].partition(".")[0] not in (HEADER, PAUSED, ANSWERS))
     for _, execution in itertools.groupby(batches, lambda item: item[0].partition(".")[0]):
         tentative: dict[str, Any] = {}
         for key, value, kind in (fact for _, entry in execution for fact in json.loads(entry)):

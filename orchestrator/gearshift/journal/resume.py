@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, replace
@@ -12,7 +13,9 @@ import anyio
 
 from gearshift.errors import ConfigError, StorageError
 from gearshift.journal.keys import digest, outline
-from gearshift.journal.log import FORMAT, GRACE_SECONDS, HEADER, RESULT, JournalLog
+from gearshift.journal.log import FORMAT, GRACE_SECONDS, HEADER, PAUSED, RESULT, JournalLog
+from gearshift.journal.request import request_data
+from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
 from gearshift.telemetry.spans import Span
@@ -33,29 +36,28 @@ class JournalHolds:
         self._closing: dict[asyncio.Task[None], str] = {}
 
     @asynccontextmanager
-    async def hold(self, journal: Journal, request: RunRequest, deadline: float) -> AsyncIterator[JournalLog | None]:
+    async def hold(self, journal: Journal, run_id: str, deadline: float) -> AsyncIterator[JournalLog | None]:
         """Gives None if the journal could not be opened by `deadline`."""
         entries = log = None
         with anyio.CancelScope(deadline=max(deadline, anyio.current_time() + GRACE_SECONDS)):
-            await self.settle(request.run_id)
-            entries = await journal.open(request.run_id)
+            await self.settle(run_id)
+            entries = await journal.open(run_id)
         if entries is None:
             yield None
             return
         try:
-            log = JournalLog(journal, request.run_id, entries)
+            log = JournalLog(journal, run_id, entries)
             log.deadline = deadline
-            _require_same_task(log, request)
             del entries
             yield log
         finally:
             with anyio.CancelScope(shield=True):
                 if log and not await log.wait_for_writes():
                     task = asyncio.create_task(log.close())
-                    self._closing[task] = request.run_id
+                    self._closing[task] = run_id
                     task.add_done_callback(self._closing.pop)
                 else:
-                    await (log.close() if log else journal.close(request.run_id))
+                    await (log.close() if log else journal.close(run_id))
 
     async def settle(self, run_id: str | None = None) -> None:
         """Wait until this run, or every run, that was left to close in the background has closed."""
@@ -66,12 +68,27 @@ class JournalHolds:
             await asyncio.wait(tasks)
 
 
-def _require_same_task(log: JournalLog, request: RunRequest) -> None:
+def keep_request(log: JournalLog, request: RunRequest, config: AgentConfig) -> None:
+    """Write the header of a new run. An older one must have the same task, and takes the other options anew."""
     task, deps = _fingerprint(request), request.deps_digest
-    if log.header is None:
-        header = {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task}
-        log.write(HEADER, header | {"deps": deps} if deps else header)
+    if log.header:
+        _require_same_task(log, request, task)
+    if log.result is not None:
         return
+    header = {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task}
+    header["request"] = request_data(request, config)
+    if not log.header:
+        log.write(HEADER, header | {"deps": deps} if deps else header)
+    elif _options(header) != _options(log.header):
+        log.mark(HEADER, log.header | header)
+
+
+def _options(header: dict[str, Any]) -> str:
+    return json.dumps({name: each for name, each in header.get("request", {}).items() if name != "messages"})
+
+
+def _require_same_task(log: JournalLog, request: RunRequest, task: str) -> None:
+    deps = request.deps_digest
     with log.reading():
         if log.header["fingerprint"] != task:
             raise ConfigError(
@@ -104,8 +121,10 @@ def stored_result(log: JournalLog, request: RunRequest) -> Result[Any]:
 
 
 async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: bool) -> None:
-    """Store the result, unless more time, more money or a model that works could better it."""
-    if final := result.status == "ok" or not (result.status == "deadline" or starved):
+    """Store the result, unless an approval, more time, more money or a model that works could better it."""
+    if result.pending:
+        log.mark(PAUSED, list(map(asdict, result.pending)))
+    if final := result.status == "ok" or not (result.status in ("deadline", "paused") or starved):
         # The model's own text is kept too, since a type's validators need not accept what it dumps.
         attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
         typed = run.request.output.schema is not None

@@ -99,9 +99,10 @@ async def _follow(
         span.usd = Cost.of(run.recorder.since(span)).usd
         span.attributes["outcome"] = answer.status if answer else "cancelled"
         outcome = Outcome(decision, bool(answer and answer.accepted), None, span.seconds, span.usd)
+        paused = answer is None and any(call.step_id == ctx.step_id for call in run.pending)
         if run.checkpoints.replayed(span):
             outcomes.after_replay(forecaster, outcome)
-        elif run.confirmed:  # that nobody wanted the answer says nothing of the route
+        elif run.confirmed and not paused:  # neither a pause nor an unwanted answer says anything of the route
             outcomes.after_route(forecaster, outcome, probe.attempt if probe else None)
             run.config.policy.observe(outcome)
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeVar
 
+from gearshift.errors import ConfigError
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import StepState
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.telemetry.spans import Span
+from gearshift.types.approval import Pause
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
 from gearshift.types.result import Effect
@@ -82,8 +84,23 @@ class Checkpoints:
     def hung_up(self, text: str) -> None:
         """The last model call was cut off on purpose. What had been heard stands as its reply."""
 
-    def call_id(self, fresh: str) -> str:
-        return fresh
+    def call_id(self, call: ToolExecution) -> str:
+        return call.id
+
+    def was_put_off(self, call: ToolExecution) -> bool:
+        """Whether the approver has answered this call with `Pause`. It is then never asked again."""
+        return False
+
+    def put_off(self, call: ToolExecution) -> None:
+        """Keeps the call as it is about to be shown."""
+        raise ConfigError(
+            f"approve returned Pause() for {call.name}, but this run has no journal to wait in. "
+            "Give the orchestrator a state folder and the run a run_id. A conversation's turn cannot pause."
+        )
+
+    def ruling(self, call: ToolExecution) -> str | Pause | None:
+        """For a call that was put off: a refusal, a pause while nobody has answered, or None if it may run."""
+        return Pause()
 
     def recall(self, call: ToolExecution) -> None:
         """Ends the call now, if it ended in an earlier execution."""

@@ -71,15 +71,26 @@ class EffectGate:
             return
         outside = [call for call in calls if call.pending and call.has_effects and not call.in_fork]
         if held := outside or [call for call in calls if call.needs_approval and not self.draft.asks_approval]:
-            with run.span("wait", "choice"):
-                made = await self.draft.propose(Proposal(held))
-            for call, first in zip(held, made.calls, strict=True):
-                if first is call:
-                    call.list_effect()
-                else:
-                    with run.span("wait", "shared call"):
-                        await first.wait()
-                    call.take_result(first)
+            await self._propose(run, self.draft, held)
+
+    async def wait_to_pause(self, run: Run, call: ToolExecution) -> None:
+        """A pause stops the whole step, so like an effect it is only for a draft that has been chosen."""
+        if self.draft and not call.proposed:
+            later = (each for each in call.turn if each.pending and each.needs_approval and each is not call)
+            await self._propose(run, self.draft, [call, *later])
+
+    async def _propose(self, run: Run, draft: Draft, calls: Sequence[ToolExecution]) -> None:
+        with run.span("wait", "choice"):
+            made = await draft.propose(Proposal(calls))
+        for call in (*calls, *calls[0].turn):
+            call.proposed = True
+        for call, first in zip(calls, made.calls, strict=True):
+            if first is call:
+                call.list_effect()
+            else:
+                with run.span("wait", "shared call"):
+                    await first.wait()
+                call.take_result(first)
 
     def _recall(self, call: ToolExecution) -> None:
         """After any other effect the same call may well give another result, so it is then made anew."""

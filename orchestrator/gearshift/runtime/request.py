@@ -14,6 +14,7 @@ from gearshift.models.spending import SpendTracker
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.vetting import vet
+from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.budget import Budget
 from gearshift.types.checks import Check, CheckFunction
 from gearshift.types.journal import Journal
@@ -57,9 +58,49 @@ class RunOptions(TypedDict, total=False):
     journal: Journal | None
 
 
+class ResumeOptions(TypedDict, total=False):
+    """The options of `Orchestrator.resume` and its siblings, apart from `approvals` and `output`."""
+
+    deps: Any
+    check: CheckFunction | None
+    tools: Iterable[Callable[..., Any]] | None
+    allow: Allow | None
+    budget: Budget | None
+    plan: Plan | bool | Literal["auto"]
+    route: Route | str | None
+    instructions: Instructions | None
+    journal: Journal | None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """A request to go on with a run. The rest of its `RunRequest` is in the journal."""
+
+    run_id: str
+    journal: Journal
+    approvals: Approvals
+    output: Any
+    options: ResumeOptions
+    budget: Budget
+    """Bounds the wait for the journal, which holds the run's own."""
+
+    @classmethod
+    def of(
+        cls, config: AgentConfig, run_id: str, approvals: Approvals | None, output: Any, options: ResumeOptions
+    ) -> Resumption:
+        if stray := options.keys() - ResumeOptions.__annotations__.keys():
+            raise ConfigError(unknown("option", stray.pop(), ["approvals", "output", *ResumeOptions.__annotations__]))
+        options = {**options, "tools": list(toolset(options.get("tools") or ()).values())}
+        trial: Any = {**options, "run_id": run_id or ""}
+        request = RunRequest.of(config, "any task", output, trial)
+        if request.journal is None:
+            raise ConfigError("There is no journal to resume from. Give the orchestrator the run's state folder.")
+        return cls(run_id, request.journal, approvals_of(approvals), output, options, request.budget)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunRequest:
-    """What one run is asked to do. The fields after `journal` are for conversations and maps to set."""
+    """What one run is asked to do. The fields after `journal` are for `resume`, conversations and maps to set."""
 
     task: Message
     output: OutputType
@@ -75,6 +116,8 @@ class RunRequest:
     tools: Toolset = field(default_factory=dict)
     """These and the instructions are added to the orchestrator's own."""
     journal: Journal | None = None
+    approvals: Approvals = field(default_factory=dict)
+    """Answers for the calls that it paused at."""
     bulk: BulkTerms | None = None
     deps_digest: str | None = None
     """Set where `deps` are part of what tells this run from another with the same id."""

@@ -23,6 +23,7 @@ from gearshift.runtime.request import RunRequest
 from gearshift.runtime.step import Attempt, StepState
 from gearshift.telemetry.log import logger
 from gearshift.telemetry.spans import Span, SpanRecorder, current_step
+from gearshift.types.approval import PendingCall
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
 from gearshift.types.per_run import instructions_for
@@ -56,6 +57,8 @@ class Run:
         self.checkpoints = Checkpoints()
         self.steps: dict[str, StepState] = {}
         self.effects: list[Effect] = []
+        self.pending: list[PendingCall] = []
+        """The calls that it cannot finish without an answer for."""
         self.fork: TrackedFork | None = None
         self.check_errors: dict[tuple[StepState, str], list[Attempt]] = {}
         """Each error that a step's check has raised, with the attempts of the same model that had begun by then."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -14,6 +14,7 @@ import anyio
 from gearshift._util.forking import after_fork
 from gearshift.prompts import clip
 from gearshift.runtime.locks import LockRequest, held_lock
+from gearshift.types.approval import PendingCall
 from gearshift.types.messages import Image
 from gearshift.types.result import Effect
 from gearshift.types.tool import Tool
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 EffectStatus = Literal["done", "unknown", "not_started"]
 
 
+class StepPaused(BaseException):
+    """Unwinds a step whose calls are held, as a cancellation would. So no route takes a pause for a failure."""
+
+
 class CallState(Enum):
     """Where a tool call stands. It only moves down this list, so a call runs at most once."""
 
@@ -32,6 +37,8 @@ class CallState(Enum):
     """It has been approved, and has its place among the calls that it conflicts with."""
     EXECUTING = auto()
     ENDED = auto()
+    HELD = auto()
+    """It waits for an approval, its own or that of a call before it, and does not end in this execution."""
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +74,10 @@ class ToolExecution:
     """Gives the result of the same read, which a guess has started."""
     head_start: float = 0.0
     """The seconds of its work that the guess had done."""
+    turn: Sequence[ToolExecution] = ()
+    """The calls of the reply that it is part of. A tool step's has none."""
+    proposed: bool = False
+    """Its draft has stopped at this turn's calls, and was let through."""
     denied: bool = False
     """It was not approved, which is no fault of the model's."""
     approval_error: Exception | None = None
@@ -81,6 +92,10 @@ class ToolExecution:
     @property
     def over(self) -> bool:
         return self.state is CallState.ENDED
+
+    @property
+    def held(self) -> bool:
+        return self.state is CallState.HELD
 
     @property
     def has_effects(self) -> bool:
@@ -100,12 +115,12 @@ class ToolExecution:
 
     def issue(self) -> None:
         """The call is really meant: it gets its lasting id and, unless it is only a draft's proposal, is listed."""
-        self.id = self.step.run.checkpoints.call_id(self.id)
+        self.id = self.step.run.checkpoints.call_id(self)
         if self.in_fork or self.step.gate.draft is None:
             self.list_effect()
 
     def list_effect(self) -> None:
-        if self.has_effects and self.pending:
+        if self.has_effects and self.pending and self.effect is None:
             step = self.step
             self.effect = Effect(self.name, self.arguments, "not_started", step.step_id, self.id)
             step.run.effects.append(self.effect)
@@ -137,6 +152,12 @@ class ToolExecution:
         self.settle(reason, "not_started")
         self.end()
 
+    def hold(self, awaits: Sequence[PendingCall] = ()) -> None:
+        """Leave it for a later execution. It `awaits` nothing if it is only held behind another call."""
+        self.state = CallState.HELD
+        self.step.run.pending += awaits
+        self.output = "Not run yet: the run is paused until it has an approval."
+
     def abandon(self) -> None:
         """Stop it, or see that it never starts."""
         if self.scope and not self.over:
@@ -145,7 +166,7 @@ class ToolExecution:
             self.end()
 
     def end(self) -> None:
-        if not self.over:
+        if not (self.over or self.held):
             self.state = CallState.ENDED
             self.step.run.checkpoints.ended(self)
             if self.lock:

@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from gearshift.models.call import Completion
 from gearshift.runtime.step import StepScope
-from gearshift.runtime.tool_call import ToolExecution
+from gearshift.runtime.tool_call import StepPaused, ToolExecution
 from gearshift.tools.guesses import Guesses
 from gearshift.tools.runner import ToolRunner
 from gearshift.tools.session import ToolSession
@@ -55,6 +55,7 @@ class ToolBatch:
         stored = []
         for draft in reply.calls:
             call = self._prepare(draft)
+            call.turn = self.issued
             call.issue()
             if cut_off and call.pending and call.has_effects:
                 call.refuse(_CUT_OFF)
@@ -70,7 +71,10 @@ class ToolBatch:
         return any(call.has_effects and not call.in_fork for call in waiting)
 
     async def run(self) -> None:
-        """Run the calls, those that conflict in call order, until each has ended or gone into the background."""
+        """Run the calls, those that conflict in call order, until each has ended or gone into the background.
+
+        If some are held for approval, the step pauses once the rest have ended.
+        """
         run = self._step.run
         for call in [call for call in self.issued if call.pending]:
             if self._tasks is None or (len(self.issued) == 1 and not call.background):
@@ -82,13 +86,17 @@ class ToolBatch:
             self.guesses.close()
         patience = run.now() + run.limits.background_wait
         for call in self.issued:
-            if not call.background:
+            if not (call.background or call.held):
                 await call.wait()
-        for call in self.issued:
+        going = [call for call in self.issued if not call.held]
+        for call in going:
             if not call.over:
                 with run.span("wait", "background", tool=call.name), anyio.move_on_at(patience):
                     await call.wait()
-        self._session.background.jobs.update((call.id, call) for call in self.issued if not call.has_landed())
+        self._session.background.jobs.update((call.id, call) for call in going if not call.has_landed())
+        if len(going) < len(self.issued):
+            await self._session.let_jobs_land()
+            raise StepPaused
 
     def close(self) -> list[Message]:
         """Stop whatever has not gone into the background, and give every issued call its result."""

@@ -10,17 +10,16 @@ from typing import Any
 
 import anyio
 
-from gearshift._util import threads
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished, ToolStarted
 from gearshift.runtime.locks import LockQueue, LockRequest, held_lock
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepScope
-from gearshift.runtime.tool_call import CallState, EffectStatus, ToolExecution, running_call
+from gearshift.runtime.tool_call import CallState, EffectStatus, StepPaused, ToolExecution, running_call
+from gearshift.tools.approval import Approver
 from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
 from gearshift.tools.outputs import LongOutputs
-from gearshift.types.checks import ApprovalRequest, Verdict
 from gearshift.types.content import Formatted, result_content
 from gearshift.types.tool import Toolset
 
@@ -36,8 +35,7 @@ class ToolRunner:
         self._owed = 0
         """Spare slots that are yet to be taken back."""
         self._last_number = 0
-        self._questions: dict[ToolExecution, anyio.Lock] = {}
-        self._answers: dict[ToolExecution, tuple[str | None, ToolExecution]] = {}
+        self._approver = Approver(run)
         self.avoid_ids(call.id for message in run.request.history for call in message.calls)
 
     def avoid_ids(self, taken: Iterable[str]) -> None:
@@ -75,8 +73,12 @@ class ToolRunner:
     async def execute(self, call: ToolExecution) -> None:
         """Take a call that its step's gate has let through from wherever it stands to its end."""
         await self.admit(call)
-        if call.state is not CallState.QUEUED:
-            return
+        if call.state is CallState.QUEUED:
+            await self._run_queued(call)
+        if call.held and not call.turn:  # a turn's other calls end first
+            raise StepPaused
+
+    async def _run_queued(self, call: ToolExecution) -> None:
         call.state = CallState.EXECUTING
         try:
             with anyio.CancelScope() as call.scope:
@@ -96,11 +98,13 @@ class ToolRunner:
 
     async def admit(self, call: ToolExecution) -> None:
         """The first part of `execute`, for calls that run side by side but must be approved and queued in order."""
+        checkpoints = self._run.checkpoints
+        if put_off := call.pending and checkpoints.was_put_off(call):
+            await call.step.gate.wait_to_pause(self._run, call)  # as it did then, so that the drafts end alike
         if call.pending:
-            self._run.checkpoints.recall(call)
-        if call.pending and call.needs_approval and (reason := await self._shared_refusal(call)):
-            call.denied = True
-            call.refuse(reason)
+            checkpoints.recall(call)
+        if call.pending and (put_off or call.needs_approval):
+            await self._approver.decide(call)
         self.enqueue(call)
 
     def enqueue(self, call: ToolExecution) -> None:
@@ -109,9 +113,11 @@ class ToolRunner:
             return
         if not call.builtin:
             try:
-                self.locks.join(
-                    lock := LockRequest.of(call.tool, call.values, call.step.fork if call.in_fork else None)
-                )
+                lock = _lock_for(call)
+                if self._run.pending and any(each.held and _conflict(_lock_for(each), lock) for each in call.turn):
+                    call.hold()
+                    return
+                self.locks.join(lock)
             except Exception as error:
                 call.refuse(report(error, call))
                 return
@@ -125,36 +131,6 @@ class ToolRunner:
             ):
                 call.twin = draft.share((call.tool, call.canonical_arguments, self.locks.writes), call)
         call.state = CallState.QUEUED
-
-    async def _shared_refusal(self, call: ToolExecution) -> str | None:
-        """Drafts that make the same read share one question, unless the draft that asked it is stopped."""
-        draft = call.step.gate.draft
-        if draft is None or draft.chosen.is_set() or call.has_effects:
-            return await self._refusal(call)
-        first = draft.share(("approval", call.tool, call.canonical_arguments), call)
-        async with self._questions.setdefault(asked := first or call, anyio.Lock()):
-            if asked not in self._answers:
-                self._answers[asked] = await self._refusal(call), call
-            reason, asker = self._answers[asked]
-        call.approval_error = asker.approval_error
-        return reason
-
-    async def _refusal(self, call: ToolExecution) -> str | None:
-        """Why the call may not run, or None when it may. Anything short of a clear yes is a no."""
-        if (approve := self._run.config.approve) is None:
-            return "Refused: this tool needs approval, and there is nobody to give it."
-        try:
-            with self._run.span("wait", "approval", tool=call.name):
-                answer = await threads.call(
-                    approve, ApprovalRequest(call.name, call.values, call.step.context(call.id))
-                )
-        except Exception as error:
-            call.approval_error = error
-            return f"Refused: asking for approval raised {report(error, call, 'approve.raised')}"
-        if answer is True or (isinstance(answer, Verdict) and answer):
-            return None
-        reason = answer.feedback if isinstance(answer, Verdict) else answer if isinstance(answer, str) else ""
-        return f"Refused: {reason or 'the user did not approve this call.'}"
 
     async def _share_result(self, call: ToolExecution) -> bool:
         """Take the result of the same read by another draft, unless that one fails or is stopped."""
@@ -220,3 +196,12 @@ class ToolRunner:
             held_lock.reset(inside[0])
             running_call.reset(inside[1])
             run.emit(ToolFinished(step_id, call.id, call.name, call.output, call.is_error, span.seconds))
+
+
+def _lock_for(call: ToolExecution) -> LockRequest:
+    assert call.tool
+    return LockRequest.of(call.tool, call.values, call.step.fork if call.in_fork else None)
+
+
+def _conflict(earlier: LockRequest, later: LockRequest) -> bool:
+    return not set(earlier.groups()).isdisjoint(later.rival_groups())

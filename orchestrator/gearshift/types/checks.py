@@ -63,9 +63,11 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """What `approve` is given. It returns True to allow the call; False, a reason or a `Verdict` to refuse it."""
+    """What `approve` is given. It returns True to allow the call, False or a reason to refuse it, or `Pause()`."""
 
     name: str
     arguments: Mapping[str, Any]
     """As the tool will get them: validated, with defaults filled in."""
     context: Context[Any]
+    call_id: str = ""
+    """What `resume` knows the call by, if it is put off."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, computed_field
 from pydantic_core import PydanticSerializationError, to_json
 
 from gearshift._util.json_type import loadable
@@ -15,12 +15,13 @@ from gearshift.errors import ConfigError, RunError
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.timing import Timing
 from gearshift.telemetry.trace import Trace
+from gearshift.types.approval import PendingCall
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
 
 T = TypeVar("T")
-Status = Literal["ok", "check_failed", "deadline", "limit", "partial"]
-StepStatus = Literal["ok", "check_failed", "limit", "failed", "skipped", "cancelled"]
+Status = Literal["ok", "check_failed", "deadline", "limit", "partial", "paused"]
+StepStatus = Literal["ok", "check_failed", "limit", "failed", "skipped", "cancelled", "paused"]
 _AsJson = PlainSerializer(to_jsonable, when_used="json")
 
 
@@ -59,7 +60,8 @@ class Result(BaseModel, Generic[T]):
 
     model_config = ConfigDict(defer_build=True)
 
-    version: Literal[1] = Field(default=1, repr=False)
+    version: Annotated[Literal[1, 2], AfterValidator(lambda _: 2)] = Field(default=2, repr=False)
+    """Version 2 only adds to version 1, which therefore loads as it."""
     output: Annotated[T | None, PlainSerializer(loadable, when_used="json")]
     """Short of "ok", the best complete answer so far, or None."""
     status: Status
@@ -76,6 +78,8 @@ class Result(BaseModel, Generic[T]):
     messages: list[Message] = Field(repr=False)
     """The whole history, ready to be the next run's `history`."""
     effects: list[Effect] = Field(repr=False)
+    pending: list[PendingCall] = Field(default=[], repr=False)
+    """When it is "paused": the calls that wait for approval."""
     patch: str | None = Field(default=None, repr=False)
     """The run's changes to its workspace, whether or not they were applied."""
     risk: float | None

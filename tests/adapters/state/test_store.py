@@ -48,7 +48,7 @@ async def test_the_first_format_is_read(sample, tmp_path):
     ("spoil", "message"),
     [
         (lambda path: change(path, "PRAGMA user_version = 2"), "has format 2"),
-        (lambda path: change(path, "UPDATE entries SET entry = ?", zlib.compress(b'{"format":2}')), "has format 2"),
+        (lambda path: change(path, "UPDATE entries SET entry = ?", zlib.compress(b'{"format":3}')), "has format 3"),
         (lambda path: change(path, "UPDATE entries SET entry = x'00' WHERE key != 'run'"), "damaged"),
         (
             lambda path: change(path, "UPDATE entries SET entry = ? WHERE key != 'run'", zlib.compress(b"[1]")),
