@@ -61,7 +61,7 @@ async def test_json_is_the_result_and_a_policy_is_found_in_this_folder(gearshift
 
 
 async def test_a_missed_deadline_fails_and_prints_the_best_answer_once(gearshift, provider, models):
-    provider.play("A draft.", *[Answer("never", first_token=60)] * 3)
+    provider.play("A draft.", *[Answer("never", first_token=60)] * 10)
     ended = await gearshift("run", "Hi", *models, "--route", "ensemble", "--seconds", "1")
     assert (ended.status, ended.out) == (1, "A draft.")
     assert "deadline" in ended.err

@@ -104,10 +104,10 @@ async def test_ignored_files_can_be_read_and_written_and_the_real_ones_stay(work
         os.truncate(root / "one.bin", 17 * 2**20)
     before = tree(root)
     async with forked(workspace) as run, forked(run) as other:
-        assert await use(run, "read_file", "data/a") == "1\treal"
+        assert await use(run, "read_file", "data/a") == "real\n"
         await use(run, "shell", "echo more >> data/a; echo new > data/b; printf y | dd of=one.bin conv=notrunc")
         assert await use(other, "shell", "cat data/a; head -1 one.bin; ls data/b 2>&-; true") == "real\nx\n"
-        assert await use(run, "read_file", "data/a") == "1\treal\n2\tmore"
+        assert await use(run, "read_file", "data/a") == "real\nmore\n"
         assert {"data/a", "data/b"} <= set((await use(run, "list_files", "data")).split())
         assert await use(run, "shell", "cat data/b; head -1 one.bin") == "new\ny\n" and await run.diff() == ""
         assert (other.root / "data/a").read_text() == "real\n" and (other.root / "one.bin").read_bytes()[:1] == b"x"

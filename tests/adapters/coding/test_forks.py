@@ -123,7 +123,7 @@ async def test_forks_of_a_fork_merge_unless_they_touch_the_same_lines(workspace,
     async with forked(workspace) as run:
         await use(run, "write_file", "g", "inherited")
         async with forked(run) as first, forked(run) as second, forked(run) as third:
-            assert await use(first, "read_file", "g") == "1\tinherited"
+            assert await use(first, "read_file", "g") == "inherited"
             for fork, old, new in [(first, "a", "A\nA"), (second, "d", "D"), (third, "a", "X")]:
                 await use(fork, "edit_file", "f", old, new)
             await use(third, "write_file", "extra", "")
