@@ -8,6 +8,7 @@ import re
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -19,8 +20,8 @@ _LONGEST_NAME = 200
 _PDF_URL, _TEXT_URL = "data:application/pdf;base64,", "data:text/plain;base64,"
 _PDF = re.compile(rb"\s*%PDF-\d")
 _PAGE = re.compile(rb"/Type\s*/Page\b")
-_PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
-_MOST_PACKS, _PACK_BYTES = 200, 2**18
+_PACK, _STREAM = re.compile(rb"/ObjStm\b"), re.compile(rb"stream\r?\n")
+_MOST_PACKS, _PACK_HEADER_BYTES, _PACK_BYTES = 200, 400, 2**18
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +82,9 @@ def is_pdf(data: bytes) -> bool:
 def _count_pages(pdf: bytes) -> int:
     """Newer PDFs keep their page objects in compressed streams."""
     pages = len(_PAGE.findall(pdf))
-    for _, pack in zip(range(_MOST_PACKS), _PACKED_OBJECTS.finditer(pdf), strict=False):
-        with suppress(zlib.error):
-            objects = zlib.decompressobj().decompress(pdf[pack.end() : pack.end() + _PACK_BYTES], _PACK_BYTES)
-            pages += len(_PAGE.findall(objects))
+    for pack in islice(_PACK.finditer(pdf), _MOST_PACKS):
+        if stream := _STREAM.search(pdf, pack.end(), pack.end() + _PACK_HEADER_BYTES):
+            with suppress(zlib.error):
+                objects = zlib.decompressobj().decompress(pdf[stream.end() : stream.end() + _PACK_BYTES], _PACK_BYTES)
+                pages += len(_PAGE.findall(objects))
     return max(pages, 1)
