@@ -21,6 +21,7 @@ from gearshift.types.budget import Budget, Limits
 from gearshift.types.checks import ApprovalRequest, Verdict
 from gearshift.types.context import Context
 from gearshift.types.conversation import PreparedReply
+from gearshift.types.document import Document
 from gearshift.types.journal import Journal
 from gearshift.types.messages import Image, Message, ToolCall
 from gearshift.types.model import Model, Prior
@@ -44,6 +45,7 @@ __all__ = [
     "Context",
     "Council",
     "Decision",
+    "Document",
     "Effect",
     "Ensemble",
     "Forecast",

@@ -143,7 +143,7 @@ class Orchestrator:
         """Do a task, and return the most reliable answer that its budget allows.
 
         Args:
-            task: Text, or a list of text and `Image`s.
+            task: Text, or a list of text, `Image`s and `Document`s.
             output: The answer's type: any that pydantic validates.
             budget: The deadline, money and accepted risk.
             check: Judges the final answer, returning a bool or a `Verdict`.
@@ -273,6 +273,7 @@ class Orchestrator:
         request = RunRequest.of(self._engine.config, task, output, options)
         preview = await self._engine.preview(request)
         await preview.run.read_instructions()
+        await preview.models.read_keys()
         decision, *_ = await decide(whole_task(preview).ctx, Position())
         return decision
 

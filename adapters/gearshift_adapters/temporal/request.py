@@ -12,7 +12,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from gearshift import Budget, ConfigError, Image, Message, Plan, Race, Route, Step
+from gearshift import Budget, ConfigError, Message, Plan, Race, Route, Step
 from gearshift.internal import (
     RunOptions,
     TaskInput,
@@ -85,7 +85,7 @@ class RemoteRequest:
         if len(packed) > REQUEST_BYTES:
             raise ConfigError(
                 f"The task and its history are {len(packed) / 1e6:.1f} MB compressed, and Temporal takes "
-                f"{REQUEST_BYTES / 1e6:.1f} MB. Give images by URL, and let a tool fetch long text."
+                f"{REQUEST_BYTES / 1e6:.1f} MB. Give images by URL, and let a tool fetch documents and long text."
             )
         return packed
 
@@ -99,7 +99,7 @@ class RemoteRequest:
 
     def fingerprint(self) -> str:
         """Tells one task from another under the same run_id. A budget or route may change between calls."""
-        said = [(each.role, each.text, [image.url for image in each.images]) for each in (*self.history, self.task)]
+        said = [(each.role, each.text, [part.url for part in each.attachments]) for each in (*self.history, self.task)]
         steps = self.plan if isinstance(self.plan, list) else []
         plan = [[to_jsonable(step[name]) for name in ("id", "task", "tool", "args", "needs")] for step in steps]
         return hashlib.sha256(json.dumps([said, self.output, plan], sort_keys=True).encode()).hexdigest()
@@ -114,7 +114,7 @@ class NamedObjects:
     deps: Mapping[str, Any] = field(default_factory=dict)
     allow: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
 
-    def arguments(self, request: RemoteRequest) -> tuple[list[str | Image], Any, RunOptions]:
+    def arguments(self, request: RemoteRequest) -> tuple[TaskInput, Any, RunOptions]:
         """The task, output type and options to give the orchestrator."""
         plan = request.plan
         options: RunOptions = {
@@ -126,7 +126,7 @@ class NamedObjects:
             "deps": self._find("deps", request.deps),
             "allow": self._find("allow", request.allow),
         }
-        return [request.task.text, *request.task.images], self._find("outputs", request.output), options
+        return [request.task.text, *request.task.attachments], self._find("outputs", request.output), options
 
     def _step(self, data: dict[str, Any]) -> Step:
         step = Step(**data)

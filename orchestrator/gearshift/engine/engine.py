@@ -11,11 +11,11 @@ from typing import Any
 import anyio
 
 from gearshift._util.loop_local import LoopLocal
-from gearshift._util.text import as_text
+from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
 from gearshift.engine.execution import Execution
 from gearshift.errors import GearshiftError, StorageError
-from gearshift.events import ApprovalNeeded, Event, Notice, TextDelta
+from gearshift.events import ApprovalNeeded, Event, Notice, OutputDraft, TextDelta
 from gearshift.inference.client import ModelClient
 from gearshift.journal.approvals import ApprovalLog
 from gearshift.journal.checkpoints import JournalCheckpoints
@@ -113,6 +113,8 @@ class Engine:
         if listener:
             listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
             if result.status == "ok":
+                if request.output.schema:
+                    listener(OutputDraft(to_jsonable(result.output)))
                 listener(TextDelta(as_text(result.output)))
         keep(result)
         return result

@@ -53,6 +53,7 @@ class Execution:
                     run.checkpoints.begin()
                     await self._fork()
                     await run.read_instructions()
+                    await self._ctx.models.read_keys()
                     try:
                         await (with_baseline(run, solver.solve) if run.fork else solver.solve())
                     except* StepPaused:
@@ -73,6 +74,7 @@ class Execution:
             finally:
                 span.attributes["outcome"] = solver.status
                 run.checkpoints.end()
+                self._end_drafts()
                 await self._discard()
         if solver.status == "ok":
             run.time_first_text()
@@ -99,6 +101,13 @@ class Execution:
             risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),
         )
+
+    def _end_drafts(self) -> None:
+        if drafts := self._run.output_drafts:
+            if self._solver.status == "ok" and (answer := self._solver.answer()):
+                drafts.accept(answer.value, answer.state)
+            else:
+                drafts.give_up()
 
     async def _fork(self) -> None:
         """A run started inside one of its own orchestrator's tools works on the caller's fork."""

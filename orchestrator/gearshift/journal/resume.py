@@ -150,7 +150,7 @@ async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: boo
 
 def _fingerprint(request: RunRequest) -> str:
     messages = [
-        [each.role, each.text, [asdict(image) for image in each.images], [call.arguments for call in each.calls]]
+        [each.role, each.text, list(map(asdict, each.attachments)), [call.arguments for call in each.calls]]
         for each in (*request.history, request.task)
     ]
     plan = list(map(outline, request.plan.steps)) if isinstance(request.plan, Plan) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import urandom
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -17,8 +17,9 @@ from gearshift.runtime.vetting import vet
 from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.budget import Budget
 from gearshift.types.checks import Check, CheckFunction
+from gearshift.types.document import Document
 from gearshift.types.journal import Journal
-from gearshift.types.messages import ROLES, Image, Message
+from gearshift.types.messages import ROLES, Attachment, Message
 from gearshift.types.model import Allow
 from gearshift.types.output import OutputType, output_type
 from gearshift.types.per_run import Instructions, instructions_of
@@ -29,7 +30,7 @@ from gearshift.types.tool import Toolset, toolset
 if TYPE_CHECKING:
     from gearshift.runtime.run import Run
 
-TaskInput = str | Sequence[str | Image]
+TaskInput = str | Sequence[str | Attachment]
 _NO_BUDGET = Budget()
 
 
@@ -183,15 +184,16 @@ def run_id_of(given: str | None) -> str:
 def task_message(task: TaskInput, limit: int) -> Message:
     parts = task if isinstance(task, list | tuple) else [task]
     for part in parts:
-        if not isinstance(part, str | Image):
-            raise ConfigError(f"The task holds a {type(part).__name__}. Give text, or a list of text and Images.")
+        if not isinstance(part, str | Attachment):
+            raise ConfigError(f"The task holds a {type(part).__name__}. Give text, Images and Documents.")
+    parts = [part.text or part if isinstance(part, Document) else part for part in parts]
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    images = tuple(part for part in parts if isinstance(part, Image))
+    attached = [part for part in parts if isinstance(part, Attachment)]
     if len(text) > limit:
         raise ConfigError(f"The task is over {limit:,} characters. Shorten it, or raise Limits.task.")
-    if not text.strip() and not images:
+    if not text.strip() and not attached:
         raise ConfigError("The task is empty. Say what should be done.")
-    return Message("user", text, images)
+    return Message("user", text).attach(attached)
 
 
 def history_of(history: Sequence[Message]) -> tuple[Message, ...]:
@@ -202,4 +204,4 @@ def history_of(history: Sequence[Message]) -> tuple[Message, ...]:
             raise ConfigError(f"In history: {unknown('role', message.role, ROLES)}")
         if not isinstance(message.text, str):
             raise ConfigError(f"In history: a message's text is a {type(message.text).__name__}. Give a string.")
-    return tuple(history)
+    return tuple(replace(each, documents=()).attach(each.documents) if each.documents else each for each in history)

@@ -19,6 +19,7 @@ from gearshift.runtime.checkpoints import Checkpoints
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.gate import Signal
+from gearshift.runtime.output_drafts import OutputDrafts
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.step import Attempt, StepState
 from gearshift.telemetry.log import logger
@@ -80,6 +81,9 @@ class Run:
         self.listener = listener
         if listener and self._first_text_budget is not None:
             self.listener = partial(self._watch_for_text, listener)
+        self.output_drafts: OutputDrafts | None = None
+        if self.listener and request.output.schema:
+            self.listener = self.output_drafts = OutputDrafts(request.output, self.listener)
         self.recorder = SpanRecorder(self.now, waited)
         self.span = self.recorder.span
         self._log = log.bind(run_id=request.run_id) if (log := logger()) else None
@@ -108,7 +112,7 @@ class Run:
 
     def release(self) -> None:
         """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""
-        self.listener = None
+        self.listener = self.output_drafts = None
         self.recorder.observers.clear()
 
     def seconds_left(self) -> float:
