@@ -22,7 +22,7 @@ def user_state(monkeypatch, tmp_path_factory):
 def no_provider_settings(monkeypatch):
     """Without a key, a hosted model fails its warm-up before any connection is opened."""
     for provider in PROVIDERS.values():
-        for name in filter(None, (*provider.key_variables, provider.url_variable)):
+        for name in (*provider.key_variables, *provider.url_variables, *provider.header_variables):
             monkeypatch.delenv(name, raising=False)
 
 

@@ -11,7 +11,7 @@ PATH = "/v1/messages"
 _ERRORS = {401: "authentication_error", 402: "billing_error", 429: "rate_limit_error", 529: "overloaded_error"}
 _PARAMETERS = {
     *("model", "messages", "max_tokens", "system", "stream", "tools", "tool_choice", "thinking", "speed", "metadata"),
-    *("output_format", "output_config", "stop_sequences"),
+    *("output_config", "stop_sequences", "temperature", "top_p", "top_k"),
 }
 
 
@@ -45,9 +45,14 @@ def check(exchange):
     require("speed" not in body or "fast-mode" in exchange.headers.get("anthropic-beta", ""), "speed needs its beta")
     require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
     require(body.get("max_tokens"), "max_tokens is required")
+    if budget := body.get("thinking", {}).get("budget_tokens"):
+        require(1024 <= budget < body["max_tokens"], "max_tokens must be greater than thinking.budget_tokens")
+        require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "thinking cannot have a forced tool")
+    require(exchange.headers.get("anthropic-version"), "anthropic-version is required")
+    require(all(each.strip() for each in body.get("stop_sequences", ())), "a stop sequence must not be blank")
     require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks may have cache_control")
     require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
-    require_strict(body.get("output_format") or body.get("output_config"))
+    require_strict(body.get("output_config"))
     unanswered, seen = set(), set()
     for at, message in enumerate(body["messages"]):
         require(message["role"] in ("user", "assistant"), "a role is user or assistant")
@@ -69,6 +74,7 @@ def check(exchange):
             elif block["type"] == "tool_use":
                 require(re.fullmatch(r"[\w-]+", block["id"]) and block["id"] not in seen, "bad or repeated tool_use id")
                 require(isinstance(block["input"], dict), "input must be an object")
+                require(body.get("tools"), "a request with tool_use blocks must define tools")
                 unanswered.add(block["id"])
                 seen.add(block["id"])
 

@@ -13,7 +13,7 @@ _FIELDS = {
     "system": {"role", "content"},
     "developer": {"role", "content"},
     "user": {"role", "content"},
-    "assistant": {"role", "content", "tool_calls"},
+    "assistant": {"role", "content", "tool_calls", "reasoning", "reasoning_content"},
     "tool": {"role", "content", "tool_call_id"},
 }
 _PARAMETERS = {
@@ -64,7 +64,8 @@ def frames(answer, exchange):
     def chunk(delta, finish=None):
         return event({**shared, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
-    deltas = [chunk({"reasoning_content": answer.reasoning})] if answer.reasoning else []
+    field = "reasoning" if ":" in exchange.model else "reasoning_content"  # Ollama's names have a tag
+    deltas = [chunk({field: answer.reasoning})] if answer.reasoning else []
     deltas += [chunk({"content": piece}) for piece in answer.pieces()]
     for index, call in enumerate(answer.calls):
         opening = {

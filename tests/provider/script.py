@@ -35,6 +35,8 @@ class Answer:
     _: KW_ONLY
     calls: list[Call] = field(default_factory=list)
     reasoning: str = ""
+    commentary: str = ""
+    """On the Responses API, a message of that phase before the rest."""
     finish: str = "stop"
     """"stop", "length" or "refused"."""
     tokens: Tokens | None = field(default_factory=Tokens)
@@ -84,6 +86,8 @@ class Exchange:
     body: dict
     peer: tuple
     model: str = ""
+    event: dict | None = None
+    """What was really sent, if it came over a WebSocket. `body` then has all the input that it stands for."""
     refusal: str | None = None
     """Why the dialect's rules refused it."""
     disconnected: asyncio.Event = field(default_factory=asyncio.Event)
@@ -98,10 +102,14 @@ class Exchange:
 class RefusalError(Exception):
     """The request breaks a rule of the dialect."""
 
+    status = 400
 
-def require(condition, rule):
+
+def require(condition, rule, status=400):
     if not condition:
-        raise RefusalError(rule)
+        error = RefusalError(rule)
+        error.status = status
+        raise error
 
 
 def sign(model, reasoning):

@@ -10,6 +10,7 @@ from functools import partial
 from aiohttp import web
 from tests.provider import anthropic_messages, gemini, model_rules, openai_chat, openai_responses
 from tests.provider.script import Answer, Exchange, Failure, Hangup, Raw, RefusalError, event
+from tests.provider.websocket import Session
 
 _DIALECTS = (openai_chat, anthropic_messages, openai_responses, gemini)
 _KEEPALIVE_SECONDS = 0.02
@@ -19,9 +20,10 @@ class Provider:
     """Plays `replies` in order, then asks `respond(exchange)`. A reply is text or one of `script`'s classes.
 
     With `strict`, a request that the real provider would refuse gets a 400. With `key`, any other key gets a 401.
+    `upgrade` is the status with which a WebSocket is answered.
     """
 
-    def __init__(self, *replies, respond=None, key=None, strict=True, record=True, port=0, ssl=None):
+    def __init__(self, *replies, respond=None, key=None, strict=True, record=True, port=0, ssl=None, upgrade=101):
         self._replies = deque(replies)
         self._respond = respond
         self._key = key
@@ -30,7 +32,11 @@ class Provider:
         self._port = port
         self._ssl = ssl
         self._numbers = itertools.count(1)
+        self._upgrade = upgrade
         self.exchanges = []
+        self.upgrades = 0
+        self.sessions = set()
+        """The WebSockets that are open."""
 
     def play(self, *replies):
         self._replies.extend(replies)
@@ -48,6 +54,7 @@ class Provider:
     async def __aenter__(self):
         app = web.Application(client_max_size=2**26)
         app.add_routes(web.post(dialect.PATH, partial(self._serve, dialect)) for dialect in _DIALECTS)
+        app.add_routes([web.get(openai_responses.PATH, self._serve_socket)])
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=4096, ssl_context=self._ssl).start()
@@ -57,14 +64,30 @@ class Provider:
     async def __aexit__(self, *_):
         await self._runner.cleanup()
 
-    async def _serve(self, dialect, request):
+    def _receive(self, dialect, body, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        peer = request.transport.get_extra_info("peername")
-        body = await request.json()
+        peer = request.transport and request.transport.get_extra_info("peername")
         model = request.match_info.get("model") or body.get("model", "")
         exchange = Exchange(next(self._numbers), dialect.NAME, headers, body, peer, model)
         if self._record:
             self.exchanges.append(exchange)
+        return exchange
+
+    async def _serve_socket(self, request):
+        self.upgrades += 1
+        if self._upgrade != 101:
+            return web.Response(status=self._upgrade, headers={"Location": "/v1/responses"})
+        if self._key and request.headers.get("Authorization") != f"Bearer {self._key}":
+            return web.Response(status=401)
+        session = Session(request, partial(self._receive, openai_responses), partial(self._choose, openai_responses))
+        self.sessions.add(session)
+        try:
+            return await session.serve()
+        finally:
+            self.sessions.remove(session)
+
+    async def _serve(self, dialect, request):
+        exchange = self._receive(dialect, await request.json(), request)
         try:
             reply = await self._choose(dialect, exchange)
             if isinstance(reply, Failure):
@@ -94,7 +117,7 @@ class Provider:
                 model_rules.check(exchange)
         except (RefusalError, LookupError, ValueError) as error:
             exchange.refusal = repr(error)
-            return Failure(400, exchange.refusal)
+            return Failure(getattr(error, "status", 400), exchange.refusal)
         if self._replies:
             reply = self._replies.popleft()
         elif self._respond:

@@ -14,7 +14,7 @@ from typing import Any
 from gearshift import Model
 from gearshift.backend import Price, Profile
 from gearshift.internal import Lane
-from gearshift_adapters.models.providers import PROVIDERS, provider_of, split_id
+from gearshift_adapters.models.providers import CORRECTIONS, PROVIDERS, provider_of, split_id
 
 _TABLE = "model_prices_and_context_window_backup.json"
 _RATES = (
@@ -24,11 +24,14 @@ _RATES = (
     "cache_creation_input_token_cost",
 )
 _LONG = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+_ROUTE = re.compile(r"^(responses|converse|converse_like|invoke)/")
+"""The part of an id that names an API, and not the model."""
 _SUFFIXES: Mapping[Lane, str] = {"standard": "", "priority": "_priority", "flex": "_flex"}
 
 
 def describe(model: Model) -> Profile:
-    prior = provider_of(model).prior
+    provider = provider_of(model)
+    prior = provider.prior
     if model.id.startswith(("ollama/", "ollama_chat/")) and not model.base_url and not model.id.endswith("cloud"):
         return Profile(prices={"standard": Price(0, 0)}, prior=prior, host="ollama")
     if not (facts := entry(model)):
@@ -57,7 +60,12 @@ def entry(model: Model) -> Mapping[str, Any]:
     if provider_of(model).self_hosted:
         return {}
     prefix, name = split_id(model.id)
-    return _look_up(prefix, name.removeprefix("responses/"))
+    name = _ROUTE.sub("", name)
+    found = _look_up(prefix, name)
+    if not found and prefix == "openrouter" and "/" in name and ":" not in name:  # it charges the maker's price
+        maker, _, own = name.partition("/")
+        found = _look_up(maker, own) or _look_up(maker, own.replace(".", "-"))
+    return {**found, **CORRECTIONS[name]} if found and name in CORRECTIONS else found
 
 
 @lru_cache(maxsize=256)

@@ -1,16 +1,16 @@
-"""A chat completion request, the form that both HTTP backends send."""
+"""A chat completion request, which litellm takes and the other protocols are translated from."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
-from gearshift.backend import Reply, Request, ToolSpec
+from gearshift.backend import ModelSettings, Reply, Request, ToolSpec
 from gearshift.internal import Lane
-from gearshift_adapters.models.history import Json, chat_messages
+from gearshift_adapters.models.history import MESSAGE_FIELDS, Json, chat_messages
 from gearshift_adapters.models.portable_schema import portable_schema
 from gearshift_adapters.models.schemas import strict_schema
 from gearshift_adapters.models.target import ProviderTarget
@@ -23,15 +23,17 @@ _MOST_ADAPTED = 4_096
 _adapted: dict[int, tuple[ToolSpec, Json]] = {}
 
 
-def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
+def chat_request(
+    request: Request, target: ProviderTarget, reply: Reply, replayed: Sequence[str] = MESSAGE_FIELDS
+) -> Json:
     """Everything but the model's name and the lane. The user's `params` win over our defaults."""
     body: Json = {"stream_options": {"include_usage": True}}
     if request.schema is not None and (response_format := _response_format(request, request.schema, target)):
         body["response_format"] = response_format
     body.update(request.params)
     body.pop(STARTS_THINKING, None)
-    if request.settings and request.settings.stop and not target.provider.stops:
-        del body["stop"]
+    if request.settings:
+        _leave_out_refused(body, request.settings, target)
     if request.max_tokens is not None:
         name = next((name for name in TOKEN_LIMITS if name in body), target.provider.token_limit)
         body[name] = min(body.get(name) or request.max_tokens, request.max_tokens)
@@ -46,9 +48,18 @@ def chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json
     else:  # providers refuse these without tools
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
-    body["messages"] = chat_messages(request, target, reply.opaque)
+    body["messages"] = chat_messages(request, target, reply.opaque, replayed)
     body["stream"] = True
     return body
+
+
+def bearer_headers(key: str | None, given: Mapping[str, str], _body: Json) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}", **given} if key else dict(given)
+
+
+def take_token_limit(body: Json) -> int | None:
+    """Remove a chat request's token limit, however it is spelled, and return it."""
+    return min(filter(None, [body.pop(name, None) for name in TOKEN_LIMITS]), default=None)
 
 
 def ask_for_lane(request: Request, lanes: Mapping[Lane, Mapping[str, str]], reply: Reply) -> Mapping[str, str]:
@@ -65,6 +76,25 @@ def encode(body: Json) -> bytes:
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
+def _leave_out_refused(body: Json, settings: ModelSettings, target: ProviderTarget) -> None:
+    """A call's settings go to whichever model is chosen, so one that cannot take them is not sent them."""
+    facts = target.facts
+    if settings.stop and not target.provider.stops:
+        del body["stop"]
+    on_budget = target.is_claude and bool(
+        (body.get("reasoning_effort", "none") != "none" and not facts.get("supports_adaptive_thinking", not facts))
+        or "budget_tokens" in (body.get("thinking") or ())
+    )
+    openai_reasons = target.prefix == "openai" and not target.provider.self_hosted and target.reasons(body)
+    if on_budget or openai_reasons or facts.get("supports_sampling_params") is False:
+        for name in ("temperature", "top_p"):
+            if getattr(settings, name) is not None:
+                del body[name]
+    forced = settings.tool_choice not in (None, "auto", "none")
+    if forced and (on_budget or facts.get("supports_forced_tool_use") is False):
+        body["tool_choice"] = "auto"  # the core asks for the call in words, and holds the reply to it
+
+
 def _parameters(tool: ToolSpec) -> Json:
     """Adapted once for each tool. An entry holds its tool, so that no other can take the id."""
     if (entry := _adapted.get(id(tool))) is None:
@@ -74,9 +104,16 @@ def _parameters(tool: ToolSpec) -> Json:
     return dict(entry[1])  # litellm takes keys out of what it is given
 
 
+def _takes_schemas(target: ProviderTarget) -> bool:
+    ability = "supports_native_structured_output" if target.is_claude else "supports_response_schema"
+    return bool(target.facts.get(ability, not target.facts and not target.is_claude))
+
+
 def _response_format(request: Request, schema: Mapping[str, Any], target: ProviderTarget) -> Json | None:
     provider = target.provider
     if provider.schemas == "never" or (provider.schemas == "without_tools" and request.tools):
+        return None
+    if target.prefix in ("anthropic", "openai") and not provider.self_hosted and not _takes_schemas(target):
         return None
     strict = strict_schema(schema)
     if strict is None and target.is_claude:  # it has no loose mode, and would close an open object

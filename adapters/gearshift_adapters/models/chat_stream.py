@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from gearshift.backend import Reply, Usage
-from gearshift.internal import Finish, Lane
-from gearshift_adapters.models.chat_request import STARTS_THINKING
-from gearshift_adapters.models.failures import failure, stream_failure
+from gearshift.internal import Finish
+from gearshift_adapters.models.failures import stream_failure
 from gearshift_adapters.models.history import CALL_FIELDS, Json
+from gearshift_adapters.models.stream_reader import StreamReader, token_count
 from gearshift_adapters.models.target import ProviderTarget
-from gearshift_adapters.models.think_tags import ThinkFilter
 
 _FINISHES: Mapping[str, Finish] = {
     "length": "length",
@@ -22,23 +20,20 @@ _FINISHES: Mapping[str, Finish] = {
     "refusal": "refused",
 }
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
-_LANES: Mapping[str, Lane] = {"priority": "priority", "fast": "priority", "flex": "flex"}
 
 
-class ChatReader:
-    """A reader of decoded chunks, then `end`. It raises `ModelError` for an error that the stream reports."""
+class ChatReader(StreamReader):
+    """The reader of a chat completion's chunks."""
 
     def __init__(self, reply: Reply, target: ProviderTarget) -> None:
-        self._reply = reply
-        self._target = target
-        self._text = ThinkFilter(reply, starts_thinking=bool(target.model.params.get(STARTS_THINKING)))
+        super().__init__(reply, target)
         self._block_open = False
-        self.finish: Finish | None = None
+        self._keeps_reasoning = target.provider.reasoning != "refused"
 
-    def read(self, chunk: Json) -> None:
-        if chunk.get("error"):
-            raise stream_failure(self._target, chunk["error"])
-        for choice in chunk.get("choices") or ():
+    def read(self, event: Json) -> None:
+        if event.get("error"):
+            raise stream_failure(self._target, event["error"])
+        for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
             if delta := choice.get("delta"):
@@ -53,41 +48,45 @@ class ChatReader:
                 if reason in _BROKEN_OFF:
                     raise stream_failure(self._target, choice.get("error") or f"it stopped with the reason {reason!r}")
                 self.finish = self.finish or _FINISHES.get(reason, "stop")
-        if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
+        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
             self.read_usage(usage)
-        if tier := chunk.get("service_tier"):
-            self._reply.lane = _LANES.get(tier, "standard")
+        if tier := event.get("service_tier"):
+            self._read_lane(tier)
+
+    def read_whole(self, body: Json) -> None:
+        for choice in body.get("choices") or ():
+            choice["delta"] = choice.get("message")
+        self.read(body)
+
+    def read_done(self) -> None:
+        self.finish = self.finish or "stop"
 
     def read_usage(self, usage: Json) -> None:
         """Running totals: each replaces the last."""
         details = usage.get("prompt_tokens_details") or {}
-        cost = usage.get("cost") if self._target.prefix == "openrouter" else None
         if usage.get("prompt_tokens") or usage.get("completion_tokens"):
-            read, written = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+            read, written = token_count(usage.get("prompt_tokens")), token_count(usage.get("completion_tokens"))
             reasoned = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens")
             # Most providers count reasoning within the output. The total shows when one does not.
-            outside = min(_count(reasoned), max(0, _count(usage.get("total_tokens")) - read - written))
+            outside = min(token_count(reasoned), max(0, token_count(usage.get("total_tokens")) - read - written))
             self._reply.usage = Usage(
                 input=read,
                 output=written + outside,
-                cached=_count(details.get("cached_tokens")),
-                cache_written=_count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
-                usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None,
+                cached=token_count(details.get("cached_tokens")),
+                cache_written=token_count(
+                    details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
+                ),
+                usd=_charge(usage) if self._target.prefix == "openrouter" else None,
             )
         if speed := usage.get("speed"):
-            self._reply.lane = _LANES.get(speed, "standard")
-
-    def end(self) -> None:
-        """The stream is over."""
-        if self.finish is None:
-            raise failure(self._target, "incomplete", "was cut off", "the stream ended before the reply did")
-        self._reply.finish("refused" if self._reply.refusal else self.finish)
-        self._text.end()
+            self._read_lane(speed)
 
     def _read_rest(self, delta: Json) -> None:
-        reasoning = delta.get("reasoning_content") or delta.get("reasoning")
-        if isinstance(reasoning, str):
+        name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        if isinstance(reasoning := delta.get(name), str) and reasoning:
             self._reply.add_reasoning(reasoning)
+            if self._keeps_reasoning:
+                self._reply.opaque[name] = self._reply.opaque.pop(name, "") + reasoning
         for call in delta.get("tool_calls") or ():
             function = call.get("function") or {}
             arguments = function.get("arguments")
@@ -99,8 +98,7 @@ class ChatReader:
                 opaque={name: call[name] for name in CALL_FIELDS if call.get(name)},
             )
         if refusal := delta.get("refusal"):
-            self._reply.add_reasoning(refusal)
-            self._reply.refusal += refusal
+            self._read_refusal(refusal)
         for block in delta.get("thinking_blocks") or ():
             self._keep_thinking(block)
         for detail in delta.get("reasoning_details") or ():
@@ -145,5 +143,9 @@ class ChatReader:
                 last[name] = (last.get(name) or "") + value if name in ("text", "summary") else value
 
 
-def _count(value: Any) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+def _charge(usage: Json) -> float | None:
+    """OpenRouter's own charge and, with the user's own key, what the provider behind it bills them."""
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    parts = (usage.get("cost"), upstream)
+    usable = [float(usd) for usd in parts if isinstance(usd, int | float) and 0 <= usd < 1e6]
+    return sum(usable) if len(usable) == len(parts) else None

@@ -18,6 +18,7 @@ from gearshift.internal import keep_from_children
 WARM_SECONDS = 1
 """How long warm-up waits for a connection. Failing to get one is left for the first call to report."""
 _IDLE_SECONDS = 30
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 
 
@@ -27,6 +28,7 @@ class Address:
 
     url: URL = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
+    """Their names are in lower case."""
     proxy: URL | None = field(repr=False)
     trust: ssl.SSLContext | bool
 
@@ -40,12 +42,12 @@ class Connections:
         self._pool = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=_IDLE_SECONDS, ttl_dns_cache=60, socket_factory=_socket
         )
-        self._pooled = _session(self._pool, tracing)
-        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_socket))
+        self._pooled = new_session(tracing, pool=self._pool)
+        self._fresh = new_session()
 
     async def open(self, address: Address) -> None:
         """Have a connection ready, its handshakes done. No request is sent."""
-        if address.headers.get("Connection") == "close":
+        if address.headers.get("connection") == "close":
             return
         loop = asyncio.get_running_loop()
         request = aiohttp.ClientRequest("POST", address.url, loop=loop, proxy=address.proxy, ssl=address.trust)
@@ -73,9 +75,10 @@ def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return opened
 
 
-def _session(connector: aiohttp.TCPConnector, *tracing: aiohttp.TraceConfig) -> aiohttp.ClientSession:
+def new_session(*tracing: aiohttp.TraceConfig, pool: aiohttp.TCPConnector | None = None) -> aiohttp.ClientSession:
+    """Without a `pool`, every request has a new connection."""
     return aiohttp.ClientSession(
-        connector=connector,
+        connector=pool or aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_socket),
         timeout=aiohttp.ClientTimeout(total=None),
         cookie_jar=aiohttp.DummyCookieJar(),
         trace_configs=list(tracing),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -18,22 +21,33 @@ _DETAIL_CHARACTERS = 400
 _BILLING = re.compile(
     r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_(hard_limit|error|not)", re.I
 )
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|invalid[_ ]api[_ ]key", re.I)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(invalid|incorrect)[_ ]api[_ ]key", re.I)
 _WINDOW = re.compile(
-    r"context[_ ]?(length|window|size|limit)|prompt is too long|input token count.{0,40}exceeds|reduce the length", re.I
+    r"context[_ ]?(length|window|size|limit)|prompt is too long|input token count.{0,40}exceeds|reduce the length"
+    r"|too_many_prompt_tokens",
+    re.I,
 )
+_OVER_THE_RATE = re.compile(r"request too large", re.I)
+"""One request needs more than a minute's tokens. Waiting cannot help, but a shorter prompt can."""
 _REFUSED = re.compile(r"content[_ ]?(policy|filter)", re.I)
 _BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed")
 _WRAPPING = re.compile(r"^litellm\.\w+: ((litellm\.)?\w+(Error|Exception)(:| -) )*")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "invalid_image": 400,
+    "invalid_image_url": 400,
     "authentication_error": 401,
+    "billing_error": 402,
     "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
 }
 _RETRY_DELAY = re.compile(r"retryDelay\W{1,12}([\d.]+s)|try again in ((?:[\d.]+(?:ms|h|m|s))+)")
+_REMAINING = re.compile(r"x-ratelimit-remaining-.+|anthropic-.+-remaining")
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -57,15 +71,12 @@ def http_failure(
     return ModelError(text, fault=fault, model=target.model.id, status=status, retry_after=wait)
 
 
-def stream_failure(target: ProviderTarget, error: Any) -> ModelError:
+def stream_failure(target: ProviderTarget, error: Any, status: object = None) -> ModelError:
     """The error for an `error` member inside a stream that began well."""
-    status = 500
-    if isinstance(error, dict):
-        for clue in (str(error.get(name)) for name in ("code", "status_code", "status", "type")):
-            if known := int(clue) if re.fullmatch(r"[45]\d\d", clue) else _STATUS_OF_TYPE.get(clue):
-                status = known
-                break
-    return http_failure(target, status, json.dumps({"error": error}))
+    fields = error if isinstance(error, dict) else {}
+    clues = map(str, (status, *map(fields.get, ("code", "status_code", "status", "type"))))
+    known = (int(clue) if re.fullmatch(r"[45]\d\d", clue) else _STATUS_OF_TYPE.get(clue) for clue in clues)
+    return http_failure(target, next(filter(None, known), 500), json.dumps({"error": error}), fields.get("headers"))
 
 
 def failure(target: ProviderTarget, fault: Fault, what: str, detail: str) -> ModelError:
@@ -84,14 +95,15 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
         _duration(in_body[1] or in_body[2]) if in_body else math.nan,
         _until_reset(headers),
     )
-    return next((wait for wait in waits if 0 <= wait < math.inf), None)
+    # Azure states a wait of 0 ms beside one of a second.
+    return next((wait for wait in waits if 0 < wait < math.inf), 0.0 if 0 in waits else None)
 
 
 def _fault(status: int, body: str) -> Fault:
     if status == 402 or _BILLING.search(body):
         return "billing"
     if status in (429, 498):  # 498 is Groq's full flex lane
-        return "rate_limit"
+        return "window" if _OVER_THE_RATE.search(body) else "rate_limit"
     if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(body)):
         return "auth"
     if status == 413 or _WINDOW.search(body):
@@ -106,12 +118,15 @@ def _fault(status: int, body: str) -> Fault:
 def _detail(target: ProviderTarget, body: str) -> str:
     """The provider's own words, as one short printable line."""
     body = _WRAPPING.sub("", body)
-    if body.startswith("b'") and body.endswith("'"):
-        body = body[2:-1]
+    if body.startswith(("b'", 'b"')):  # litellm quotes some bodies as Python's bytes
+        with suppress(SyntaxError, ValueError, AttributeError, RecursionError):
+            body = ast.literal_eval(body).decode(errors="replace")
     try:
         found = json.loads(body)
     except (ValueError, RecursionError):
         found = body
+    if isinstance(found, list) and found:  # Gemini's, when it streams
+        found = found[0]
     for name in ("error", "detail", "message"):
         if isinstance(found, dict):
             found = found.get(name) or found
@@ -130,19 +145,18 @@ def _duration(text: str) -> float:
 
 
 def _until(date: str, server_now: str) -> float:
-    """Seconds until an HTTP date, by the server's clock where it is given."""
+    """Seconds until an HTTP or ISO date, by the server's clock where it is given."""
     try:
         then, now = parsedate_tz(date), parsedate_tz(server_now)
-        return mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else math.nan
+        when = mktime_tz(then) if then else datetime.fromisoformat(date).timestamp()
+        return when - (mktime_tz(now) if now else time.time())
     except (ValueError, OverflowError):
         return math.nan
 
 
 def _until_reset(headers: Mapping[str, str]) -> float:
-    """Seconds until every used-up `x-ratelimit-*` allowance is back."""
-    resets = (
-        _duration(headers.get(name.replace("remaining", "reset"), ""))
-        for name, left in headers.items()
-        if name.startswith("x-ratelimit-remaining-") and left == "0"
-    )
-    return max((reset for reset in resets if reset >= 0), default=math.nan)
+    """Seconds until every used-up allowance is back. OpenAI's headers give a duration, and Anthropic's a date."""
+    used_up = (name for name, left in headers.items() if left == "0" and _REMAINING.fullmatch(name))
+    resets = [headers.get(name.replace("remaining", "reset"), "") for name in used_up]
+    waits = (wait for reset in resets for wait in (_duration(reset), _until(reset, headers.get("date", ""))))
+    return max((wait for wait in waits if wait >= 0), default=math.nan)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from pydantic_core import from_json
@@ -18,13 +19,18 @@ from gearshift_adapters.models.target import ProviderTarget
 
 Json = dict[str, Any]
 
-MESSAGE_FIELDS = ("thinking_blocks", "reasoning_items", "reasoning_details", "provider_specific_fields")
+PLAIN_REASONING = ("reasoning_content", "reasoning")
+MESSAGE_FIELDS = ("thinking_blocks", "reasoning_details", "provider_specific_fields", *PLAIN_REASONING)
 CALL_FIELDS = ("extra_content", "provider_specific_fields")
 _PREFIX = "prefix"
+_AFTER_RESULTS = "I have the results."
 
 
-def chat_messages(request: Request, target: ProviderTarget, opaque: Json) -> list[Json]:
-    """`opaque` is the coming reply's. It is given what a later request needs in order to replay that reply."""
+def chat_messages(request: Request, target: ProviderTarget, opaque: Json, replayed: Sequence[str]) -> list[Json]:
+    """`opaque` is the coming reply's. It is given what a later request needs in order to replay that reply.
+
+    `replayed` names the entries of an earlier reply's `opaque` that go back to the model that wrote it.
+    """
     # Many servers take one system message, at the start, so those of the history join the instructions.
     told = (request.system, *(message.text for message in request.messages if message.role == "system"))
     system = "\n\n".join(text for text in told if text.strip())
@@ -47,11 +53,15 @@ def chat_messages(request: Request, target: ProviderTarget, opaque: Json) -> lis
             if message.calls or message.text.strip():
                 own = message.model == target.model.id
                 signed = own and (prefix is None or message.opaque.get(_PREFIX) == prefix.digest())
-                chat.append(_assistant(message, ids, own=own, signed=signed))
+                chat.append(_assistant(message, ids, replayed if signed else (), own=own))
         elif message.images or message.text.strip():
             chat.append(_user(message.text, message.images))
     if tool_images:  # results take only text, and nothing may come between them
         chat.append(_user("", tool_images))
+    if not target.provider.user_after_tool:
+        chat = _with_replies_after_results(chat)
+    if target.provider.reasoning == "required" and request.tools:  # even of another model's turn, and not empty
+        chat = [{"reasoning_content": " ", **each} if each["role"] == "assistant" else each for each in chat]
     if prefix:
         opaque[_PREFIX] = prefix.digest()
         _mark_for_caching(chat)
@@ -106,14 +116,14 @@ def _user(text: str, images: Sequence[Image]) -> Json:
     return {"role": "user", "content": parts + [{"type": "image_url", "image_url": {"url": i.url}} for i in images]}
 
 
-def _assistant(message: Message, ids: _CallIds, *, own: bool, signed: bool) -> Json:
+def _assistant(message: Message, ids: _CallIds, replayed: Sequence[str], *, own: bool) -> Json:
     entry: Json = {"role": "assistant"}
     if message.text.strip():
         entry["content"] = message.text
     if message.calls:
         entry["tool_calls"] = [_call(call, ids, call.opaque if own else {}) for call in message.calls]
-    if signed:
-        entry.update({name: message.opaque[name] for name in MESSAGE_FIELDS if name in message.opaque})
+    if opaque := message.opaque:
+        entry.update({name: opaque[name] for name in replayed if name in opaque})
     return entry
 
 
@@ -134,6 +144,15 @@ def _is_object(text: str) -> bool:
         return isinstance(from_json(text, allow_inf_nan=False), dict)
     except (ValueError, TypeError):
         return False
+
+
+def _with_replies_after_results(chat: list[Json]) -> list[Json]:
+    spaced = chat[:1]
+    for before, entry in pairwise(chat):
+        if (before["role"], entry["role"]) == ("tool", "user"):
+            spaced.append({"role": "assistant", "content": _AFTER_RESULTS})
+        spaced.append(entry)
+    return spaced
 
 
 def _mark_for_caching(chat: list[Json]) -> None:

@@ -18,22 +18,30 @@ from gearshift import ConfigError, GearshiftError, Model
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.internal import Lane, LoopLocal, in_thread
 from gearshift_adapters.models import catalog, litellm_runtime
-from gearshift_adapters.models.chat_request import TOKEN_LIMITS, ask_for_lane, chat_request, encode
+from gearshift_adapters.models.chat_request import ask_for_lane, chat_request, encode, take_token_limit
 from gearshift_adapters.models.chat_stream import ChatReader
 from gearshift_adapters.models.connections import WARM_SECONDS
-from gearshift_adapters.models.history import Json
+from gearshift_adapters.models.history import MESSAGE_FIELDS, Json
 from gearshift_adapters.models.litellm_errors import is_hangup, translate
-from gearshift_adapters.models.providers import PROVIDERS
+from gearshift_adapters.models.messages_request import default_tokens, output_format
+from gearshift_adapters.models.providers import PROVIDERS, address_of
+from gearshift_adapters.models.responses_request import ENCRYPTED, REASONING
+from gearshift_adapters.models.selection import needs_responses, untranslatable
 from gearshift_adapters.models.target import MissingKeyError, ProviderTarget
+from gearshift_adapters.models.thinking import (
+    BUDGETS,
+    FORGIVING,
+    fit_budget,
+    is_adaptive,
+    thinking_fields,
+    thinks_by_default,
+)
 
 _NO_KEY = "no-key"  # given no key, litellm would send one from the environment
 _OWN_ADDRESS = ("azure", "azure_ai", "bedrock", "databricks", "sagemaker", "vertex_ai", "watsonx")
 """Providers that give each customer an address, so that a base_url is still theirs."""
 _NO_TIMEOUT = 86_400
 _CLOSE_SECONDS = 0.05
-_CLAUDE_TOKENS = 32_000
-# We send no thinking whose prefix has changed. Should Claude see a change that we do not, it is to drop the block.
-_FORGIVING_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,24 +50,27 @@ class _LitellmModel:
 
     litellm: Any
     target: ProviderTarget
-    facts: Mapping[str, Any]
     lanes: Mapping[Lane, Mapping[str, str]]
     base_url: str | None = field(repr=False)
 
     @classmethod
     def of(cls, model: Model) -> _LitellmModel:
+        if model.transport == "websocket":
+            unknown = untranslatable(model) if model.id.startswith("openai/") else None
+            cause = f"its params {', '.join(unknown)} need litellm" if unknown else "litellm serves it"
+            raise ConfigError(f"{model.id} cannot use a WebSocket: {cause}. Use transport='http'.")
         target = ProviderTarget.of(model)  # first, so that a missing key is reported without waiting for the import
         litellm = litellm_runtime.load()
         if target.prefix not in PROVIDERS:
             target = _other_target(litellm, target)
-        provider = target.provider
-        base_url = model.base_url or (provider.own_url and os.environ.get(provider.url_variable or "")) or None
+        base_url, source = address_of(model, target.provider)
+        if not target.provider.own_url:  # litellm reads the others' variables itself
+            base_url = model.base_url
         try:
             URL(base_url or "")
         except ValueError:
-            source = "its base_url" if model.base_url else provider.url_variable
             raise ConfigError(f"The address of {model.id} is not a valid URL. Correct {source}.") from None
-        return cls(litellm, target, catalog.entry(model), catalog.lanes(model), base_url)
+        return cls(litellm, target, catalog.lanes(model), base_url)
 
 
 class LitellmBackend(Backend):
@@ -156,10 +167,11 @@ def _other_target(litellm: Any, target: ProviderTarget) -> ProviderTarget:
 
 
 def _arguments(request: Request, prepared: _LitellmModel, reply: Reply) -> Json:
-    target, facts, model = prepared.target, prepared.facts, request.model
-    if not _enforces_schemas(target, facts):
+    target, model = prepared.target, request.model
+    if not _enforces_schemas(target):
         request = replace(request, schema=None)
-    arguments = chat_request(request, target, reply)
+    bridged = _is_bridged(request, target)
+    arguments = chat_request(request, target, reply, (*MESSAGE_FIELDS, REASONING) if bridged else MESSAGE_FIELDS)
     # litellm edits what it is given, and fails on text that is not valid Unicode. A copy through JSON prevents both.
     arguments |= from_json(encode({name: arguments[name] for name in ("messages", "tools") if name in arguments}))
     lane = ask_for_lane(request, prepared.lanes, reply)
@@ -168,24 +180,57 @@ def _arguments(request: Request, prepared: _LitellmModel, reply: Reply) -> Json:
             arguments["extra_body"] = {**lane, **arguments.get("extra_body", {})}
     else:
         arguments = {**lane, **arguments}
-    forced = request.settings and request.settings.tool_choice not in (None, "auto", "none")
-    if forced and request.tools and facts.get("supports_forced_tool_use") is False:
-        arguments["tool_choice"] = "auto"  # the core asks for the call in words, and holds the reply to it
+    if bridged:
+        _make_stateless(arguments, target)
     if target.provider.own_url:
         arguments["client"] = litellm_runtime.http_client()
-    if target.prefix == "anthropic":
-        if not any(name in arguments for name in TOKEN_LIMITS):
-            arguments["max_tokens"] = min(_CLAUDE_TOKENS, facts.get("max_output_tokens", _CLAUDE_TOKENS))
-        thinks = facts.get("thinking_on_by_default") or facts.get("thinking_always_on")
-        if thinks and arguments.get("reasoning_effort") != "none":
-            arguments.setdefault("thinking", _FORGIVING_THINKING)
+    if target.is_claude:
+        _adapt_for_claude(arguments, target)
     if prepared.base_url:
         _set_address(arguments, prepared.base_url, target)
     keyless = (model.base_url and target.prefix not in _OWN_ADDRESS) or target.provider.self_hosted
     if key := target.key or (keyless and _NO_KEY):
         arguments["api_key"] = key
     arguments.pop("num_retries", None)
-    return {**arguments, "model": model.id, "max_retries": 0, "timeout": _NO_TIMEOUT}
+    name = f"openai/responses/{target.name}" if bridged and needs_responses(model) else model.id
+    return {**arguments, "model": name, "max_retries": 0, "timeout": _NO_TIMEOUT}
+
+
+def _is_bridged(request: Request, target: ProviderTarget) -> bool:
+    """Whether the call goes to the Responses API. With a custom address, litellm would not send gpt-6 there."""
+    if target.name.startswith("responses/"):
+        return True
+    if needs_responses(request.model):
+        return bool(request.tools) and target.reasons(request.params)
+    # For Azure and older models litellm chooses, and the reasoning that it brought back shows its choice.
+    return bool(request.tools) and any(REASONING in m.opaque and m.model == request.model.id for m in request.messages)
+
+
+def _make_stateless(arguments: Json, target: ProviderTarget) -> None:
+    """litellm gives no id to the item after reasoning, so the reasoning must go without its own."""
+    for message in arguments["messages"]:
+        if items := message.get(REASONING):
+            message[REASONING] = [{**item, "id": None} for item in items if item.get("encrypted_content")]
+    arguments.setdefault("store", False)
+    if target.reasons(arguments):
+        arguments["extra_body"] = {"include": ENCRYPTED, **arguments.get("extra_body", {})}
+
+
+def _adapt_for_claude(arguments: Json, target: ProviderTarget) -> None:
+    facts, limit = target.facts, take_token_limit(arguments)
+    if target.prefix == "anthropic":
+        limit = limit or default_tokens(facts)
+        if thinks_by_default(facts) and arguments.get("reasoning_effort") != "none":
+            arguments.setdefault("thinking", FORGIVING)
+        if "json_schema" in arguments.get("response_format", ()):  # litellm would send the older `output_format`
+            effort = thinking_fields(arguments.get("reasoning_effort"), facts).get("output_config", {})
+            shape = output_format(arguments.pop("response_format"))
+            arguments["output_config"] = {**effort, **arguments.get("output_config", {}), "format": shape}
+    if limit:
+        arguments["max_tokens"] = limit
+        if not is_adaptive(facts) and BUDGETS.get(str(arguments.get("reasoning_effort")), 0) >= limit:
+            arguments |= thinking_fields(arguments.pop("reasoning_effort"), facts)
+        fit_budget(arguments, limit)
 
 
 def _set_address(arguments: Json, base_url: str, target: ProviderTarget) -> None:
@@ -197,10 +242,10 @@ def _set_address(arguments: Json, base_url: str, target: ProviderTarget) -> None
         arguments["extra_headers"] = {"Authorization": f"Basic {basic}", **arguments.get("extra_headers", {})}
 
 
-def _enforces_schemas(target: ProviderTarget, facts: Mapping[str, Any]) -> bool:
+def _enforces_schemas(target: ProviderTarget) -> bool:
     """Where a model cannot, litellm forces a made-up tool on it, which hides the text and shuts out real tools."""
     ability = "supports_native_structured_output" if target.is_claude else "supports_response_schema"
-    return bool(facts.get(ability, target.provider.self_hosted))
+    return bool(target.facts.get(ability, target.provider.self_hosted))
 
 
 async def _read(stream: Any, reader: ChatReader) -> None:

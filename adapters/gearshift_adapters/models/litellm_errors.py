@@ -27,6 +27,8 @@ def translate(error: Exception, target: ProviderTarget, *, started: bool) -> Mod
     status = next((status for status in reversed(statuses) if status >= 300), 500 if started else 400)
     if any(type(cause).__name__ == "ContextWindowExceededError" for cause in causes):
         text = f"the context window is too small: {text}"
+    if any(getattr(cause, "code", None) == "insufficient_quota" for cause in causes):
+        text = f"insufficient_quota: {text}"  # its words alone are also those of Gemini's rate limit
     headers = getattr(error, "litellm_response_headers", None)
     return http_failure(target, status, text, headers or getattr(getattr(error, "response", None), "headers", None))
 

@@ -12,7 +12,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gearshift import ConfigError, Model
-from gearshift_adapters.models.providers import Provider, provider_of, split_id
+from gearshift_adapters.models import catalog
+from gearshift_adapters.models.providers import Provider, is_home, provider_of, split_id
 
 _NOT_PARAMS = {"api_key": "api_key", "api_base": "base_url", "base_url": "base_url"}
 """In `params` these would get round the rule of which key goes where."""
@@ -35,26 +36,34 @@ class ProviderTarget:
     key: str | None = field(repr=False)
     key_source: str
     """What the user must set to change the key."""
+    facts: Mapping[str, Any] = field(repr=False)
+    """Its entry in the price table."""
 
     @classmethod
     def of(cls, model: Model) -> ProviderTarget:
-        """Raises `ConfigError` when the model needs a key and has none."""
+        """Raises `ConfigError` when the model needs a key and has none. It may read a file."""
         for name in _NOT_PARAMS.keys() & model.params.keys():
             raise ConfigError(f"The params of {model.id} hold {name}. Pass it as Model({_NOT_PARAMS[name]}=...).")
         provider = provider_of(model)
         key, source = model.api_key, "Model(api_key=...)"
-        if not key and provider.key_variables and _is_home(model.base_url, provider):
+        if not key and provider.key_variables and is_home(model.base_url, provider):  # its key goes nowhere else
             source = next(filter(os.environ.get, provider.key_variables), provider.key_variables[0])
             key = os.environ.get(source, "").strip()
             if not key and not provider.self_hosted:
                 raise MissingKeyError(f"{model.id} needs a key. Set {source}, or pass Model(api_key=...).")
         if key and not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
             raise ConfigError(f"The key of {model.id} is not one line of ASCII text. Check {source}.")
-        return cls(model, provider, *split_id(model.id), key.strip() if key else None, source)
+        return cls(model, provider, *split_id(model.id), key.strip() if key else None, source, catalog.entry(model))
 
     @property
     def is_claude(self) -> bool:
         return not self.provider.self_hosted and (self.prefix == "anthropic" or "claude" in self.name)
+
+    def reasons(self, params: Mapping[str, Any]) -> bool:
+        """Whether an OpenAI model reasons under these parameters. One too new for the price table is taken to."""
+        effort = params.get("reasoning_effort")
+        effort = effort.get("effort") if isinstance(effort, Mapping) else effort
+        return effort != "none" and bool(self.facts.get("supports_reasoning", not self.facts))
 
     def redact(self, text: str) -> str:
         """`text` without the secrets that a server or a library may have quoted."""
@@ -63,11 +72,6 @@ class ProviderTarget:
             if len(secret) > 3:
                 text = text.replace(secret, "[hidden]")
         return text
-
-
-def _is_home(base_url: str | None, provider: Provider) -> bool:
-    """Whether requests go to the provider itself, the only place that its key from the environment may go."""
-    return base_url is None or base_url.split("/")[:3] == (provider.chat_url or provider.own_url or "").split("/")[:3]
 
 
 def _in_url(url: str) -> Iterator[str]:

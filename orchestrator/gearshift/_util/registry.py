@@ -20,7 +20,7 @@ _BUILT_IN = {
         "local": "gearshift_adapters.models.local:LocalBackend",
     },
     "adapter": {
-        "backend_name": "gearshift_adapters.models.providers:backend_name",
+        "backend_name": "gearshift_adapters.models.selection:backend_name",
         "journal": "gearshift_adapters.state.journal:SqliteJournal",
         "learning": "gearshift_adapters.state.learning:LearningStore",
         "presets": "gearshift_adapters.models.presets",

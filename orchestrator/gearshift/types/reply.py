@@ -89,6 +89,8 @@ class Reply:
         """Filled by the backend with what must be replayed to this model, such as signed reasoning."""
         self.refusal = ""
         """Set by the backend to the model's reason for declining, where it gives one."""
+        self.notices: dict[str, str] = {}
+        """Filled by the backend with what the user should hear of, by the `kind` of its `Notice`."""
         self.listener_error: Exception | None = None
         """What a callback raised. It passes through the backend, which may mistake it for the provider's fault."""
 

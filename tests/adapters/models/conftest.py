@@ -11,8 +11,11 @@ from gearshift_adapters.models.litellm import LitellmBackend
 
 KEY = "sk-loopback-0123456789"
 ROUTES = {
-    "direct-chat": (DirectBackend, "openai/gpt-6-luna", "/v1"),
-    "litellm-chat": (LitellmBackend, "openai/gpt-6-luna", "/v1"),
+    "direct-chat": (DirectBackend, "openai/gpt-5.4", "/v1"),
+    "direct-anthropic": (DirectBackend, "anthropic/claude-opus-5-5", ""),
+    "direct-responses": (DirectBackend, "openai/gpt-6-luna", "/v1"),
+    "direct-websocket": (DirectBackend, "openai/gpt-6-luna", "/v1"),
+    "litellm-chat": (LitellmBackend, "openai/gpt-5.4", "/v1"),
     "litellm-anthropic": (LitellmBackend, "anthropic/claude-opus-5-5", ""),
     "litellm-responses": (LitellmBackend, "openai/responses/gpt-6-luna", "/v1"),
     "litellm-gemini": (LitellmBackend, "gemini/gemini-3.8-flash", "/v1beta"),
@@ -46,7 +49,8 @@ async def link(request):
     kind, model_id, path = ROUTES[request.param]
     backend = kind()
     async with Provider() as provider:
-        model = Model(model_id, base_url=provider.url + path, api_key=KEY, backend=backend)
+        transport = "websocket" if "websocket" in request.param else "http"
+        model = Model(model_id, base_url=provider.url + path, api_key=KEY, backend=backend, transport=transport)
         await backend.warm(model)
         yield Link(request.param, provider, backend, model)
         await backend.aclose()

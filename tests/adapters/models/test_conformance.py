@@ -21,6 +21,9 @@ def only(*names):
     return pytest.mark.parametrize("link", names, indirect=True)
 
 
+OWN = ("direct-anthropic", "direct-responses", "direct-websocket")
+
+
 def calls_of(reply):
     return [(call.name, call.arguments()) for call in reply.calls]
 
@@ -46,7 +49,9 @@ async def test_text_streams_in_pieces_with_the_providers_usage(link):
     assert "Be brief." in json.dumps(link.provider.last.body)
 
 
-@only("direct-chat", "litellm-chat")  # on its Responses bridge, litellm estimates missing usage and leaves no sign
+@only(
+    "direct-chat", "litellm-chat", *OWN
+)  # on its Responses bridge, litellm estimates missing usage and leaves no sign
 async def test_usage_is_not_invented(link):
     assert (await link.ask(Answer("a b c", tokens=None))).usage is None
 
@@ -61,7 +66,7 @@ async def test_parallel_calls_are_announced_and_replayed_under_their_own_ids(lin
     assert json.dumps(link.provider.last.body).count('"theirs_a"') == 2
 
 
-@only("direct-chat", "litellm-chat", "litellm-anthropic", "litellm-responses")  # Gemini sends calls whole
+@only("direct-chat", "litellm-chat", "litellm-anthropic", "litellm-responses", *OWN)  # Gemini sends calls whole
 @pytest.mark.parametrize("finish", ["length", "stop"])
 async def test_cut_arguments_are_never_repaired(link, finish):
     reply = await link.ask(Answer(calls=[Call("read", '{"p":"def f(')], finish=finish), tools=[READ])
@@ -82,7 +87,7 @@ async def test_reasoning_stays_out_of_the_answer(link, answer):
     assert reply.size > len("Yes")
 
 
-@only("litellm-anthropic", "litellm-responses")
+@only("litellm-anthropic", "litellm-responses", *OWN)
 async def test_signed_reasoning_goes_back_to_its_own_model_alone(link):
     reply = await link.ask(Answer(reasoning="a private thought", calls=[Call("read", {"p": "a"})]), tools=[READ])
     await link.ask("ok", tools=[READ], messages=history_after(reply, link.model.id))
@@ -140,7 +145,7 @@ async def test_the_lane_is_asked_for_and_the_served_one_reported(link, served):
     assert reply.lane == served
 
 
-@only("litellm-anthropic")
+@only("litellm-anthropic", "direct-anthropic")
 async def test_claude_gets_cache_markers_a_token_limit_and_leave_to_drop_stale_thinking(link):
     await link.using(params={"reasoning_effort": "low"}).ask("ok", system="Be brief.")
     body = link.provider.last.body
@@ -195,7 +200,7 @@ async def test_a_redirect_never_takes_the_key_elsewhere(link):
     assert not any(exchange.key for exchange in elsewhere.exchanges)
 
 
-@only("direct-chat", "litellm-anthropic", "litellm-gemini")
+@only("direct-chat", "litellm-anthropic", "litellm-gemini", *OWN)
 async def test_the_first_call_finds_a_connection_open(link):
     await link.backend.warm(link.model)
     opened = link.provider.peers
@@ -225,6 +230,7 @@ async def test_a_refused_connection(link):
 )
 async def test_a_broken_stream_is_a_failure_worth_retrying(link, broken):
     reply = Reply()
+    await link.backend.aclose()  # an idle WebSocket that closes unanswered is taken to be stale
     with pytest.raises(ModelError) as caught:
         await link.ask(broken, "unused", reply=reply)
     assert caught.value.retryable

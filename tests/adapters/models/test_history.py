@@ -15,7 +15,7 @@ from gearshift.types.messages import Message
 
 BINDING = {"thinking": {"type": "adaptive"}}
 """Without our default leave to drop stale thinking, so that Claude refuses it."""
-claude = pytest.mark.parametrize("link", ["litellm-anthropic"], indirect=True)
+claude = pytest.mark.parametrize("link", ["direct-anthropic", "litellm-anthropic"], indirect=True)
 both = pytest.mark.parametrize("link", ["direct-chat", "litellm-chat"], indirect=True)
 
 
@@ -85,7 +85,7 @@ async def test_a_conversation_goes_round_every_dialect_and_back(link):
     url = link.provider.url
     models = [
         link.using(params=BINDING).model,
-        replace(link.model, id="gemini/gemini-3.8-flash", base_url=f"{url}/v1beta"),
+        replace(link.model, id="gemini/gemini-3.8-flash", base_url=f"{url}/v1beta", backend="auto"),
         replace(link.model, id="openai/responses/gpt-6-luna", base_url=f"{url}/v1"),
         Model("cerebras/gpt-oss-120b", base_url=f"{url}/v1"),
     ]

@@ -14,7 +14,8 @@ from gearshift.errors import ConfigError
 from gearshift_adapters.models import presets
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.litellm import LitellmBackend
-from gearshift_adapters.models.providers import PROVIDERS, backend_name
+from gearshift_adapters.models.providers import PROVIDERS
+from gearshift_adapters.models.selection import backend_name
 
 URL = "http://127.0.0.1:1/v1"
 describe = DirectBackend().describe
@@ -31,8 +32,16 @@ class Hour(BaseModel):
         (Model("ollama_chat/qwen3:4b"), "direct"),
         (Model("openai/qwen", base_url=URL), "direct"),
         (Model("openai/qwen.gguf", base_url=URL), "direct"),
-        (Model("openai/gpt-6-luna"), "litellm"),
-        (Model("anthropic/claude-opus-5-5", base_url=URL), "litellm"),
+        (Model("openai/gpt-6-luna", params={"reasoning_effort": "low"}), "direct"),
+        (Model("openai/gpt-6-luna", params={"logit_bias": {}}), "litellm"),
+        (Model("openai/gpt-5-pro"), "litellm"),
+        (Model("claude-opus-5-5", base_url=URL), "direct"),
+        (Model("anthropic/claude-opus-5-5", params={"web_search_options": {}}), "litellm"),
+        (
+            Model("anthropic/claude-opus-5-5", params={"thinking": {"type": "enabled", "budget_tokens": 2000}}),
+            "litellm",
+        ),
+        (Model("gemini/gemini-3.8-flash"), "litellm"),
         (Model("local/smol"), "local"),
         (Model("models/qwen.gguf"), "local"),
     ],
@@ -84,7 +93,7 @@ async def test_no_preset_sends_what_its_models_refuse(name, monkeypatch):
 
     async with Provider(key="its-own-key") as provider:
         root = {"anthropic": "", "gemini": "/v1beta"}.get(name, "/v1")
-        monkeypatch.setenv(PROVIDERS[name].url_variable, provider.url + root)
+        monkeypatch.setenv(PROVIDERS[name].url_variables[0], provider.url + root)
         for other, known in PROVIDERS.items():
             for variable in known.key_variables[:1]:
                 monkeypatch.setenv(variable, "its-own-key" if other.startswith(name) else "another-key")

@@ -29,7 +29,7 @@ async def test_settings_win_over_the_models_params(link):
 
 async def test_no_dialect_refuses_a_stop_sequence_or_a_forced_call(link):
     await link.ask("ok", tools=[READ], settings=ModelSettings(stop=["END"], tool_choice="required"))
-    assert ("END" in json.dumps(link.provider.last.body)) == ("gpt-6" not in link.model.id)
+    assert ("END" in json.dumps(link.provider.last.body)) == ("gpt-" not in link.model.id)
 
 
 async def test_every_dialect_takes_a_history_from_elsewhere(link):
