@@ -35,7 +35,7 @@ def describe(model: Model) -> Profile:
     if model.id.startswith(("ollama/", "ollama_chat/")) and not model.base_url and not model.id.endswith("cloud"):
         return Profile(prices={"standard": Price(0, 0)}, prior=prior, host="ollama")
     if not (facts := entry(model)):
-        return Profile(prior=prior)
+        return Profile(prior=prior, reserves_output=provider.reserves_output)
     return Profile(
         prices=_prices(facts),
         window=facts.get("max_input_tokens"),
@@ -44,6 +44,7 @@ def describe(model: Model) -> Profile:
         # The table often leaves an ability out. That means "no" only in an entry that lists others.
         images=facts.get("supports_vision", "supports_function_calling" not in facts),
         prior=prior,
+        reserves_output=provider.reserves_output,
     )
 
 

@@ -47,8 +47,8 @@ class MessagesReader(StreamReader):
         elif kind == "message_start":
             self._read_usage(event["message"].get("usage"))
         elif kind == "message_delta":
-            self._read_usage(event.get("usage"))
             self._read_stop(event["delta"])
+            self._read_usage(event.get("usage"))
         elif error := event.get("error"):
             raise stream_failure(self._target, error)
         return kind == "message_stop"
@@ -57,8 +57,8 @@ class MessagesReader(StreamReader):
         self.read(body)
         for index, block in enumerate(body["content"]):
             self._begin(index, block)
-        self._read_usage(body.get("usage"))
         self._read_stop(body)
+        self._read_usage(body.get("usage"))
 
     def _begin(self, index: int, block: Json) -> None:
         reply, kind = self._reply, block["type"]
@@ -111,6 +111,8 @@ class MessagesReader(StreamReader):
         written = token_count(counts.get("cache_creation_input_tokens"))
         if read := token_count(counts.get("input_tokens")) + cached + written:
             output = token_count(counts.get("output_tokens"))
-            self._reply.usage = Usage(input=read, output=output, cached=cached, cache_written=written)
+            self._reply.usage = Usage(
+                input=read, output=output, cached=cached, cache_written=written, estimated=self.finish is None
+            )
         if speed := usage.get("speed"):
             self._read_lane(speed)

@@ -179,6 +179,8 @@ class InFlightRequest:
             fault: Fault = "connection" if isinstance(error, OSError) else "bad_request"
             raise ModelError(f"its backend raised {type(error).__name__}: {error}", fault=fault) from error
         finally:
+            for kind, text in reply.notices.items():
+                self._run.notice(kind, text)
             if reply.listener_error:
                 raise reply.listener_error from reply.listener_error.__cause__
         if reply.finished is None:
@@ -197,7 +199,8 @@ class InFlightRequest:
     def _request(self) -> Request:
         call, (endpoint, lane) = self._call, self.target
         max_tokens, paid_for = call.max_tokens, self._reservation.tokens
-        if paid_for is not None:
+        # Where a high limit would use up the rate limit, the reply is cut on our side alone.
+        if paid_for is not None and not (endpoint.profile.reserves_output and paid_for > _MODEST_TOKEN_LIMIT):
             room = (endpoint.profile.window or math.inf) - 1.25 * self._needs.tokens
             if self._most_tokens < math.inf or paid_for <= min(room, self.health.safe_tokens):
                 max_tokens = paid_for
@@ -230,7 +233,7 @@ class InFlightRequest:
         free = span.attributes.get("fault", "timeout") != "timeout" and not reply.size
         written = math.ceil(reply.size / _CHARACTERS_PER_TOKEN)
         usage = reply.usage or (Usage() if free else Usage(input=self._needs.tokens, output=written, estimated=True))
-        if reply.finished is None and usage.output < written:  # the provider's count is from early in the stream
+        if (reply.finished is None or usage.estimated) and usage.output < written:  # a count from early in the stream
             usage = replace(usage, output=written, usd=None, estimated=True)
         lane = reply.lane or self.target.lane
         price = self.target.endpoint.price(lane)

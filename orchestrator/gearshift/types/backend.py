@@ -92,6 +92,8 @@ class Profile:
     """Models with the same host share one processor, so their calls share one queue of `concurrency` places."""
     hedged: bool = True
     """Whether a request that is late may be joined or replaced by another before it has failed."""
+    reserves_output: bool = False
+    """Whether a request's token limit counts against the provider's tokens a minute, used or not."""
 
 
 class Backend(Protocol):
