@@ -17,7 +17,7 @@ from gearshift.types.signature import GivenSchema, Signature
 P = ParamSpec("P")
 R = TypeVar("R")
 Keys = str | Sequence[str] | Callable[..., Any]
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,7 +107,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
         raise ConfigError(unknown("tool option", stray.pop(), _Options.__annotations__))
     inner = function.func if isinstance(function, partial) else function
     name = options.pop("name", getattr(inner, "__name__", type(inner).__name__))
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise ConfigError(f"{name!r} cannot name a tool. Use tool(f, name=...) with up to 64 letters, digits, _ or -.")
     label, schema = f"Tool {name!r}", options.pop("schema", None)
     signature = Signature(function, label) if schema is None else GivenSchema(function, label, schema)

@@ -1,0 +1,55 @@
+"""Tools in the form of OpenAI's chat API: a name and a schema, with no function behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from gearshift.errors import ConfigError, ToolError
+from gearshift.types.backend import ToolSpec
+from gearshift.types.json_schema import schema_output
+from gearshift.types.output import InvalidOutput, OutputType
+from gearshift.types.signature import Signature
+from gearshift.types.tool import NAME, Tool
+
+
+class _Declared(Signature):
+    """The arguments of a declared tool. Its owner judges them, unless it has asked that they be `strict`."""
+
+    def __init__(self, strict: OutputType | None) -> None:
+        self._strict = strict
+        self._context = None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(self._strict.convert(arguments) if self._strict else arguments)
+        except InvalidOutput as error:
+            raise ToolError(f"Bad arguments: {error}") from None
+
+
+def declared_tool(entry: Mapping[str, Any], where: str) -> Tool[..., Any]:
+    if entry.get("type", "function") != "function" or not isinstance(function := entry.get("function"), Mapping):
+        raise ConfigError(f'{where} must be a function: {{"type": "function", "function": {{"name": ...}}}}.')
+    name, description = function.get("name"), function.get("description") or ""
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise ConfigError(f"{where}.function.name is {name!r:.80}. Give up to 64 letters, digits, _ or -.")
+    if not isinstance(description, str):
+        raise ConfigError(f"{where}.function.description must be a string.")
+    try:
+        schema = _parameters(function.get("parameters") or {})
+        strict = schema_output(schema) if function.get("strict") else None
+    except ConfigError as error:
+        raise ConfigError(f"{where}.function.parameters: {error}") from None
+    return Tool(_cannot_run, ToolSpec(name, description, schema), _Declared(strict))
+
+
+def _parameters(given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        schema = {"type": "object", "properties": {}} | {key: each for key, each in given.items() if each is not None}
+        if schema["type"] == "object" and isinstance(schema["properties"], Mapping):
+            return schema
+    raise ConfigError('The schema must describe an object: {"type": "object", "properties": ...}.')
+
+
+def _cannot_run(**arguments: Any) -> NoReturn:
+    raise ToolError("This tool was only declared. Whoever declared it runs it.")
