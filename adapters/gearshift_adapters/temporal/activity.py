@@ -12,10 +12,17 @@ import anyio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from gearshift import GearshiftError, Orchestrator, Result, StorageError, Task
+from gearshift import ConfigError, GearshiftError, Orchestrator, Result, StorageError, Task
 from gearshift_adapters.temporal.journal import WorkflowJournal
 from gearshift_adapters.temporal.outcome import error_named, pack_outcome
-from gearshift_adapters.temporal.payloads import OUTCOME, PART_BYTES, ActivityResult, Submission, require_readable
+from gearshift_adapters.temporal.payloads import (
+    OUTCOME,
+    PART_BYTES,
+    ActivityResult,
+    Submission,
+    require_readable,
+    unpack,
+)
 from gearshift_adapters.temporal.request import NamedObjects, RemoteRequest
 from gearshift_adapters.temporal.workflow import SUPERSEDED
 
@@ -31,10 +38,11 @@ class ActivityAttempt:
         info, client = activity.info(), activity.client()
         assert info.workflow_id
         handle = client.get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
+        attempt = submission.attempts_before + info.attempt
         self._agent = agent
         self._registered = registered
         self._submission = submission
-        self._journal = WorkflowJournal(client, handle, info.attempt, submission.earlier, self._lose)
+        self._journal = WorkflowJournal(client, handle, attempt, submission.earlier, self._lose)
         self._lost: str | None = None
         self._ending: ActivityResult | None = None
 
@@ -72,7 +80,10 @@ class ActivityAttempt:
             unfinished = (
                 str(error or (result and result.reason))[:_SUMMARY_CHARACTERS].encode(errors="replace").decode()
             )
-        self._ending = ActivityResult(unfinished=unfinished, outcome=None if in_parts else packed)
+        # A resumption that was refused before it began, as for a wrong id, leaves the run as it was.
+        refused = result is None and isinstance(error, ConfigError) and self._submission.attempts_before > 0
+        paused = refused or bool(result and result.pending and not error)
+        self._ending = ActivityResult(unfinished=unfinished, outcome=None if in_parts else packed, paused=paused)
         self._scope.cancel()
 
     async def _outcome(self) -> tuple[Result[Any] | None, GearshiftError | None]:
@@ -94,6 +105,9 @@ class ActivityAttempt:
         request, run_id = RemoteRequest.unpacked(self._submission.request), self._submission.run_id
         task, output, options = self._registered.arguments(request)
         options["journal"] = self._journal
+        if approvals := self._submission.approvals:
+            again: Any = {name: each for name, each in options.items() if name != "history"}
+            return await self._agent.resume(run_id, json.loads(unpack(approvals)), output=output, **again)
         if request.flex is None:
             options["run_id"] = run_id
             return await self._agent.run(task, output=output, **options)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from gearshift import Budget, Message, Model, Plan, Result, Route, Task
-from gearshift.internal import Results, TaskInput, block_on, require_number, run_id_of
+from gearshift import Budget, ConfigError, Message, Model, Plan, Result, Route, Task
+from gearshift.internal import Approvals, Results, TaskInput, approvals_of, block_on, require_number, run_id_of
 from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import TemporalServer
@@ -29,7 +30,7 @@ class RemoteOptions(TypedDict, total=False):
 
 
 class Client:
-    """The `run` and `map` of an `Orchestrator`, done by whichever workers serve the address.
+    """The `run`, `resume` and `map` of an `Orchestrator`, done by whichever workers serve the address.
 
     Args:
         address: "host:port", or "host:port/queue" for a queue other than "gearshift".
@@ -78,6 +79,49 @@ class Client:
     def run_sync(self, task: TaskInput, *, output: Any = str, **options: Unpack[RemoteOptions]) -> Result[Any]:
         """`run` for synchronous code."""
         return block_on(lambda: self.run(task, output=output, **options))
+
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, budget: Budget | None = None
+    ) -> Result[str]: ...
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: type[T], budget: Budget | None = None
+    ) -> Result[T]: ...
+    @overload
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any, budget: Budget | None = None
+    ) -> Result[Any]: ...
+    async def resume(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any = str, budget: Budget | None = None
+    ) -> Result[Any]:
+        """Go on with a run that paused or failed, as `Orchestrator.resume` does.
+
+        Its workflow has all that it named. `output` only gives the answer its type here, and `budget` replaces its own.
+        """
+        if budget is not None and not isinstance(budget, Budget):
+            raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        run_id, approvals = run_id_of(run_id or ""), approvals_of(approvals)
+        request = await self._submitter.request_of(run_id)
+        return await self._submitter.run(replace(request, budget=budget or request.budget), output, run_id, approvals)
+
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, budget: Budget | None = None
+    ) -> Result[str]: ...
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: type[T], budget: Budget | None = None
+    ) -> Result[T]: ...
+    @overload
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any, budget: Budget | None = None
+    ) -> Result[Any]: ...
+    def resume_sync(
+        self, run_id: str, approvals: Approvals | None = None, *, output: Any = str, budget: Budget | None = None
+    ) -> Result[Any]:
+        """`resume` for synchronous code."""
+        return block_on(lambda: self.resume(run_id, approvals, output=output, budget=budget))
 
     def map(
         self,

@@ -20,9 +20,12 @@ from gearshift_adapters.temporal.payloads import (
     JOURNAL_BYTES,
     JOURNAL_PARTS,
     OUTCOME,
+    ActivityResult,
     EntryPart,
+    Submission,
     join,
     pack,
+    require_readable,
     split,
     unpack,
 )
@@ -34,9 +37,25 @@ async def read_entries(client: Client, workflow_id: str, execution: str | None) 
     parts: list[EntryPart] = []
     async for event in client.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events(page_size=200):
         if event.HasField("workflow_execution_update_accepted_event_attributes"):
-            arguments = event.workflow_execution_update_accepted_event_attributes.accepted_request.input.args
-            parts += await client.data_converter.decode(arguments.payloads, [EntryPart])
+            update = event.workflow_execution_update_accepted_event_attributes.accepted_request.input
+            if update.name == "record":
+                parts += await client.data_converter.decode(update.args.payloads, [EntryPart])
     return join(parts)
+
+
+async def read_latest(client: Client, handle: WorkflowHandle[Any, Any]) -> tuple[Submission, ActivityResult | None]:
+    """What an execution was last asked to do, and what the last activity to end returned."""
+    asked, returned = [], []
+    async for event in handle.fetch_history_events(page_size=200):
+        if event.HasField("workflow_execution_started_event_attributes"):
+            asked = list(event.workflow_execution_started_event_attributes.input.payloads)
+        elif event.HasField("activity_task_scheduled_event_attributes"):
+            asked = list(event.activity_task_scheduled_event_attributes.input.payloads)
+        elif event.HasField("activity_task_completed_event_attributes"):
+            returned = list(event.activity_task_completed_event_attributes.result.payloads)
+    [submission] = await client.data_converter.decode(asked, [Submission])
+    require_readable(submission.version)
+    return submission, (await client.data_converter.decode(returned, [ActivityResult]))[0] if returned else None
 
 
 class WorkflowJournal:

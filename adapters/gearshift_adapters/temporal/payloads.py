@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from gearshift import StorageError
 
-VERSION = 1
+VERSION = 2
+"""Version 2 only adds fields, whose defaults are what version 1 meant."""
 
 # By default Temporal allows 2 MB in a payload, and 50 MB and 2,000 updates in a history. Sizes are of packed text.
 PART_BYTES = 480_000
@@ -32,6 +33,10 @@ class Submission:
     heartbeat_seconds: float
     earlier: list[str]
     """The run's executions that failed or were cancelled, oldest first. Their journals are the start of this one."""
+    approvals: str | None = None
+    """The packed answers for the calls that the run paused at."""
+    attempts_before: int = 0
+    """Added to the activity's own count of attempts, which starts again after each pause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +60,8 @@ class ActivityResult:
     """Why the run may be resumed, if it may. The workflow then fails, which leaves its id free for that."""
     outcome: str | None
     """None when it was recorded in parts."""
+    paused: bool = False
+    """The run waits for approval. The workflow then stays open, so that no retention period can remove it."""
 
 
 def require_readable(version: int) -> None:

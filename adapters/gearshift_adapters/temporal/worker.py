@@ -21,6 +21,7 @@ from gearshift_adapters.temporal.activity import ActivityAttempt
 from gearshift_adapters.temporal.payloads import ActivityResult, Submission
 from gearshift_adapters.temporal.request import NamedObjects, by_name
 from gearshift_adapters.temporal.server import TemporalServer
+from gearshift_adapters.temporal.submitter import is_paused
 from gearshift_adapters.temporal.workflow import NAME, RunWorkflow
 
 _CLOSING_SECONDS = 5
@@ -106,7 +107,7 @@ class Worker:
             with anyio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(RPCError):
                 while self._ended:
                     handle = client.get_workflow_handle(self._ended.pop())
-                    while (await handle.describe()).close_time is None:
+                    while (found := await handle.describe()).close_time is None and not await is_paused(found):
                         await anyio.sleep(0.05)
 
     @activity.defn(name=NAME)

@@ -53,6 +53,9 @@ async def play(address, provider, ledger):
     held.unlink()
     async with worker.serve(address):
         await retried
+    async with Worker(shop.shop(provider.url, ledger, pauses=["charge", "ship"])).serve(address):
+        await client.run("paused", run_id="paused")
+        await client.resume("paused", {"call_1": True})
 
 
 async def main():
@@ -61,8 +64,9 @@ async def main():
         async with Provider(respond=shop.clerk) as provider:
             await play(address, provider, ledger)
         temporal = await temporalio.client.Client.connect(address)
-        for name in ("finished", "failed", "cancelled", "retried"):
-            if not (path := FOLDER / f"v{VERSION}-{name}.json").exists():
+        for name in ("finished", "failed", "cancelled", "retried", "paused"):
+            path = FOLDER / f"v{VERSION}-{name}.json"
+            if not any(FOLDER.glob(f"v*-{name}.json")):
                 history = await temporal.get_workflow_handle(f"gearshift/{name}").fetch_history()
                 path.write_text(json.dumps(anonymous(history.to_json_dict()), separators=(",", ":")) + "\n")
 

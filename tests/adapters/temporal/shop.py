@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.provider import Answer, Call
 
-from gearshift import Model, Orchestrator
+from gearshift import Model, Orchestrator, Pause, tool
 
 KEY = "sk-shop-4f1d9c27e6b8"
 
@@ -15,8 +15,11 @@ def model(url):
     return Model("openai/clerk", base_url=f"{url}/v1", api_key=KEY, price=(1000, 1000))
 
 
-def shop(url, ledger, **options):
-    """A tool does not return while a file named after it and its process stands beside the ledger."""
+def shop(url, ledger, pauses=(), **options):
+    """A tool does not return while a file named after it and its process stands beside the ledger.
+
+    It pauses before each tool that `pauses` names.
+    """
 
     async def enter(action, order):
         with Path(ledger).open("a") as file:
@@ -33,7 +36,8 @@ def shop(url, ledger, **options):
         """Send the goods."""
         return await enter("ship", order)
 
-    return Orchestrator(standard=model(url), tools=[charge, ship], **options)
+    tools = [tool(each, approval=each.__name__ in pauses) for each in (charge, ship)]
+    return Orchestrator(standard=model(url), tools=tools, approve=lambda request: Pause(), **options)
 
 
 def hold(ledger, action, pid):

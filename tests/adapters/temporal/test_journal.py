@@ -49,8 +49,8 @@ async def test_a_later_attempt_reads_every_whole_entry_and_fences_the_earlier(te
 
 async def test_a_newer_format_or_a_forgotten_start_is_refused(temporal, run_id):
     async with unattended(temporal, run_id) as handle:
-        await handle.execute_update("record", EntryPart(version=2, attempt=1))
-        with pytest.raises(StorageError, match=r"format 2.*Upgrade gearshift"):
+        await handle.execute_update("record", EntryPart(version=3, attempt=1))
+        with pytest.raises(StorageError, match=r"format 3.*Upgrade gearshift"):
             await WorkflowJournal(temporal, handle, 2, [], print).open(run_id)
         with pytest.raises(StorageError, match="no longer keeps the start"):
             await WorkflowJournal(temporal, handle, 1, ["00000000-0000-4000-8000-000000000000"], print).open(run_id)

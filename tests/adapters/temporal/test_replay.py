@@ -19,7 +19,7 @@ def history(name):
     return WorkflowHistory.from_json(name, (FOLDER / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["v1-finished", "v1-failed", "v1-cancelled", "v1-retried"])
+@pytest.mark.parametrize("name", ["v1-finished", "v1-failed", "v1-cancelled", "v1-retried", "v2-paused"])
 async def test_a_recorded_history_replays(name):
     await Replayer(workflows=[RunWorkflow]).replay_workflow(history(name))
 
