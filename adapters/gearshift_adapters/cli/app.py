@@ -14,6 +14,7 @@ from gearshift_adapters.cli.groups import with_groups
 
 COMMANDS = (
     "run",
+    "resume",
     "chat",
     "explain",
     "doctor",

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
-FAILED, BAD_INPUT = 1, 2
+FAILED, BAD_INPUT, PAUSED = 1, 2, 3
 _SIGNALLED = 128
 _BROKEN_PIPE = _SIGNALLED + 13
 

@@ -27,6 +27,9 @@ State = Annotated[
     Option(metavar="DIR", help="Holds what the router has learned, and recent traces. By default, your state folder."),
 ]
 
+Pausing = Annotated[
+    bool, Option("--pause", help="At a call that needs approval, wait for `gearshift resume` instead of refusing it.")
+]
 Temporal = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Send the work to the workers of this Temporal server: host:port[/queue]."),

@@ -5,12 +5,18 @@ from __future__ import annotations
 import asyncio
 import json
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
 
+import typer
 from pydantic import TypeAdapter
 
-from gearshift import Orchestrator
+from gearshift import ApprovalRequest, ConfigError, GearshiftError, Orchestrator, Pause, Result
+from gearshift.internal import RunStream
+from gearshift_adapters.cli.exits import FAILED, PAUSED, run_until_stopped
+from gearshift_adapters.terminal import print_summary, watch
+from gearshift_adapters.terminal.answer import AnswerWriter
 from gearshift_adapters.terminal.console import console
 
 _PATIENCE_SECONDS = 2
@@ -26,6 +32,67 @@ async def warmed(agent: Orchestrator) -> AsyncIterator[None]:
         finally:
             say.cancel()
         yield
+
+
+async def put_off(request: ApprovalRequest) -> Pause:
+    return Pause()
+
+
+def approver(pause: bool, temporal: str | None) -> Callable[[ApprovalRequest], Any] | None:
+    if pause and temporal is not None:
+        raise ConfigError("With --temporal the worker's agent decides whether to pause. Leave --pause out.")
+    return put_off if pause else None
+
+
+def finish(work: Coroutine[Any, Any, Result[str]]) -> None:
+    """Do a command's one run, and exit as its status says."""
+    result = run_until_stopped(work)
+    if result.pending:
+        console().print("To go on: gearshift resume ID --approve CALL (or --refuse CALL), with the same options.")
+    if result.status != "ok":
+        raise typer.Exit(PAUSED if result.pending else FAILED)
+
+
+async def await_worker(running: Awaitable[Result[str]], as_json: bool) -> Result[str]:
+    result = None
+    try:
+        result = await running
+    except GearshiftError as error:
+        result = error.result
+        raise
+    finally:
+        if result is not None:
+            if as_json:
+                print_json(result)
+            else:
+                (answer := AnswerWriter()).write(result.output or "")
+                answer.end_line()
+            print_summary(result)
+    return result
+
+
+async def follow(agent: Orchestrator, stream: RunStream[str], as_json: bool) -> Result[str]:
+    """A run that fails or is stopped has still done and spent something, so it is reported too."""
+    answer = AnswerWriter()
+
+    def report(result: Result[str]) -> None:
+        if as_json:
+            print_json(result)
+        elif result.status != "ok" and result.output is not None:
+            answer.complete(result.output)
+            answer.end_line()
+        print_summary(result)
+
+    async with warmed(agent):
+        try:
+            async with stream:
+                await watch(stream, answer=None if as_json else answer)
+        except (GearshiftError, asyncio.CancelledError):
+            with suppress(GearshiftError):  # it ended before it had a result
+                report(stream.result)
+            raise
+        report(stream.result)
+    return stream.result
 
 
 def print_json(value: object) -> None:

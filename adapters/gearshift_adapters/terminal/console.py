@@ -33,7 +33,7 @@ def cell(text: str, style: str = "", *, limit: int | None = None) -> Text:
 
 
 def status_style(status: str) -> str:
-    return {"ok": "green", "skipped": "yellow", "cancelled": "yellow"}.get(status, "red")
+    return {"ok": "green", "skipped": "yellow", "cancelled": "yellow", "paused": "yellow"}.get(status, "red")
 
 
 def print_table(

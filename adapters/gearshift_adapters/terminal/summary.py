@@ -8,13 +8,14 @@ from rich.text import Text
 
 from gearshift import Result, StepResult
 from gearshift_adapters.terminal.console import cell, console, print_table, status_style
+from gearshift_adapters.terminal.text import waiting_call
 
 _PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 _NAME, _REASON = 40, 400
 
 
 def print_summary(result: Result[Any]) -> None:
-    """Print each step's route, the status, the time split and the cost on stderr."""
+    """Print each step's route, the status, the time split, the cost and any calls that wait, on stderr."""
     out, timing = console(), result.timing
     out.line()
     if result.steps:
@@ -28,6 +29,11 @@ def print_summary(result: Result[Any]) -> None:
         "cost": cell(str(result.cost)),
     }
     print_table(out, ((cell(name, "dim"), fact) for name, fact in facts.items()))
+    if result.pending:
+        out.line()
+        out.print(cell(f"Run {result.run_id} waits for approval of:", "yellow"), soft_wrap=True)
+        for call in result.pending:
+            out.print(f"    {waiting_call(call)}", soft_wrap=True)
 
 
 def _row(step: StepResult) -> tuple[Text, ...]:

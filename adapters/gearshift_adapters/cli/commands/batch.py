@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
-from gearshift_adapters.cli.options import AgentOptions, PinnedRoute, Planning, Temporal, state_folder, tell
+from gearshift_adapters.cli.options import AgentOptions, Pausing, PinnedRoute, Planning, Temporal, state_folder, tell
 
 if TYPE_CHECKING:
     from gearshift import Orchestrator
@@ -33,6 +33,7 @@ def batch(
     total_usd: Annotated[float | None, typer.Option(metavar="N", help="The most that this pass may spend.")] = None,
     concurrency: Annotated[int | None, typer.Option(metavar="N", help="The most tasks at once.")] = None,
     flex: Annotated[bool, typer.Option("--flex/--no-flex", help="Use a slower, cheaper lane if time allows.")] = True,
+    pause: Pausing = False,
     temporal: Temporal = None,
 ) -> None:
     """Do a file of tasks.
@@ -41,10 +42,12 @@ def batch(
     not changed. The exit status is 0 only if every task is ok.
     """
     from gearshift_adapters.batch import open_batch
+    from gearshift_adapters.cli.running import approver
     from gearshift_adapters.task_files import count_tasks
 
+    approve = approver(pause, temporal)
     # Its many traces would push the user's own out of the recent ones.
-    agent, budget = options.build(exporters=[]) if temporal is None else options.remote(temporal)
+    agent, budget = options.build(exporters=[], approve=approve) if temporal is None else options.remote(temporal)
     count_tasks(tasks, tell)
     settings: dict[str, Any] = {"budget": budget, "usd": total_usd, "concurrency": concurrency, "flex": flex}
     settings |= {"plan": "auto" if plan is None else plan, "route": route}

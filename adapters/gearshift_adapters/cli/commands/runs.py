@@ -22,14 +22,14 @@ def runs(
     state: State = None,
     as_json: Json = False,
 ) -> None:
-    """List the journalled runs, newest first, or prune them."""
+    """List the journalled runs, newest first, with the calls that wait for approval; or prune them."""
     import json
     from dataclasses import asdict
     from datetime import timedelta
 
     from gearshift.internal import require_number
     from gearshift_adapters.state.journal import SqliteJournal
-    from gearshift_adapters.terminal.text import one_line
+    from gearshift_adapters.terminal.text import one_line, waiting_call
 
     journal = SqliteJournal(state_folder(state))
     if prune is not None:
@@ -47,3 +47,5 @@ def runs(
         else:
             when, task = run.updated.astimezone(), one_line(run.task, _TASK_WIDTH)
             echo(f"{when:%Y-%m-%d %H:%M}  {run.status:<12}  {one_line(run.run_id):<{width}}  {task}")
+            for call in run.pending:
+                echo(f"    {waiting_call(call)}")
