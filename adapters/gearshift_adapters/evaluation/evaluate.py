@@ -11,11 +11,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gearshift import Budget, ConfigError, Limits, Model
+from gearshift import Budget, ConfigError, Limits, Model, Orchestrator
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.internal import TIERS, Endpoint, LoadedPolicy, ModelPool, require_count
 from gearshift_adapters.evaluation.clock import VirtualClock
 from gearshift_adapters.evaluation.learned_state import copy_of
+from gearshift_adapters.evaluation.own_agent import OWN_POLICY, OwnAgent
 from gearshift_adapters.evaluation.report import Report, Score
 from gearshift_adapters.evaluation.scoring import Judge
 from gearshift_adapters.evaluation.trials import TrialSetup, fresh_policy
@@ -31,7 +32,9 @@ async def evaluate(
     tasks: Iterable[Row],
     *,
     models: Mapping[str, Any] | None = None,
-    contenders: Sequence[str] = CONTENDERS,
+    agent: Orchestrator | None = None,
+    deps: Callable[[dict[str, Any]], Any] | None = None,
+    contenders: Sequence[str] | None = None,
     budgets: Sequence[Budget] = (Budget(),),
     scorer: Callable[..., Any] | None = None,
     check: Callable[..., Any] | None = None,
@@ -42,18 +45,22 @@ async def evaluate(
     concurrency: int = 1,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    """Run every task, as one step, with every contender under every budget.
+    """Run every task with every contender under every budget.
 
     Args:
         tasks: As `read_tasks` gives them.
         models: `fast`, `standard`, `planner` and `preset`, as `Orchestrator` takes them. A replay needs none.
-        contenders: Policies by name or "module:attribute", and the routes "fast", "standard", "planner", "ensemble".
+        agent: In place of `models`: an orchestrator, with its instructions, plans and tools, which really run.
+            Without it, each task runs as one step with no tools.
+        deps: With `agent`, a function of a task's row that gives the run's `deps`.
+        contenders: Policies by name or "module:attribute", the routes "fast", "standard", "planner" and "ensemble",
+            and "agent" for the agent's own policy. By default "adaptive" or "agent", "fast" and "standard".
         budgets: One for each deadline.
         scorer: Says whether an answer is right, in place of `matches`. No run sees it.
         check: The check of every run.
         record: A file to keep calls in. A call that it holds already is not made again.
         replay: A recording to take every call from.
-        state: The folder of what the router has learned. Each contender starts from a copy.
+        state: The folder of what the router has learned; by default, the agent's. Each contender starts from a copy.
         seed: Afterwards, run each tier on each task and teach `state` the outcomes.
         concurrency: Tasks at once, when models are called.
         progress: Told how many runs are done, and of how many.
@@ -61,8 +68,17 @@ async def evaluate(
     rows = _vetted(tasks, scored=scorer is not None)
     scoring, checking = scorer and Judge("scorer", scorer), check and Judge("check", check)
     require_count("concurrency", concurrency)
+    if agent is not None and models:
+        raise ConfigError("An agent brings its own models. Give one or the other.")
+    if agent is None and deps is not None:
+        raise ConfigError("deps are for an agent's tools and instructions. Give the agent too.")
+    subject = None if agent is None else OwnAgent(agent, deps)
+    if contenders is None:
+        contenders = (OWN_POLICY, *CONTENDERS[1:]) if subject else CONTENDERS
     for contender in contenders:
-        LoadedPolicy(fresh_policy(contender))
+        if not (subject and contender == OWN_POLICY):
+            LoadedPolicy(fresh_policy(contender))
+    state = subject.state if subject and state is None else state
     if record and replay:
         raise ConfigError("Choose record or replay. Recording replays the calls that its file holds already.")
     if seed and state is None:
@@ -71,23 +87,26 @@ async def evaluate(
 
     async with AsyncExitStack() as stack:
         learned = stack.enter_context(copy_of(folder))
-        clock, recorder, recording = VirtualClock() if record or replay else None, None, None
+        clock, recorder, recording = VirtualClock(paced=bool(subject)) if record or replay else None, None, None
+        make_pool = subject.pool if subject else partial(_pool, models or {})
         if replay:
             recording = Recording.read(Path(replay))
-            if models:
-                recording.require_models(describe_tiers(await _pool(models).load()))
+            if models or subject:
+                recording.require_models(describe_tiers(await make_pool().load()))
         else:
-            pool = await (await stack.enter_async_context(aclosing(_pool(models or {})))).warm()
+            pool = await (await stack.enter_async_context(aclosing(make_pool()))).warm()
             if record:
                 recording = stack.enter_context(Recording.writing(Path(record), describe_tiers(pool)))
                 recorder = Recorder(recording, pool)
         if recording and clock:
             tiers = ReplayBackend(recording, partial(clock.outside, recorder.record) if recorder else None).tiers()
+            tiers = _with_keys(tiers, pool) if recorder else tiers
         else:
             tiers = _borrowed(pool)
 
         distinct = [tier for number, tier in enumerate(TIERS) if tiers[tier] not in map(tiers.get, TIERS[:number])]
-        total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * (seed + bool(recorder)))
+        sampled = distinct if recorder and not subject else []  # an agent's tools run no more often than they must
+        total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * seed + len(sampled))
         done = itertools.count(1)
         progress(0, total)
         bench = TrialSetup(
@@ -98,10 +117,12 @@ async def evaluate(
             concurrency=1 if clock else concurrency,
             advance=lambda: progress(next(done), total),
             clock=clock,
+            own=subject,
         )
-        if recording and recorder:
+        if recording and recorder and sampled:
             untimed = ReplayBackend(recording, recorder.record, timed=False).tiers()
-            for tier in distinct:
+            untimed = _with_keys(untimed, pool)
+            for tier in sampled:
                 await replace(bench, tiers=untimed, concurrency=concurrency).sample(
                     tier, Limits().drafts if check else 1
                 )
@@ -146,7 +167,13 @@ class _Borrowed(Backend):
 
 def _borrowed(pool: ModelPool) -> dict[str, list[Model]]:
     models = {endpoint: replace(endpoint.model, backend=_Borrowed(endpoint)) for endpoint in pool.endpoints}
-    return {tier: [models[endpoint] for endpoint in pool.own(tier)] for tier in TIERS}
+    return {name: [models[endpoint] for endpoint in own] for name, own in pool.own_by_name().items()}
+
+
+def _with_keys(recorded: Mapping[str, Sequence[Model]], pool: ModelPool) -> dict[str, list[Model]]:
+    """The recorded models with the key functions of the real ones, for the calls that have yet to be made."""
+    keys = {each.name: each.model.api_key for each in pool.endpoints if callable(each.model.api_key)}
+    return {name: [replace(each, api_key=keys.get(each.id)) for each in own] for name, own in recorded.items()}
 
 
 def _warnings(scores: Sequence[Score], recording: Recording | None) -> list[str]:

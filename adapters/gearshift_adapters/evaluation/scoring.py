@@ -58,6 +58,12 @@ def _value(number: str) -> Decimal | str:
     return number if "/" in number else Decimal(number.replace(",", ""))
 
 
+def known_columns(row: Row) -> dict[str, Any]:
+    """What a run may know of its row, which is all but the expected answer."""
+    columns = {name: value for name, value in row.extra.items() if name != "answer"}
+    return {**columns, "id": row.id, "task": row.task}
+
+
 class Judge:
     """A user's scorer or check: a function of an answer and, if it takes a second argument, the task's columns."""
 
@@ -74,8 +80,7 @@ class Judge:
 
     async def check(self, answer: str, row: Row) -> Any:
         """Its verdict, reached without the expected answer."""
-        columns = {name: value for name, value in row.extra.items() if name != "answer"}
-        return await self._call(answer, {**columns, "id": row.id, "task": row.task})
+        return await self._call(answer, known_columns(row))
 
     async def score(self, answer: str, row: Row) -> bool:
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,8 @@ import anyio
 
 from gearshift import Budget, Model, ModelError, Orchestrator, Result
 from gearshift.internal import TIERS, registry
-from gearshift_adapters.evaluation.clock import VirtualClock
+from gearshift_adapters.evaluation.clock import Pace, VirtualClock
+from gearshift_adapters.evaluation.own_agent import OWN_POLICY, OwnAgent
 from gearshift_adapters.evaluation.report import Score, Trial
 from gearshift_adapters.evaluation.scoring import Judge, matches
 from gearshift_adapters.models.replay import NotRecorded, playback
@@ -35,6 +37,8 @@ class TrialSetup:
     advance: Callable[[], None]
     """Called after each task."""
     clock: VirtualClock | None = None
+    own: OwnAgent | None = None
+    """Without it, each task runs as one step with no tools."""
 
     async def score(self, contender: str, budget: Budget, state: Path | None, *, teach: bool = False) -> Score:
         """The router hears whether an answer was right only if it is to be taught, and only once the run is over."""
@@ -60,9 +64,18 @@ class TrialSetup:
         async with self._agent(tier, None) as agent:
             await _each(self.rows, ask, self.concurrency)
 
-    def _agent(self, contender: str, state: Path | None) -> Orchestrator:
-        tiers: dict[str, Any] = dict(self.tiers)
-        return Orchestrator(**tiers, policy=fresh_policy(contender), state=state)
+    @asynccontextmanager
+    async def _agent(self, contender: str, state: Path | None) -> AsyncIterator[Orchestrator]:
+        with ExitStack() as stack:
+            if self.own:
+                policy = None if contender in (OWN_POLICY, *ROUTES) else fresh_policy(contender)
+                hooks = [stack.enter_context(Pace())] if self.clock else []
+                agent = self.own.contender(self.tiers, policy, state, hooks)
+            else:
+                tiers: dict[str, Any] = dict(self.tiers)
+                agent = Orchestrator(**tiers, policy=fresh_policy(contender), state=state)
+            async with agent:
+                yield agent
 
     def _pin(self, contender: str) -> dict[str, Any]:
         """A pinned tier may not fail over to another, which would be scored under its name."""
@@ -71,9 +84,9 @@ class TrialSetup:
         return {"route": contender} if contender in ROUTES else {}
 
     async def _trial(self, agent: Orchestrator, contender: str, budget: Budget, row: Row, teach: bool) -> Trial:
-        options = self._pin(contender)
+        options = self._pin(contender) | ({"deps": await self.own.deps(row)} if self.own else {"plan": False})
         with playback() as played:
-            running = agent.run(row.task, budget=budget, check=self._check_for(row), plan=False, **options)
+            running = agent.run(row.task, budget=budget, check=self._check_for(row), **options)
             result, error = await _settled(running)
         outcome: Any
         if isinstance(error, NotRecorded):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from gearshift.internal import Finish, Lane
 _VERSION = 1
 _START = b'{"format": "gearshift-recording"'
 _END = b'{"end": true}'
+_TIMES = re.compile(r"\n\[(took [\d.]+ s)?(; )?([\d.]+ s left until the deadline)?\]\Z")
+"""What ends a tool's result, and differs from run to run."""
 _Seconds = Annotated[float, Field(ge=0, le=1e6)]
 
 
@@ -59,9 +62,14 @@ _TIERS, _TAKE = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
 
 
 def fingerprint(request: Request) -> str:
-    """Equal for requests that tell a model the same."""
+    """Equal for requests that tell a model the same, apart from the time."""
     messages = [
-        (each.role, each.text, [image.url for image in each.images], [(c.name, c.arguments) for c in each.calls])
+        (
+            each.role,
+            _TIMES.sub("", each.text) if each.role in ("tool", "notice") else each.text,
+            [attachment.url for attachment in each.attachments],
+            [(call.name, call.arguments) for call in each.calls],
+        )
         for each in request.messages
     ]
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]

@@ -14,7 +14,7 @@ import anyio
 
 from gearshift import Model, ModelError, StorageError
 from gearshift.backend import Backend, Profile, Reply, Request
-from gearshift.internal import TIERS, ModelPool
+from gearshift.internal import ModelPool
 from gearshift_adapters.models.recording import RecordedModel, RecordedReply, Recording, Tiers, fingerprint
 
 Record = Callable[[Request, int], Awaitable[RecordedReply]]
@@ -63,10 +63,9 @@ def playback() -> Iterator[Playback]:
 def describe_tiers(pool: ModelPool) -> Tiers:
     return {
         tier: [
-            RecordedModel(name=each.name, lane=each.lane, prior=each.model.prior, profile=each.profile)
-            for each in pool.own(tier)
+            RecordedModel(name=each.name, lane=each.lane, prior=each.model.prior, profile=each.profile) for each in own
         ]
-        for tier in TIERS
+        for tier, own in pool.own_by_name().items()
     }
 
 

@@ -20,12 +20,22 @@ if TYPE_CHECKING:
 class Comparison:
     """What is compared, and how it is judged."""
 
+    agent: Annotated[
+        str | None,
+        Option(
+            metavar="MODULE:NAME",
+            help="Your own Orchestrator, with its models, instructions, plans and tools. Its tools really run.",
+        ),
+    ] = None
+    deps: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="With --agent: makes each run's deps from the task's row.")
+    ] = None
     compare: Annotated[
         list[str] | None,
         Option(
             metavar="NAMES",
             help="Policies (a name or module:attribute) and pinned routes (fast, standard, planner, ensemble), "
-            "with commas between. By default: adaptive,fast,standard.",
+            "with commas between. By default: adaptive,fast,standard; with --agent, agent,fast,standard.",
         ),
     ] = None
     seconds: Annotated[
@@ -66,7 +76,7 @@ def eval(
         Path | None, Option(metavar="FILE", help="Take every call from a recording: no key, network or cost.")
     ] = None,
     state: Annotated[
-        Path | None, Option(metavar="FOLDER", help="What the router has learned. By default, your state folder.")
+        Path | None, Option(metavar="FOLDER", help="What the router has learned. By default, yours or the agent's.")
     ] = None,
     seed: Annotated[bool, Option("--seed", help="Teach the router's state how each tier does on these tasks.")] = False,
     concurrency: Annotated[int, Option(metavar="N", min=1, max=1_000, help="Tasks at once.")] = 1,
@@ -83,7 +93,6 @@ def eval(
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.evaluation import evaluate, plot_deadlines
     from gearshift_adapters.evaluation.display import print_scores, print_warnings, progress_bar
-    from gearshift_adapters.evaluation.evaluate import CONTENDERS
     from gearshift_adapters.evaluation.plot import require_plottable
     from gearshift_adapters.task_files import read_tasks
 
@@ -92,17 +101,22 @@ def eval(
     rows = list(read_tasks(tasks, tell))
     sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
     only_seed = seed and not comparison.compare and not comparison.seconds
+    agent = _load("--agent", comparison.agent)
+    if agent is not None:
+        tell("The agent's tools really run, for every task, contender and deadline, even in a replay.")
     with progress_bar() as progress:
         evaluation = evaluate(
             rows,
-            models=None if replay and options == ModelOptions() else options.models(),
-            contenders=() if only_seed else _split(comparison.compare) or CONTENDERS,
+            models=None if (replay or agent) and options == ModelOptions() else options.models(),
+            agent=agent,
+            deps=_load("--deps", comparison.deps),
+            contenders=() if only_seed else _split(comparison.compare) or None,
             budgets=comparison.budgets(),
-            scorer=_function("--scorer", comparison.scorer),
-            check=_function("--check", comparison.check),
+            scorer=_load("--scorer", comparison.scorer),
+            check=_load("--check", comparison.check),
             record=record,
             replay=replay,
-            state=state_folder(state),
+            state=state if agent else state_folder(state),
             seed=seed,
             concurrency=concurrency,
             progress=progress,
@@ -123,14 +137,18 @@ def _split(values: list[str] | None) -> list[str]:
     return list(dict.fromkeys(filter(None, items)))
 
 
-def _function(option: str, name: str | None) -> Any:
+def _load(option: str, name: str | None) -> Any:
     import pkgutil
 
     from gearshift import ConfigError
 
+    if name is None:
+        return None
     try:
-        return None if name is None else pkgutil.resolve_name(name)
+        if (found := pkgutil.resolve_name(name)) is None:
+            raise ValueError("it is None")
+        return found
     except Exception as error:
         raise ConfigError(
-            f"Cannot load {option} {name!r}: {type(error).__name__}: {error}. Give module:function."
+            f"Cannot load {option} {name!r}: {type(error).__name__}: {error}. Give module:name."
         ) from error
