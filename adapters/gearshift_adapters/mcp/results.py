@@ -6,30 +6,34 @@ import base64
 import json
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from mcp import types
 
-from gearshift import ConfigError, Image, ToolError
+from gearshift import ConfigError, Document, Image, ToolError
 from gearshift.internal import as_text
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    """The structured content if there is any, or else the text and pictures. Raises `ToolError` for an error result."""
+    """The structured content if there is any, or else the text and attachments. An error raises `ToolError`."""
     parts = [_part(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
-    images = [part for part in parts if isinstance(part, Image)]
+    attached = [part for part in parts if not isinstance(part, str)]
     if result.is_error:
         raise ToolError(
             "\n".join(texts) or as_text(result.structured_content or "The tool failed, and did not say why.")
         )
     if result.structured_content is None:
-        return parts if images else "\n".join(texts) if texts else None
+        return parts if attached else "\n".join(texts) if texts else None
     # Structured content may repeat a block's base64, which must not reach a model as text.
     binary = {data: part for block, part in zip(result.content, parts, strict=True) if (data := _base64(block))}
     value = _with_text(result.structured_content, texts)
     if binary:
         value = _replaced(value, binary)
-    return {**_as_fields(value), "_images": images} if images else value
+    for name, kind in (("_images", Image), ("_documents", Document)):
+        if of_kind := [part for part in attached if isinstance(part, kind)]:
+            value = {**_as_fields(value), name: of_kind}
+    return value
 
 
 def _with_text(value: Any, texts: list[str]) -> Any:
@@ -48,7 +52,7 @@ def _as_fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"result": value}
 
 
-def _replaced(value: Any, binary: dict[str, str | Image]) -> Any:
+def _replaced(value: Any, binary: dict[str, str | Image | Document]) -> Any:
     if isinstance(value, dict):
         return {key: _replaced(item, binary) for key, item in value.items()}
     if isinstance(value, list):
@@ -60,10 +64,13 @@ def _base64(block: types.ContentBlock) -> str | None:
     return getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
 
 
-def _part(block: types.ContentBlock) -> str | Image:
+def _part(block: types.ContentBlock) -> str | Image | Document:
     if data := _base64(block):
         with suppress(ValueError, ConfigError):
             return Image.from_bytes(base64.b64decode(data))
+        if isinstance(block, types.EmbeddedResource):
+            with suppress(ValueError, ConfigError):
+                return Document.from_bytes(base64.b64decode(data), unquote(str(block.resource.uri)).rpartition("/")[2])
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
             return text

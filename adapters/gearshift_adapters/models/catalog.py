@@ -26,6 +26,8 @@ _RATES = (
 _LONG = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 _ROUTE = re.compile(r"^(responses|converse|converse_like|invoke)/")
 """The part of an id that names an API, and not the model."""
+_READ_PDFS = ("anthropic", "openai", "gemini")
+"""Their models that are too new for the table are taken to."""
 _SUFFIXES: Mapping[Lane, str] = {"standard": "", "priority": "_priority", "flex": "_flex"}
 
 
@@ -35,7 +37,8 @@ def describe(model: Model) -> Profile:
     if model.id.startswith(("ollama/", "ollama_chat/")) and not model.base_url and not model.id.endswith("cloud"):
         return Profile(prices={"standard": Price(0, 0)}, prior=prior, host="ollama")
     if not (facts := entry(model)):
-        return Profile(prior=prior, reserves_output=provider.reserves_output)
+        documents = not provider.self_hosted and split_id(model.id)[0] in _READ_PDFS
+        return Profile(documents=documents, prior=prior, reserves_output=provider.reserves_output)
     return Profile(
         prices=_prices(facts),
         window=facts.get("max_input_tokens"),
@@ -43,6 +46,7 @@ def describe(model: Model) -> Profile:
         tools=facts.get("supports_function_calling", True),
         # The table often leaves an ability out. That means "no" only in an entry that lists others.
         images=facts.get("supports_vision", "supports_function_calling" not in facts),
+        documents=facts.get("supports_pdf_input", False),
         prior=prior,
         reserves_output=provider.reserves_output,
     )

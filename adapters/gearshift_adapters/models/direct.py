@@ -24,6 +24,7 @@ _UNREADABLE_REASONING = re.compile(r"encrypted content.{0,200}could not be|item 
 """What OpenAI says of reasoning that has expired, or that was written under another account's key."""
 _PASSING = (401, 429, 503)
 """Refusals of an upgrade that say nothing of whether the endpoint has WebSockets."""
+_OF_AN_ACCOUNT = (402, 403)
 
 
 class DirectBackend(Backend):
@@ -69,7 +70,7 @@ class DirectBackend(Backend):
                 raise
 
     async def _send(self, request: Request, prepared: DirectModel, reply: Reply) -> None:
-        target = prepared.target
+        target = prepared.target.for_request(request)
         body = prepared.body(request, target, reply)
         address, reader = prepared.address(target, body), prepared.protocol.reader(reply, target)
         try:
@@ -94,7 +95,8 @@ class DirectBackend(Backend):
         return model.transport == "websocket" and model not in self._without_sockets
 
     def _give_up_sockets(self, model: Model, status: int | None, reply: Reply) -> None:
-        if status not in _PASSING and model not in self._without_sockets:
+        is_one_users = callable(model.api_key) and status in _OF_AN_ACCOUNT
+        if status not in _PASSING and not is_one_users and model not in self._without_sockets:
             self._without_sockets.add(model)
             how = f"with status {status}" if status else "by hanging up"
             reply.notices["transport"] = f"{model.id} refused a WebSocket {how}. Using HTTP."

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from gearshift import Image, Message, ToolCall
+from gearshift import Document, Image, Message, ToolCall
 from gearshift.backend import Request, ToolSpec
 from gearshift_adapters.models.target import ProviderTarget
 
@@ -37,27 +37,27 @@ def chat_messages(request: Request, target: ProviderTarget, opaque: Json, replay
     chat: list[Json] = [{"role": "system", "content": system}] if system else []
     ids = _CallIds()
     prefix = _Prefix(request.tools, chat) if target.is_claude else None
-    tool_images: list[Image] = []
+    returned: list[Image | Document] = []
     for message in request.messages:
         if message.role == "system":
             continue
         if message.role == "tool":
             text = message.text if message.text.strip() else "(no output)"
             chat.append({"role": "tool", "tool_call_id": ids.of_result(message.call_id or ""), "content": text})
-            tool_images += message.images
+            returned += message.attachments
             continue
-        if tool_images:
-            chat.append(_user("", tool_images))
-            tool_images = []
+        if returned:
+            chat.append(_user("", returned))
+            returned = []
         if message.role == "assistant":
             if message.calls or message.text.strip():
                 own = message.model == target.model.id
                 signed = own and (prefix is None or message.opaque.get(_PREFIX) == prefix.digest())
                 chat.append(_assistant(message, ids, replayed if signed else (), own=own))
-        elif message.images or message.text.strip():
-            chat.append(_user(message.text, message.images))
-    if tool_images:  # results take only text, and nothing may come between them
-        chat.append(_user("", tool_images))
+        elif message.text.strip() or message.attachments:
+            chat.append(_user(message.text, message.attachments))
+    if returned:  # results take only text, and nothing may come between them
+        chat.append(_user("", returned))
     if not target.provider.user_after_tool:
         chat = _with_replies_after_results(chat)
     if target.provider.reasoning == "required" and request.tools:  # even of another model's turn, and not empty
@@ -109,11 +109,17 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
 
 
-def _user(text: str, images: Sequence[Image]) -> Json:
-    if not images:
+def _user(text: str, attachments: Sequence[Image | Document]) -> Json:
+    if not attachments:
         return {"role": "user", "content": text}
     parts: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
-    return {"role": "user", "content": parts + [{"type": "image_url", "image_url": {"url": i.url}} for i in images]}
+    return {"role": "user", "content": [*parts, *map(_part, attachments)]}
+
+
+def _part(attachment: Image | Document) -> Json:
+    if isinstance(attachment, Image):
+        return {"type": "image_url", "image_url": {"url": attachment.url}}
+    return {"type": "file", "file": {"filename": attachment.name, "file_data": attachment.url}}
 
 
 def _assistant(message: Message, ids: _CallIds, replayed: Sequence[str], *, own: bool) -> Json:

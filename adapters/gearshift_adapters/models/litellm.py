@@ -99,6 +99,7 @@ class LitellmBackend(Backend):
 
     async def stream(self, request: Request, reply: Reply) -> None:
         prepared = await self._prepare(request.model)
+        prepared = replace(prepared, target=prepared.target.for_request(request))
         reused = request.model in self._pooled
         try:
             await _send(request, prepared, reply, reused=reused)
@@ -153,7 +154,7 @@ def _other_target(litellm: Any, target: ProviderTarget) -> ProviderTarget:
             "or give Model('openai/NAME', base_url=...) for an OpenAI-compatible server."
         )
     target = replace(target, prefix=prefix)
-    if target.key or model.base_url or prefix in _OWN_ADDRESS:  # those also sign in without a key
+    if model.api_key or target.key or model.base_url or prefix in _OWN_ADDRESS:  # those also sign in without a key
         return target
     variable = f"{prefix.upper()}_API_KEY"
     needed = litellm.validate_environment(model.id)

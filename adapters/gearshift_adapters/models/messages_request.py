@@ -135,6 +135,8 @@ def _block(part: Json) -> Json:
     if part["type"] == "text":
         return part
     marker = {"cache_control": part["cache_control"]} if "cache_control" in part else {}
+    if file := part.get("file"):
+        return {"type": "document", "source": _source(file["file_data"]), "title": file["filename"], **marker}
     return {"type": "image", "source": _source(part["image_url"]["url"]), **marker}
 
 

@@ -96,6 +96,8 @@ def _content(content: str | list[Json]) -> str | list[Json]:
 def _part(part: Json) -> Json:
     if part["type"] == "text":
         return {"type": "input_text", "text": part["text"]}
+    if part["type"] == "file":
+        return {"type": "input_file", **part["file"]}
     return {"type": "input_image", "image_url": part["image_url"]["url"], "detail": "auto"}
 
 

@@ -7,11 +7,12 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gearshift import ConfigError, Model
+from gearshift.backend import Request
 from gearshift_adapters.models import catalog
 from gearshift_adapters.models.providers import Provider, is_home, provider_of, split_id
 
@@ -45,6 +46,8 @@ class ProviderTarget:
         for name in _NOT_PARAMS.keys() & model.params.keys():
             raise ConfigError(f"The params of {model.id} hold {name}. Pass it as Model({_NOT_PARAMS[name]}=...).")
         provider = provider_of(model)
+        if callable(model.api_key):
+            return cls(model, provider, *split_id(model.id), None, "this run's key", catalog.entry(model))
         key, source = model.api_key, "Model(api_key=...)"
         if not key and provider.key_variables and is_home(model.base_url, provider):  # its key goes nowhere else
             source = next(filter(os.environ.get, provider.key_variables), provider.key_variables[0])
@@ -54,6 +57,14 @@ class ProviderTarget:
         if key and not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
             raise ConfigError(f"The key of {model.id} is not one line of ASCII text. Check {source}.")
         return cls(model, provider, *split_id(model.id), key.strip() if key else None, source, catalog.entry(model))
+
+    def for_request(self, request: Request) -> ProviderTarget:
+        """With the run's own key, if the model has a function for that."""
+        if not callable(self.model.api_key):
+            return self
+        if not request.api_key:
+            raise MissingKeyError(f"{self.model.id} takes its key from a run, and this call belongs to none.")
+        return replace(self, key=request.api_key)
 
     @property
     def is_claude(self) -> bool:
