@@ -5,10 +5,13 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo test lint constraints bench
+.PHONY: demo support test lint constraints bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fix_tests.py
+
+support: $(VENV)/.installed
+	$(BIN)/python -m examples.support_service.app
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -1,0 +1,1 @@
+"""A web service on gearshift. See docs/applications.md."""
