@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import urandom
 from pathlib import Path
@@ -14,58 +15,74 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from gearshift import ConfigError, Result, StorageError, Task
-from gearshift.internal import as_text
+from gearshift.internal import TaskSummary, as_text, to_jsonable
 from gearshift_adapters.batch_settings import BatchSettings, set_aside
-from gearshift_adapters.result_files import Record, ResultFile, fingerprint
+from gearshift_adapters.result_files import OWN_COLUMNS, Record, ResultFile, fingerprint
 from gearshift_adapters.task_files import Row, read_tasks
 
 
 class Batch:
     """One pass. `run_id` and the ids of `tasks` name each run, so that a killed pass resumes from the journal."""
 
-    def __init__(self, tasks: Path, results: ResultFile, run_id: str) -> None:
+    def __init__(
+        self, rows: Callable[[], Iterator[Row]], results: ResultFile, run_id: str, *, spread: bool = True
+    ) -> None:
+        """With `spread`, the fields of an answer that is an object become columns."""
         self.run_id = run_id
+        self.results = results
         self.tally: Counter[str] = Counter()
         self.in_doubt = 0
         """How many of this pass's tasks have an effect of unknown outcome."""
         self.usd: float | None = 0.0
         """What this pass has spent."""
+        self.todo = self.skipped = 0
         self._started = time.time()
-        self._tasks = tasks
-        self._results = results
+        self._rows = rows
+        self._spread = spread
         self._earlier = results.tidy()
         self._running: dict[str, tuple[Row, int]] = {}
-        left = Counter(self._round(row) is not None for row in read_tasks(tasks))
-        self.todo, self.skipped = left[True], left[False]
+        self._carried: set[str] = set()
+        for row in rows():
+            self._carried.update(row.columns)
+            done = self._round(row) is None
+            self.todo, self.skipped = self.todo + (not done), self.skipped + done
 
-    def tasks(self) -> Iterator[Task]:
-        for row in read_tasks(self._tasks):
+    def tasks(self, *, with_deps: bool = True) -> Iterator[Task]:
+        for row in self._rows():
             if (number := self._round(row)) is not None:
                 name = f"{row.id}/{fingerprint(row.task)}/{number}"
                 self._running[name] = row, number
-                yield Task(name, row.task)
+                yield Task(name, row.task, dict(row.columns) if with_deps and row.columns else None)
+
+    def row_of(self, run_id: str) -> Row:
+        return self._running[run_id.removeprefix(f"{self.run_id}/")][0]
 
     def record(self, result: Result[Any]) -> Record:
         row, number = self._running.pop(str(result.task_id))
-        usd, doubt = result.cost.usd, _doubt(result)
+        summary, doubt, output = TaskSummary.of(result), _doubt(result), to_jsonable(result.output)
         self.in_doubt += bool(doubt)
+        fields = output if self._spread and isinstance(output, dict) else {}
+        afresh = result.status != "ok" if result.final else _was_refused_by_journal(result)
         record: Record = {
             "id": row.id,
             "task": row.task,
-            "status": "error" if result.error else result.status,
-            "output": result.output,
+            "status": summary.status,
+            "output": output,
+            **_renamed(fields, "output", [*OWN_COLUMNS, *self._carried]),
+            **_renamed(row.columns, "input", OWN_COLUMNS),
             "reason": " ".join(filter(None, (result.reason, doubt))) or None,
-            "usd": None if usd is None else round(usd, 8),
-            "seconds": round(result.timing.wall, 3),
+            "usd": None if summary.usd is None else round(summary.usd, 8),
+            **{name: round(getattr(summary, name), 3) for name in ("seconds", "inference", "tools")},
             "round": number,
-            "next": "resume" if not result.final else None if result.status == "ok" else "restart",
+            "next": "restart" if afresh else None if result.final else "resume",
+            "inputs": _inputs(row),
             "fingerprint": fingerprint(row.task),
         }
-        self._results.append(record)
+        self.results.append(record)
         self.tally[record["status"]] += 1
         if result.trace.started_at >= self._started:  # or else an earlier pass paid for it, and was killed
-            spent = result.trace.cost.usd
-            self.usd = None if spent is None or self.usd is None else self.usd + spent
+            spent, before_pause = result.trace.cost.usd, result.trace.spans[0].attributes.get("usd_before_pause", 0)
+            self.usd = None if spent is None or self.usd is None else self.usd + spent + before_pause
         return record
 
     def _round(self, row: Row) -> int | None:
@@ -74,9 +91,31 @@ class Batch:
         if earlier is None:
             return 1
         number: int = earlier["round"]
-        if earlier["fingerprint"] != fingerprint(row.task) or earlier["next"] == "restart":
+        before, now = (str(each or "").partition("-") for each in (earlier["inputs"], _inputs(row)))
+        edited = before[0] == now[0] and before != now  # a column that is added or removed undoes no answer
+        if earlier["fingerprint"] != fingerprint(row.task) or edited or earlier["next"] == "restart":
             return number + 1
         return None if earlier["status"] == "ok" else number
+
+
+def _inputs(row: Row) -> str | None:
+    """A hash of the names of a row's other columns, and one of their values."""
+    if not row.columns:
+        return None
+    names, values = (
+        hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()
+        for part in (sorted(row.columns), row.columns)
+    )
+    return f"c{names[:6]}-{values[:12]}"
+
+
+def _renamed(columns: Mapping[str, Any], prefix: str, taken: Collection[str]) -> Record:
+    return {f"{prefix}.{name}" if name in taken else name: value for name, value in columns.items()}
+
+
+def _was_refused_by_journal(result: Result[Any]) -> bool:
+    """Its columns or the output type changed while it was unfinished, so it can never resume."""
+    return result.error == "ConfigError" and " was started with " in (result.reason or "")
 
 
 def _doubt(result: Result[Any]) -> str:
@@ -94,6 +133,8 @@ def open_batch(
     *,
     keep: bool | None = None,
     note: Callable[[str], None] = lambda note: None,
+    template: str | None = None,
+    spread: bool = True,
 ) -> Iterator[Batch]:
     """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh.
 
@@ -127,5 +168,5 @@ def open_batch(
             raise ConfigError(f"Another batch is writing {out}. Wait for it, or give another --out.") from None
         except OSError as error:
             raise StorageError(f"Cannot start the batch: {error.filename}: {error.strerror}.") from error
-        yield Batch(tasks, results, name)
+        yield Batch(lambda: read_tasks(tasks, template=template), results, name, spread=spread)
         results.tidy()

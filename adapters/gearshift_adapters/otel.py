@@ -103,6 +103,7 @@ class OpenTelemetry:
         if span.kind == "run":
             subject = self._name
             own |= {"run_id": trace.run_id, "usd": trace.cost.usd, "time": asdict(trace.timing)}
+            own["status"] = own.get("outcome", span.status)
             standard = {"agent.name": subject, "conversation.id": span.attributes.get("conversation_id")}
         elif span.kind == "model":
             standard = _model_attributes(span)
@@ -147,10 +148,10 @@ def _error_type(span: Span) -> str | None:
     attributes = span.attributes
     if attributes.get("timed_out"):
         return "timeout"
+    outcome = attributes.get("outcome") if span.kind == "run" else None
     if span.status == "error":
-        return str(attributes.get("fault") or attributes.get("error") or "_OTHER")
-    outcome = attributes.get("outcome")
-    return outcome if span.kind == "run" and span.status == "ok" and outcome != "ok" else None
+        return str(attributes.get("fault") or attributes.get("error") or outcome or "_OTHER")
+    return outcome if span.status == "ok" and outcome not in ("ok", "paused") else None
 
 
 def _content_attributes(kind: str, content: Mapping[str, Any]) -> dict[str, str]:

@@ -11,18 +11,24 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 from gearshift import ConfigError, Limits, StorageError
+from gearshift.internal import JobReport, TaskSummary, as_text
 from gearshift_adapters.text_files import open_text
 
 Record = dict[str, Any]
 COLUMNS = ("id", "task", "status", "output", "reason", "usd", "seconds", "round", "next", "fingerprint")
+"""Those that every file of results has. The last shows that a row is whole."""
+OWN_COLUMNS = (*COLUMNS[:7], "inference", "tools", "round", "next", "inputs", "fingerprint")
+_USERS_COLUMNS_AT = OWN_COLUMNS.index("reason")
+_DECIDING = ("status", "round", "next", "inputs", "fingerprint")
 _FINGERPRINT = re.compile(r"v1-[0-9a-f]{16}")
 _NEWER = re.compile(r"v(?!1-)\d+-")
 _RISKY = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|['\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def fingerprint(task: str) -> str:
@@ -31,14 +37,34 @@ def fingerprint(task: str) -> str:
 
 
 class ResultFile:
+    """A file of results. A row may have any columns besides ours, and a table grows to hold them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._is_csv = path.suffix.lower() == ".csv"
+        self._users_columns: dict[str, None] = {}
+
+    def holds_results(self) -> bool:
+        try:
+            return self.path.is_file() and next(self._read(), None) is not None
+        except ConfigError:
+            return False
+
+    def report(self) -> JobReport:
+        """The sum of the latest row of each task."""
+        latest = {record["id"]: row for row, record in enumerate(self._read())}
+        report = JobReport()
+        for row, record in enumerate(self._read()):
+            if latest[record["id"]] == row:
+                times = (_number(record.get(name)) or 0.0 for name in ("seconds", "inference", "tools"))
+                reason, usd = str(record["reason"] or ""), _number(record["usd"])
+                report.add(TaskSummary(record["id"], str(record["status"]), reason, usd, *times))
+        return report
 
     def tidy(self) -> dict[str, Record]:
         """Create the file, or leave one whole row for each id, the latest. Returns those rows without their text."""
         latest = {
-            record["id"]: {"row": row} | {key: record[key] for key in ("status", "round", "next", "fingerprint")}
+            record["id"]: {"row": row} | {key: record.get(key) for key in _DECIDING}
             for row, record in enumerate(self._read())
         }
         target = self.path.resolve()
@@ -48,7 +74,7 @@ class ResultFile:
             try:
                 with partial.open("wb") as file:
                     if self._is_csv:  # the mark tells spreadsheets that it is UTF-8
-                        file.write(f"\ufeff{','.join(COLUMNS)}\r\n".encode())
+                        file.write("\ufeff".encode() + _csv_line(self._header(), csv.QUOTE_MINIMAL))
                     rows = enumerate(self._read())
                     file.writelines(self._encode(record) for row, record in rows if latest[record["id"]]["row"] == row)
                     file.flush()
@@ -61,15 +87,24 @@ class ResultFile:
         return latest
 
     def append(self, record: Record) -> None:
+        if self._is_csv and self._note_columns(record):
+            self.tidy()
         with self._writing(), self.path.open("ab") as file:
             file.write(self._encode(record))
 
     def _encode(self, record: Record) -> bytes:
         if not self._is_csv:
             return f"{json.dumps(record)}\n".encode()
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(_as_cell(record[name]) for name in COLUMNS)
-        return line.getvalue().encode(errors="backslashreplace")
+        return _csv_line(map(record.get, self._header()), csv.QUOTE_ALL)
+
+    def _header(self) -> list[str]:
+        return [*OWN_COLUMNS[:_USERS_COLUMNS_AT], *self._users_columns, *OWN_COLUMNS[_USERS_COLUMNS_AT:]]
+
+    def _note_columns(self, names: Iterable[str]) -> bool:
+        """Returns whether any is new."""
+        new = [name for name in names if name not in OWN_COLUMNS and name not in self._users_columns]
+        self._users_columns.update(dict.fromkeys(new))
+        return bool(new)
 
     def _read(self) -> Iterator[Record]:
         """A last row that breaks off is passed over. Any other fault is refused, so that nothing is overwritten."""
@@ -94,17 +129,21 @@ class ResultFile:
                 yield record | {"id": str(record["id"]), "round": int(record["round"])}
 
     def _csv_rows(self, text: TextIO) -> Iterator[tuple[int, Record | None]]:
-        header = text.readline().strip().replace('"', "")
-        delimiter = header[2:3] or ","  # a spreadsheet may have saved it again with another
-        if header and header.split(delimiter) != list(COLUMNS):
-            raise self._foreign(1, f", whose columns are exactly {','.join(COLUMNS)}")
+        first = text.readline()
+        delimiter = first.strip().replace('"', "")[2:3] or ","  # a spreadsheet may have saved it again with another
         csv.field_size_limit(max(csv.field_size_limit(), Limits().task + 1))
-        reader = csv.reader(text, delimiter=delimiter)
+        reader = csv.reader(chain([first], text), delimiter=delimiter)
+        header = list(map(_from_cell, next(reader, [])))
+        if first.strip() and not (set(COLUMNS) <= set(header) and header[-1] == COLUMNS[-1]):
+            raise self._foreign(1, f", whose columns are exactly {','.join(COLUMNS)}, with any others before the last")
+        if len(set(header)) < len(header):
+            raise self._foreign(1, ", since it names a column twice")
+        self._note_columns(header)
         for cells in (row for row in reader if "".join(row).strip()):
-            if any(re.search("[\udc80-\udcff]", cell) for cell in cells) and len(cells) == len(COLUMNS):
+            if any(re.search("[\udc80-\udcff]", cell) for cell in cells) and len(cells) == len(header):
                 raise UnicodeError("it is not UTF-8")
-            whole = len(cells) == len(COLUMNS) and len(cells[-1]) >= len(fingerprint(""))
-            yield reader.line_num + 1, dict(zip(COLUMNS, map(_from_cell, cells), strict=True)) if whole else None
+            whole = len(cells) == len(header) and len(cells[-1]) >= len(fingerprint(""))
+            yield reader.line_num, dict(zip(header, map(_from_cell, cells), strict=True)) if whole else None
 
     def _foreign(self, line: int, detail: str = "") -> ConfigError:
         return ConfigError(
@@ -134,9 +173,22 @@ def _is_result(record: Record) -> bool:
     return bool(marked and record.keys() >= set(COLUMNS) and str(record["round"]).isdecimal())
 
 
+def _number(value: object) -> float | None:
+    try:
+        return float(str(value).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _csv_line(values: Iterable[object], quoting: Literal[0, 1]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, quoting=quoting).writerow(map(_as_cell, values))
+    return line.getvalue().encode(errors="backslashreplace")
+
+
 def _as_cell(value: object) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front, as does an apostrophe."""
-    text = "" if value is None else str(value).replace("\0", "\\0")
+    text = "" if value is None else as_text(value).replace("\0", "\\0")
     return f"'{text}" if _RISKY.match(text) and not _NUMBER.fullmatch(text) else text
 
 

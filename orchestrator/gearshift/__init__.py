@@ -7,6 +7,7 @@ from gearshift.errors import (
     ModelError,
     PlanError,
     PolicyError,
+    Refuse,
     RunError,
     StorageError,
     ToolError,
@@ -26,7 +27,7 @@ from gearshift.types.journal import Journal
 from gearshift.types.messages import Image, Message, ToolCall
 from gearshift.types.model import Model, Prior
 from gearshift.types.plan import Plan, Step
-from gearshift.types.policy import Decision, Forecast, Outcome, Policy, RouteContext, TurnContext
+from gearshift.types.policy import Decision, Forecast, Outcome, PlanContext, Policy, RouteContext, TurnContext
 from gearshift.types.result import Effect, Result, StepResult
 from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
 from gearshift.types.specialist import Specialist
@@ -62,12 +63,14 @@ __all__ = [
     "Pause",
     "PendingCall",
     "Plan",
+    "PlanContext",
     "PlanError",
     "Policy",
     "PolicyError",
     "PreparedReply",
     "Prior",
     "Race",
+    "Refuse",
     "Relay",
     "Result",
     "Route",

@@ -40,6 +40,14 @@ class PolicyError(GearshiftError):
     """A routing policy raised, or chose a route that does not exist."""
 
 
+class Refuse(GearshiftError):
+    """What a policy raises to turn a run down. The run ends as "limit" with this reason, and raises nothing."""
+
+    def __init__(self, reason: str = "The policy refused the run.") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
 class CheckError(GearshiftError):
     """A check returned something other than a bool or a `Verdict`, or keeps raising the same error."""
 

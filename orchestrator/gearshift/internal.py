@@ -11,6 +11,7 @@ from gearshift._util.shapes import resolve
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
 from gearshift._util.validation import require_choice, require_count, require_number, summarize, unknown
+from gearshift.bulk.report import JobReport, TaskSummary
 from gearshift.bulk.results import Results, never_ran
 from gearshift.engine.blocking import block_on
 from gearshift.engine.stream import RunStream
@@ -27,6 +28,7 @@ from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
 from gearshift.types.approval import Approvals, approvals_of
+from gearshift.types.checks import Check
 from gearshift.types.content import Formatted
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type

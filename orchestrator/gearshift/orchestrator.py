@@ -120,7 +120,7 @@ class Orchestrator:
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
-        self._engine = Engine(config, pool, Exporters(exporters), self.feedback)
+        self._engine = Engine(config, pool, Exporters(exporters))
 
     async def __aenter__(self) -> Self:
         try:
@@ -261,7 +261,12 @@ class Orchestrator:
             history: An earlier `chat.save()`, or a list of messages.
             route: Pins the route of every turn, but not of background work.
             allow: Says which models the conversation may call.
+            instructions: Added to the orchestrator's for this conversation: text, or a function of `Context`.
+            tools: Added to the orchestrator's for this conversation.
+            usd: The most that the whole conversation may spend.
             acknowledgement: Said when a turn begins with a slow tool call. None says nothing.
+            filler: Said after each long silence in a turn. The texts of a list are said in rotation.
+            filler_seconds: The length of that silence; 2.5 by default.
             thinking: The budget of each piece of background work, or False to hand none over.
         """
         from gearshift.conversation.chat import Conversation
@@ -283,6 +288,8 @@ class Orchestrator:
         *,
         output: Any = str,
         usd: float | None = None,
+        job_usd: float | None = None,
+        retry_failed: bool = False,
         concurrency: int | None = None,
         flex: bool = True,
         **options: Unpack[RunOptions],
@@ -291,20 +298,29 @@ class Orchestrator:
 
         Tasks are read only as the models have room, and give way to interactive runs. Results come as they finish,
         each with its `task_id`; a task that fails gives a result too. The options of `run` apply to each task, and
-        `run_id` is put before each task's id.
+        `run_id` is put before each task's id. An outage pauses the job, and a refused key stops it with a `ModelError`.
 
         Args:
             tasks: Tasks as `run` takes them, or `Task`s.
             output: Each answer's type.
-            usd: The most that all the tasks together may spend. Those left over end as "limit".
+            usd: The most that this pass over the tasks may spend. Those left over end as "limit".
+            job_usd: The most that all passes with this `run_id` may spend, whether they end or are killed.
+            retry_failed: Start afresh the tasks that the journal holds as failed.
             concurrency: The most tasks at once. By default, enough to keep the models busy.
             flex: Whether to use a model's slower, cheaper lane when the deadline allows.
         """
-        runner = LocalRunner(self._engine, output, options, usd=usd, concurrency=concurrency, flex=flex)
+        runner = LocalRunner(
+            self._engine,
+            output,
+            options,
+            usd=usd,
+            job_usd=job_usd,
+            retry_failed=retry_failed,
+            concurrency=concurrency,
+            flex=flex,
+        )
         return Results(tasks, runner, options.get("run_id"))
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""
-        config = self._engine.config
-        for outcome in config.stats.feedback(run_id, correct):
-            config.policy.observe(outcome)
+        self._engine.feedback(run_id, correct=correct)

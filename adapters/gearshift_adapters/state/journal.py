@@ -39,7 +39,7 @@ class StoredRun:
 
     run_id: str
     status: str
-    """The status of its result; or "running", "paused", "unfinished" or "damaged"."""
+    """The status of its result; or "running", "paused", "unfinished" or "damaged". A job's spending is a "ledger"."""
     task: str
     """The start of its task."""
     updated: datetime
@@ -48,7 +48,7 @@ class StoredRun:
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("running", "paused", "unfinished", "damaged")
+        return self.status not in ("ledger", "running", "paused", "unfinished", "damaged")
 
 
 class SqliteJournal:
@@ -137,8 +137,9 @@ class SqliteJournal:
     ) -> StoredRun:
         run_id = key.decode(errors="surrogatepass")
         try:
-            task = json.loads(zlib.decompress(header))["task"]
-            status = json.loads(zlib.decompress(result))["result"]["status"] if result else None
+            about = json.loads(zlib.decompress(header))
+            task, status = about["task"], "ledger" if about.get("ledger") else None
+            status = json.loads(zlib.decompress(result))["result"]["status"] if result else status
             pending = [PendingCall(**each) for each in json.loads(zlib.decompress(paused))] if paused else []
         except (zlib.error, ValueError, TypeError, LookupError):
             task, status, pending = "", "damaged", []

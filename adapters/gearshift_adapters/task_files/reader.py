@@ -13,7 +13,8 @@ from typing import Any, TextIO
 from gearshift import ConfigError, Limits
 from gearshift_adapters.task_files.json_tasks import document_records, line_records
 from gearshift_adapters.task_files.records import BadLine, Record
-from gearshift_adapters.task_files.tables import find_header, table_records
+from gearshift_adapters.task_files.tables import find_header, likely_columns, table_records
+from gearshift_adapters.task_files.template import Template
 from gearshift_adapters.text_files import open_text
 
 _CHARACTERS = Limits().task
@@ -34,20 +35,26 @@ class Row:
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The other columns."""
     line: int | None = field(default=None, compare=False)
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """All but the id and the task, under the file's own names."""
 
 
-def read_tasks(path: str | PathLike[str], note: Callable[[str], None] = lambda note: None) -> Iterator[Row]:
+def read_tasks(
+    path: str | PathLike[str], note: Callable[[str], None] = lambda note: None, *, template: str | None = None
+) -> Iterator[Row]:
     """The file's tasks, read as they are asked for. Only their ids are kept, to refuse a repeated one.
 
-    `note` is told of any text that is passed over, such as a title.
+    `note` is told of any text that is passed over, such as a title. A `template`, such as "Classify {subject}",
+    makes each task from a row's columns, in place of the one named `task`.
 
     Raises:
         ConfigError: The file cannot be read, has no tasks, or has a bad line, which the message names.
     """
-    path, row = Path(path), None
+    path, row, form = Path(path), None, None if template is None else Template(template)
     try:
         with open_text(path, errors="surrogateescape") as text:
-            for row in _rows(_records(_lines(text), path.suffix.lower(), lambda said: note(f"In {path}, {said}"))):
+            records = _records(_lines(text), path.suffix.lower(), form, lambda said: note(f"In {path}, {said}"))
+            for row in _rows(records, form):
                 yield row
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
@@ -59,9 +66,11 @@ def read_tasks(path: str | PathLike[str], note: Callable[[str], None] = lambda n
         raise ConfigError(f"{path} has no tasks.")
 
 
-def count_tasks(path: str | PathLike[str], note: Callable[[str], None] = lambda note: None) -> int:
+def count_tasks(
+    path: str | PathLike[str], note: Callable[[str], None] = lambda note: None, *, template: str | None = None
+) -> int:
     """Read the whole file without holding it, so that a bad line is found before anything is spent."""
-    return sum(1 for _ in read_tasks(path, note))
+    return sum(1 for _ in read_tasks(path, note, template=template))
 
 
 def _lines(text: TextIO) -> Iterator[str]:
@@ -77,7 +86,9 @@ def _lines(text: TextIO) -> Iterator[str]:
         yield line.removeprefix("\ufeff")  # files joined end to end keep their marks
 
 
-def _records(lines: Iterator[str], suffix: str, note: Callable[[str], None]) -> Iterator[Record]:
+def _records(
+    lines: Iterator[str], suffix: str, template: Template | None, note: Callable[[str], None]
+) -> Iterator[Record]:
     """The suffix decides the format where it names one, and otherwise the first lines do."""
     head = list(islice(lines, _HEAD_LINES))
     start, lines = "".join(head).lstrip(), chain(head, lines)
@@ -86,19 +97,28 @@ def _records(lines: Iterator[str], suffix: str, note: Callable[[str], None]) -> 
         return document_records("".join(lines))
     if is_json or (not is_table and _OBJECT.match(start)):
         return line_records(lines)
-    if header := find_header(head, is_table=is_table):
+    if header := find_header(head, template.names if template else ["task"], is_table=is_table or bool(template)):
         return table_records(lines, header, note)
+    if template and start:
+        template.require_columns(*likely_columns(head))
     if is_table and start:
-        raise BadLine(1, f"no header with a 'task' column is in the first {_HEAD_LINES} lines. Add or rename one.")
+        raise BadLine(
+            1,
+            f"no header with a 'task' column is in the first {_HEAD_LINES} lines. "
+            "Add or rename one, or give --column or --template.",
+        )
     return ((number, {"task": line}) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def _rows(records: Iterable[Record]) -> Iterator[Row]:
+def _rows(records: Iterable[Record], template: Template | None) -> Iterator[Row]:
     seen: dict[str, int] = {}
     for place, (line, record) in enumerate(records, 1):
-        task, given, expected = record.pop("task", None), record.pop("id", None), record.pop("expected", None)
+        task = template.fill(record, line) if template else record.pop("task", None)
+        given, extra = record.pop("id", None), dict(record)
+        expected = record.get("expected", record.get("answer"))
+        extra.pop("expected" if "expected" in extra else "answer", None)
         if not isinstance(task, str) or not task.strip():
-            raise BadLine(line, "there is no text under 'task'. Fill it in, or remove the line.")
+            raise BadLine(line, "there is no text under 'task'. Fill it in, remove the line, or give --template.")
         if isinstance(given, bool | list | dict):
             raise BadLine(line, "the id is neither text nor a number. Change it.")
         name = "" if given is None else str(given).strip()
@@ -110,4 +130,4 @@ def _rows(records: Iterable[Record]) -> Iterator[Row]:
             seen[name] = line
         if isinstance(expected, str):
             expected = expected.strip() or None
-        yield Row(name or str(place), task.strip(), expected, record, line)
+        yield Row(name or str(place), task.strip(), expected, extra, line, record)

@@ -18,9 +18,9 @@ class BadLine(Exception):
 
 
 def columns(names: Iterable[str], line: int) -> list[str]:
-    """Ours in lower case, with `answer` standing for `expected` where that is absent; the rest as they are."""
+    """Ours in lower case, and the rest as they are."""
     found = [name.strip().lower() if name.strip().lower() in KNOWN else name for name in names]
     for name in KNOWN:
         if found.count(name) > 1:
             raise BadLine(line, f"{name!r} is named twice. Rename one.")
-    return found if "expected" in found else ["expected" if name == "answer" else name for name in found]
+    return found

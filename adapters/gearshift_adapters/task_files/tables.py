@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,12 +14,13 @@ from gearshift_adapters.task_files.records import KNOWN, BadLine, Record, column
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
+_MARKS = (*_DELIMITERS, _NO_DELIMITER)
 _WORDS_IN_A_NAME = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """A record that names a `task` column."""
+    """A record that names the columns that make a task."""
 
     index: int
     """How many lines come before it."""
@@ -26,18 +28,17 @@ class Header:
     names: list[str]
     widths: list[int]
     """The number of cells in each record after it, as far as the file was looked at."""
+    wanted: Collection[str]
 
     @property
     def known(self) -> int:
-        return len(set(self.names).intersection(KNOWN))
+        return len(set(self.names).intersection([*KNOWN, *self.wanted]))
 
 
-def find_header(head: list[str], *, is_table: bool) -> Header | None:
+def find_header(head: list[str], wanted: Collection[str], *, is_table: bool) -> Header | None:
     """The first header, unless that is a title. A file whose name does not say CSV must look like a table."""
-    quoted = _inside_cells(head)
-    found = [
-        each for mark in (*_DELIMITERS, _NO_DELIMITER) for each in _headers(head, mark) if each.index not in quoted
-    ]
+    quoted = _inside_cells(head, wanted)
+    found = [each for mark in _MARKS for each in _headers(head, mark, wanted) if each.index not in quoted]
     found = [each for each in found if is_table or _is_plainly_a_header(each, head)]
     if not found:
         return None
@@ -59,10 +60,11 @@ def table_records(lines: Iterator[str], header: Header, note: Callable[[str], No
     number = skipped + 1
     try:
         written = [cell.strip() for cell in next(reader)]
-        names = columns(written, number)
-        width = names.index("task") + 1
+        names = _told_apart(columns(written, number), header.wanted, number)
+        last = max(map(header.names.index, header.wanted))
+        width = last + 1
         width = width if not any(names[width:]) else len(names)  # text beyond the last name is a task that was split
-        unnamed = {place for place, name in enumerate(names) if not name and place > names.index("task")}
+        unnamed = {place for place, name in enumerate(names) if not name and place > last}
         number = skipped + reader.line_num + 1
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -81,6 +83,25 @@ def table_records(lines: Iterator[str], header: Header, note: Callable[[str], No
         raise BadLine(number, f"a quote is unclosed or stray ({error}). Double the quotes inside a cell.") from None
 
 
+def likely_columns(head: list[str]) -> tuple[list[str], int]:
+    """The names in what most looks like a header, and its line."""
+    firsts = [each for mark in _DELIMITERS for each in islice((row for row in _records(head, mark) if row[1]), 3)]
+    lines, cells = max(firsts, key=lambda each: (len(each[1]), -each[0].start), default=(range(1), []))
+    return cells, lines.start + 1
+
+
+def _told_apart(names: list[str], wanted: Collection[str], line: int) -> list[str]:
+    """A name that is used again gets a number, so that no column hides another."""
+    seen: Counter[str] = Counter()
+    apart = []
+    for name in names:
+        seen[key := name.lower()] += 1
+        if seen[key] > 1 and key in wanted:
+            raise BadLine(line, f"{name!r} is named twice. Rename one.")
+        apart.append(f"{name}.{seen[key]}" if name and name in apart else name)
+    return apart
+
+
 def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = True) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), Limits().task))
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -97,17 +118,17 @@ def _records(head: list[str], delimiter: str) -> Iterator[tuple[range, list[str]
         return
 
 
-def _headers(head: list[str], delimiter: str) -> Iterator[Header]:
+def _headers(head: list[str], delimiter: str, wanted: Collection[str]) -> Iterator[Header]:
     records = [(lines, cells) for lines, cells in _records(head, delimiter) if cells]
     for at, (lines, cells) in enumerate(records):
         names = [cell.strip().lower() for cell in cells]
-        if "task" in names and (len(names) > 1 or delimiter == _NO_DELIMITER):
-            yield Header(lines.start, delimiter, names, [len(later) for _, later in records[at + 1 :]])
+        if set(wanted) <= set(names) and (len(names) > 1 or delimiter == _NO_DELIMITER):
+            yield Header(lines.start, delimiter, names, [len(later) for _, later in records[at + 1 :]], wanted)
 
 
-def _inside_cells(head: list[str]) -> set[int]:
+def _inside_cells(head: list[str], wanted: Collection[str]) -> set[int]:
     """The lines that go on with a quoted cell, by the delimiter of the first header."""
-    firsts = [each for mark in (*_DELIMITERS, _NO_DELIMITER) for each in islice(_headers(head, mark), 1)]
+    firsts = [each for mark in _MARKS for each in islice(_headers(head, mark, wanted), 1)]
     first = min(firsts, key=lambda each: (each.index, -each.known), default=None)
     return {index for lines, _ in _records(head, first.delimiter) for index in lines[1:]} if first else set()
 

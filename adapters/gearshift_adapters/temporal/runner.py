@@ -46,7 +46,7 @@ class RemoteRunner:
     async def open(self, wake: Callable[[], None]) -> None:
         await self._submitter.require_worker()
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         """Nothing is held: each run cancels its own workflow."""
 
     def has_room(self, running: int) -> bool:
@@ -57,6 +57,13 @@ class RemoteRunner:
         self._left -= self._each * affordable
         run_id = run_id or urandom(8).hex()
         return self._do(task, run_id) if affordable else self._skip(run_id)
+
+    def has_own_key(self, task: Task) -> bool:
+        """A worker's keys are unknown here, but only `deps` could tell one task's from another's."""
+        return task.deps is not None
+
+    def may_repeat(self, failed: Result[Any], run_id: str | None) -> bool:
+        return run_id is not None or not (failed.effects or failed.cost.usd)
 
     async def _do(self, task: Task, run_id: str) -> Result[Any]:
         options = self._options if task.deps is None else {**self._options, "deps": task.deps}

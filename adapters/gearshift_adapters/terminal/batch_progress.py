@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from gearshift.internal import JobReport
 from gearshift_adapters.batch import Batch
 from gearshift_adapters.result_files import Record
 from gearshift_adapters.terminal.console import console
@@ -17,6 +19,7 @@ from gearshift_adapters.terminal.text import one_line
 
 _LOG_SECONDS = 30
 _FAILURES_SHOWN = 10
+_LABEL_WIDTH = 9
 
 
 @contextmanager
@@ -50,6 +53,11 @@ def batch_progress(batch: Batch) -> Iterator[Callable[[Record], None]]:
         counts += [f"{batch.in_doubt:,} with an effect of unknown outcome"] if batch.in_doubt else []
         if counts:
             screen.print(f"{', '.join(counts)}; {_spend(batch)}; {time.monotonic() - started:.1f} s")
+
+
+def print_job_report(report: JobReport, screen: Console) -> None:
+    for line in report.lines():
+        screen.print(Text(line[:_LABEL_WIDTH] + one_line(line[_LABEL_WIDTH:])), soft_wrap=True)
 
 
 def _spend(batch: Batch) -> str:

@@ -7,12 +7,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+import anyio
+
 from gearshift._util.validation import require_count, require_number
 from gearshift.bulk.deps import deps_digest
+from gearshift.bulk.head_start import HeadStart
+from gearshift.bulk.ledger import JobLedger
 from gearshift.engine.engine import Engine
+from gearshift.errors import ConfigError
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
-from gearshift.models.spending import SpendTracker
+from gearshift.models.spending import Account, SpendTracker
 from gearshift.runtime.request import BulkTerms, RunOptions, RunRequest, TaskInput
 from gearshift.runtime.run import Run
 from gearshift.strategies.context import enclosing_step
@@ -37,18 +42,29 @@ class LocalRunner:
         options: RunOptions,
         *,
         usd: float | None,
+        job_usd: float | None,
+        retry_failed: bool,
         concurrency: int | None,
         flex: bool,
     ) -> None:
-        if usd is not None:
-            require_number("usd", usd)
+        for name, cap in (("usd", usd), ("job_usd", job_usd)):
+            if cap is not None:
+                require_number(name, cap)
         if concurrency is not None:
             require_count("concurrency", concurrency)
         self._engine = engine
         self._output = output
         self._concurrency = concurrency
-        self._bulk = BulkTerms(SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None), flex)
+        self._bulk = BulkTerms(flex)
+        self._usd = math.inf if usd is None else usd
+        self._job, self._job_usd = options.get("run_id"), job_usd
+        self._retry_failed = retry_failed
+        self._ledger: JobLedger | None = None
+        self._callers = caller.models.spend if (caller := enclosing_step()) else None
+        self._spend = SpendTracker(min(self._usd, math.inf if job_usd is None else job_usd), self._callers, Account())
         self._sample = self._request("any task", {"run_id": "any", **options})
+        if job_usd is not None and not (self._job and self._sample.journal):
+            raise ConfigError("job_usd is kept in the journal. Give the orchestrator a state folder, and map a run_id.")
         self._options: RunOptions = {**options, "tools": list(self._sample.tools.values())}
         unnamed = self._sample.journal and options.get("run_id") is None
         self._deps_digest = deps_digest(options.get("deps") if unnamed else None)
@@ -61,26 +77,43 @@ class LocalRunner:
         models = self._models = (await self._engine.preview(self._sample)).models
         tiers = ([each for each in models.pool.own(tier) if each in models.allowed] for tier in TIERS)
         self._tiers = [tier for tier in tiers if tier]
+        if self._job_usd is not None and self._job and self._sample.journal:
+            ledger = self._ledger = await JobLedger.open(self._sample.journal, self._job, self._job_usd)
+            self._spend = SpendTracker(min(self._usd, max(0.0, self._job_usd - ledger.earlier)), self._callers, ledger)
         self._wake = wake
+        self._head_start = HeadStart(self._engine, wake, remote=any(each.profile.hedged for each in models.allowed))
         models.limiters.watchers.add(wake)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._models.limiters.watchers.discard(self._wake)
+        self._head_start.close()
+        if self._ledger:
+            await self._ledger.close()
 
     def has_room(self, running: int) -> bool:
         """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
-        if running >= (self._concurrency or _MOST_RUNNING):
+        if running >= (self._concurrency or _MOST_RUNNING) or self._head_start.holds_back(running):
             return False
-        return all(sum(map(self._room, tier)) > self._starting + self._bulk.spend.waiting for tier in self._tiers)
+        return all(sum(map(self._room, tier)) > self._starting + self._spend.waiting for tier in self._tiers)
 
     def run(self, task: Task, run_id: str | None) -> Awaitable[Result[Any]]:
         self._starting += 1
         return self._do(task, run_id)
 
+    def has_own_key(self, task: Task) -> bool:
+        return task.deps is not None and any(callable(each.model.api_key) for each in self._models.allowed)
+
+    def may_repeat(self, failed: Result[Any], run_id: str | None) -> bool:
+        if run_id and self._sample.journal:
+            return True
+        return not failed.effects and (self._sample.budget.usd is None or not failed.cost.usd)
+
     async def _do(self, task: Task, run_id: str | None) -> Result[Any]:
         pending = [task]
 
-        def started(_: Run | None = None) -> None:
+        def started(run: Run | None = None) -> None:
+            if run and not self._head_start.over:
+                run.recorder.observers.append(self._head_start.observe)
             if pending:
                 pending.clear()
                 self._starting -= 1
@@ -92,12 +125,21 @@ class LocalRunner:
                 options["deps"] = task.deps
             request = self._request(task.input, options)
             digest = deps_digest(task.deps) if request.journal and task.deps is not None else self._deps_digest
-            return await self._engine.run(replace(request, on_start=started, deps_digest=digest))
+            request = replace(request, on_start=started, deps_digest=digest)
+            result, number = await self._engine.run(request), 1
+            while pending and result.final and result.status != "ok":  # a failure that an earlier pass stored
+                request = replace(request, run_id=f"{run_id}/try {(number := number + 1)}")
+                if not (self._retry_failed or await _has_begun(request)):
+                    break
+                result = await self._engine.run(request)
+            return result
         finally:
             started()
 
     def _request(self, task: TaskInput, options: RunOptions) -> RunRequest:
-        return replace(RunRequest.of(self._engine.config, task, self._output, options), bulk=self._bulk)
+        return replace(
+            RunRequest.of(self._engine.config, task, self._output, options), bulk=self._bulk, spend=self._spend
+        )
 
     def _room(self, endpoint: Endpoint) -> float:
         models = self._models
@@ -109,3 +151,11 @@ class LocalRunner:
         # A queue beside free places means that a limit on the rate is holding calls back.
         free = 0 if limiter.waiting else places - limiter.busy
         return max(0, free + spare - limiter.waiting)
+
+
+async def _has_begun(request: RunRequest) -> bool:
+    assert request.journal
+    entries = await request.journal.open(request.run_id)
+    with anyio.CancelScope(shield=True):
+        await request.journal.close(request.run_id)
+    return bool(entries)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import anyio
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
+from gearshift.engine.blocking import block_on
 from gearshift.engine.execution import Execution
 from gearshift.errors import GearshiftError, StorageError
 from gearshift.events import ApprovalNeeded, Event, Notice, OutputDraft, TextDelta
@@ -37,13 +40,10 @@ from gearshift.types.result import Result
 class Engine:
     """What an orchestrator's runs share, and the means of starting one."""
 
-    def __init__(
-        self, config: AgentConfig, pool: ModelPool, exporters: Exporters, feedback: Callable[..., None]
-    ) -> None:
+    def __init__(self, config: AgentConfig, pool: ModelPool, exporters: Exporters) -> None:
         self.config = config
         self.pool = pool
         self._exporters = exporters
-        self._feedback = feedback
         self._locks = LoopLocal(LockQueue)
         self._journals = JournalHolds()
         self._unchecked_state = config.state
@@ -57,8 +57,25 @@ class Engine:
     async def aclose(self) -> None:
         await self.pool.aclose()
         await self._journals.settle()
+        await self.config.policy.observers.settle()
         await self.config.stats.flush()
         await self._exporters.flush()
+
+    def feedback(self, run_id: str, *, correct: bool) -> None:
+        policy, outcomes = self.config.policy, self.config.stats.feedback(run_id, correct)
+
+        def tell() -> None:
+            for outcome in outcomes:
+                policy.observe(replace(outcome, run_id=run_id))
+
+        async def tell_and_wait() -> None:
+            tell()
+            await policy.observers.wait(run_id, math.inf)
+
+        if policy.observes_async and asyncio._get_running_loop() is None:
+            block_on(tell_and_wait)
+        else:
+            tell()
 
     async def preview(self, request: RunRequest) -> RunContext:
         """A run that is never started, for asking what one would do."""
@@ -106,10 +123,10 @@ class Engine:
             checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log, approvals)
             ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
             result = await self._execute(ctx, keep)
-            await finish(ctx.run, log, result, starved=checkpoints.starved)
+            await finish(ctx.run, log, result, starved=checkpoints.starved or ctx.run.refused)
             return result
         result = stored_result(log, request)
-        result._feedback = self._feedback
+        result._feedback = self.feedback
         if listener:
             listener(Notice("finished", f"Run {request.run_id} has finished before. This is its stored result."))
             if result.status == "ok":
@@ -146,11 +163,15 @@ class Engine:
         finally:
             self.config.stats.finish_run(ctx.run.request.run_id)
             result = execution.result()
-            result._feedback = self._feedback
+            result._feedback = self.feedback
             self._exporters.send(result.trace)
             if failure:
                 failure.result = result
             keep(result)
+            ctx.run.log.finished(result.trace)
+            self.config.policy.observe_run(result, ctx.run.request.deps)
+            if not ctx.run.request.provisional:  # the next turn of a conversation waits for this one to end
+                await self.config.policy.observers.wait(result.run_id, ctx.run.deadline)
         ctx.run.release()
         return result
 

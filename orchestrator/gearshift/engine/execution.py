@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 from gearshift._util.text import as_text
-from gearshift.errors import GearshiftError, WorkspaceError
+from gearshift.errors import GearshiftError, Refuse, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.planning.solve import Answer, Solver
 from gearshift.planning.steps import best_answer
+from gearshift.prompts import clip
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt, effects_notice
@@ -21,6 +22,7 @@ from gearshift.types.messages import Message
 from gearshift.types.result import Result
 
 _NOTABLE_SECONDS = 0.05
+_REASON_CHARACTERS = 1_000
 
 
 class Execution:
@@ -66,6 +68,9 @@ class Execution:
                     solver.status, solver.reason = "paused", f"It waits for approval to call {names}."
             except BaseException as raised:
                 error = _first_error(raised)
+                if isinstance(error, Refuse):
+                    solver.status, solver.reason, run.refused = "limit", error.reason, True
+                    return
                 solver.status = "deadline" if run.too_late_after(error) else "partial"
                 solver.reason = str(error) if isinstance(error, Exception) else "The run was cancelled."
                 if error is raised:
@@ -73,6 +78,9 @@ class Execution:
                 raise error from error.__cause__
             finally:
                 span.attributes["outcome"] = solver.status
+                if solver.status != "ok":
+                    span.attributes["reason"] = clip(solver.reason or "", _REASON_CHARACTERS)
+                    span.status = "ok" if solver.status == "paused" else "error"
                 run.checkpoints.end()
                 self._end_drafts()
                 await self._discard()

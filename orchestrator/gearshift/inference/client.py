@@ -38,8 +38,8 @@ class ModelClient:
         self.health = traffic.health
         self.keys: dict[Endpoint, str] = {}
         """The run's own, for the models whose `api_key` is a function, once `read_keys` has asked."""
-        funds = bulk or parent
-        self.spend: SpendTracker = SpendTracker(run.request.budget.usd, funds.spend if funds else None)
+        funds = run.request.spend or (parent.spend if parent else None)
+        self.spend: SpendTracker = SpendTracker(run.request.budget.usd, funds)
         self.priority: Priority = Priority.BULK if bulk else parent.priority if parent else Priority.INTERACTIVE
         self.allowed = {each for each in pool.endpoints if allow is None or allow(each.model)}
         self.retries = (run.limits.attempts - 1) * len(self.allowed)

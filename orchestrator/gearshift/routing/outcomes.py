@@ -73,6 +73,8 @@ class OutcomeRecorder:
             unseen = self._stats.learned.errors.blind_spot(answer.check) if best.verdict else 0.0
             self._ctx.state.risk = answer.risk + (1 - answer.risk) * unseen
             answer = None if best.mixed else answer
+        if not self._ctx.run.config.policy.hears_feedback:
+            outcome = replace(outcome, deps=None)
         self._stats.finish_step(self._ctx.run.request.run_id, self._ctx.step_id, StepRecord(outcome, answer))
 
     def _answer(self, best: Attempt, forecaster: Forecaster, outcome: Outcome) -> AnswerRecord:

@@ -78,7 +78,7 @@ async def _follow(
     state.result.decision = decision
     state.risk = decision.forecast.risk if decision.forecast else 0.0
     run.emit(StepRouted(ctx.step_id, decision))
-    run.log("step.routed", ctx.step_id, route=str(decision.route), reason=decision.reason)
+    run.log.write("step.routed", ctx.step_id, route=str(decision.route), reason=decision.reason)
     forecast = decision.forecast and {
         **{name: getattr(decision.forecast, name) for name in _FORECAST},
         "assumed": list(decision.forecast.assumed),
@@ -98,7 +98,8 @@ async def _follow(
     finally:
         span.usd = Cost.of(run.recorder.since(span)).usd
         span.attributes["outcome"] = answer.status if answer else "cancelled"
-        outcome = Outcome(decision, bool(answer and answer.accepted), None, span.seconds, span.usd)
+        accepted = bool(answer and answer.accepted)
+        outcome = Outcome(decision, accepted, None, span.seconds, span.usd, run.request.run_id, run.request.deps)
         paused = answer is None and any(call.step_id == ctx.step_id for call in run.pending)
         if run.checkpoints.replayed(span):
             outcomes.after_replay(forecaster, outcome)

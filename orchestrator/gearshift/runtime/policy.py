@@ -6,30 +6,34 @@ from collections.abc import Callable
 from typing import Any
 
 from gearshift._util import registry, threads
-from gearshift.errors import ConfigError, PolicyError
-from gearshift.telemetry.log import warn
-from gearshift.types.policy import Decision, Outcome, Policy, PolicyFunction, RouteContext, TurnContext
+from gearshift.errors import ConfigError, PolicyError, Refuse
+from gearshift.runtime.observers import ObserverCalls
+from gearshift.types.policy import Decision, Outcome, PlanContext, Policy, PolicyFunction, RouteContext, TurnContext
+from gearshift.types.result import Result
 from gearshift.types.routes import Route, Single
 
 
 class LoadedPolicy:
+    """A policy's methods, whichever of them it has."""
+
     def __init__(self, policy: Policy | PolicyFunction | str) -> None:
         found: Any = registry.create("policy", policy) if isinstance(policy, str) else policy
         self.name = policy if isinstance(policy, str) else getattr(found, "__name__", type(found).__name__)
         self._route = getattr(found, "route", found)
         self._observe = getattr(found, "observe", None)
         self._route_turn: Any = getattr(found, "route_turn", None)
-        self.routes_turns = self._route_turn is not None
+        self._route_plan: Any = getattr(found, "route_plan", None)
+        self._observe_run = getattr(found, "observe_run", None)
+        self.routes_turns, self.routes_plans = self._route_turn is not None, self._route_plan is not None
+        self.hears_feedback = self._observe is not None and policy != "adaptive"
+        """Whether a finished run's `deps` are worth keeping in memory. The default policy makes no use of them."""
+        self.observes_async = self._observe is not None and threads.is_async(self._observe)
+        self.observers = ObserverCalls(self.name)
         if isinstance(found, type) or not callable(self._route):
             raise ConfigError(f"{self.name!r} is not a policy. Give a function, or an instance with a route method.")
-        if self._observe and threads.is_async(self._observe):
-            raise ConfigError(f"The observe method of policy {self.name!r} is async. Make it a plain method.")
 
     async def decide(self, context: RouteContext, vet: Callable[[Route | str], Route]) -> Decision:
-        try:
-            choice = await threads.settle(self._route(context))
-        except Exception as error:
-            raise PolicyError(f"Policy {self.name!r} raised {type(error).__name__}: {error}") from error
+        choice = await self._ask(self._route, context)
         try:
             decision = choice if isinstance(choice, Decision) else Decision(choice, f"chosen by policy {self.name}")
             vet(decision.route)
@@ -40,20 +44,30 @@ class LoadedPolicy:
         return decision
 
     async def tier_of_turn(self, context: TurnContext, vet: Callable[[Route | str], Route]) -> str | None:
-        try:
-            tier: str | None = await threads.settle(self._route_turn(context))
-        except Exception as error:
-            raise PolicyError(f"Policy {self.name!r} raised {type(error).__name__} in route_turn: {error}") from error
+        return await self._tier("route_turn", self._route_turn, context, vet)
+
+    async def tier_of_plan(self, context: PlanContext, vet: Callable[[Route | str], Route]) -> str | None:
+        return await self._tier("route_plan", self._route_plan, context, vet)
+
+    def observe(self, outcome: Outcome) -> None:
+        self.observers.call(outcome.run_id, self._observe, outcome)
+
+    def observe_run(self, result: Result[Any], deps: Any) -> None:
+        self.observers.call(result.run_id, self._observe_run, result, deps)
+
+    async def _tier(self, name: str, method: Any, context: object, vet: Callable[[Route | str], Route]) -> str | None:
+        tier: str | None = await self._ask(method, context, f" in {name}")
         try:
             if tier is not None:
                 vet(Single(tier))
         except ConfigError as error:
-            raise PolicyError(f"The route_turn of policy {self.name!r} must return a tier or None. {error}") from None
+            raise PolicyError(f"The {name} of policy {self.name!r} must return a tier or None. {error}") from None
         return tier
 
-    def observe(self, outcome: Outcome) -> None:
+    async def _ask(self, method: Any, context: object, where: str = "") -> Any:
         try:
-            if self._observe:
-                self._observe(outcome)
+            return await threads.settle(method(context))
+        except Refuse:
+            raise
         except Exception as error:
-            warn("policy.raised", error, name=self.name)  # the answer has been paid for, and is no worse
+            raise PolicyError(f"Policy {self.name!r} raised {type(error).__name__}{where}: {error}") from error

@@ -38,8 +38,6 @@ _NO_BUDGET = Budget()
 class BulkTerms:
     """What sets a run of a map apart from an interactive one."""
 
-    spend: SpendTracker
-    """The whole map's."""
     flex: bool
 
 
@@ -120,6 +118,8 @@ class RunRequest:
     approvals: Approvals = field(default_factory=dict)
     """Answers for the calls that it paused at."""
     bulk: BulkTerms | None = None
+    spend: SpendTracker | None = None
+    """The money of the whole map or conversation."""
     deps_digest: str | None = None
     """Set where `deps` are part of what tells this run from another with the same id."""
     hooks: Hooks | None = None

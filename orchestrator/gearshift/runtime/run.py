@@ -22,8 +22,8 @@ from gearshift.runtime.gate import Signal
 from gearshift.runtime.output_drafts import OutputDrafts
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.step import Attempt, StepState
-from gearshift.telemetry.log import logger
-from gearshift.telemetry.spans import Span, SpanRecorder, current_step
+from gearshift.telemetry.run_log import RunLog
+from gearshift.telemetry.spans import SpanRecorder, current_step
 from gearshift.types.approval import PendingCall
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
@@ -65,6 +65,8 @@ class Run:
         """Each error that a step's check has raised, with the attempts of the same model that had begun by then."""
         self.briefings: list[Callable[[list[Message]], Awaitable[None]]] = []
         """Each is given an attempt's history before every turn, and may add a notice to it."""
+        self.refused = False
+        """The policy turned it down, and may not another time."""
         self.draft_numbers = itertools.count(1)
 
         self.loop = asyncio.get_running_loop()
@@ -86,9 +88,8 @@ class Run:
             self.listener = self.output_drafts = OutputDrafts(request.output, self.listener)
         self.recorder = SpanRecorder(self.now, waited)
         self.span = self.recorder.span
-        self._log = log.bind(run_id=request.run_id) if (log := logger()) else None
-        if self._log:
-            self.recorder.observers.append(self._log_span)
+        self.log = RunLog(request.run_id)
+        self.recorder.observers.append(self.log.span)
 
     @property
     def confirmed(self) -> bool:
@@ -140,13 +141,9 @@ class Run:
         if self.listener:
             self.listener(event)
 
-    def log(self, event: str, step_id: str | None, **fields: Any) -> None:
-        if self._log:
-            self._log.info(event, step_id=step_id, **fields)
-
     def notice(self, kind: str, text: str) -> None:
         self.emit(Notice(kind, text, current_step()))
-        self.log("notice", current_step(), kind=kind)
+        self.log.notice(kind, text, current_step())
 
     def context(self, step_id: str, call_id: str = "", fork: TrackedFork | None = None) -> Context[Any]:
         return Context(
@@ -165,9 +162,3 @@ class Run:
         if isinstance(event, TextDelta):
             self.time_first_text()
         listener(event)
-
-    def _log_span(self, span: Span) -> None:
-        costs = {"usd": span.usd, "first_token": span.first_token} if span.kind == "model" else {}
-        self.log(
-            f"{span.kind}.finished", span.step_id, name=span.name, status=span.status, seconds=span.seconds, **costs
-        )

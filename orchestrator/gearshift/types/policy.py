@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field
 
 from gearshift.types.budget import Budget, Limits
 from gearshift.types.messages import Message
@@ -73,6 +75,9 @@ class Outcome:
     correct: bool | None
     seconds: float
     usd: float | None
+    run_id: Annotated[str, Field(exclude=True)] = ""
+    deps: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False, compare=False)
+    """The run's. They are never stored, so feedback that is given in another process has None."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,6 +149,23 @@ class TurnContext:
     """The rest of the loop on a tier. Another model has not cached the transcript, and pays to read it."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlanContext:
+    """What a policy knows before a call to the planner."""
+
+    task: str
+    purpose: Literal["plan", "revise", "replan"]
+    """A first plan, a new one after a step has failed, or the next round of a plan that asked for one."""
+    history: Sequence[Message]
+    deps: Any
+    tools: Sequence[Tool[..., Any]]
+    seconds_left: float
+    usd_left: float
+    tiers: Mapping[str, Sequence[Model]]
+    """Each tier's allowed models."""
+    budget: Budget
+
+
 Choice = Route | str | Decision
 PolicyFunction = Callable[[RouteContext], Choice | Awaitable[Choice]]
 
@@ -151,8 +173,12 @@ PolicyFunction = Callable[[RouteContext], Choice | Awaitable[Choice]]
 class Policy(Protocol):
     """The chooser of each step's route.
 
-    It may also have `observe(outcome)`, to learn how its choices turned out, and `route_turn(context)`, which is given
-    a `TurnContext` and returns the tier of that turn, or None to stay.
+    It may also have any of these, plain or async. Those that choose may raise `Refuse`, as `route` may.
+
+    - `route_turn(context)`, of a `TurnContext`, returns the tier of that turn, or None to stay.
+    - `route_plan(context)`, of a `PlanContext`, returns the tier that plans, or None for no plan.
+    - `observe(outcome)` hears how each route turned out.
+    - `observe_run(result, deps)` hears of each run once, however it ended.
     """
 
     def route(self, context: RouteContext) -> Choice | Awaitable[Choice]: ...

@@ -198,6 +198,7 @@ async def test_a_missed_deadline_is_an_error_but_the_calls_that_it_cancels_are_n
 @pytest.mark.parametrize("seed", range(3))
 async def test_every_span_of_a_saved_trace_can_be_sent_without_complaint(collector, seed, tmp_path, caplog):
     (await random_run(seed)).trace.save(tmp_path / "trace.json", content=True)
+    caplog.clear()
     trace = Trace.load(tmp_path / "trace.json")
     collector.exporter(content=True)(trace)
     collector.exported.set()

@@ -13,7 +13,8 @@ from gearshift_adapters.cli.options import State, state_folder
 
 def report(
     traces: Annotated[
-        list[Path] | None, Argument(metavar="[TRACE]...", help="Trace files, or folders of them.", readable=False)
+        list[Path] | None,
+        Argument(metavar="[TRACE]...", help="Trace files, folders of them, or a batch's results.", readable=False),
     ] = None,
     last: Annotated[int | None, Option(metavar="N", min=1, help="Sum up the last N runs of the command line.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained page instead of text.")] = None,
@@ -29,10 +30,17 @@ def report(
     from gearshift_adapters.reports.page import render_page
     from gearshift_adapters.reports.report import RunReport
     from gearshift_adapters.reports.terminal import print_report
+    from gearshift_adapters.result_files import ResultFile
+    from gearshift_adapters.terminal.batch_progress import print_job_report
     from gearshift_adapters.terminal.console import cell, console
 
     if traces and last:
         raise ConfigError("--last picks from the runs that are kept. Give either it or trace files.")
+    if traces and len(traces) == 1 and (results := ResultFile(traces[0])).holds_results():
+        if html:
+            raise ConfigError("--html draws traces, and a batch's results hold none. Leave it out.")
+        print_job_report(results.report(), console(stderr=False))
+        return
     if html and (html.suffix.lower() == ".json" or html.resolve() in map(Path.resolve, traces or ())):
         raise ConfigError(f"--html {html} could overwrite a trace. Name the page to write, such as report.html.")
     loaded, faults = load_traces(traces or RecentTraces(state_folder(state)).last(last or 1))
