@@ -14,18 +14,20 @@ import anyio
 
 from gearshift._util.task_set import join
 from gearshift._util.validation import unknown
+from gearshift.conversation.detached_call import sparing_effects
 from gearshift.conversation.saved import SavedWork
 from gearshift.conversation.state import ConversationState
 from gearshift.conversation.transcript import retold
 from gearshift.errors import ConfigError, ToolError
 from gearshift.events import WorkFinished
 from gearshift.prompts import clip, paragraphs, prompt
+from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.request import RunOptions, RunRequest
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import effects_notice
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Result
-from gearshift.types.tool import Tool, Toolset, tool
+from gearshift.types.tool import Tool, Toolset, tool, toolset
 
 START, CANCEL = "work_in_background", "cancel_background_work"
 _MOST_AT_ONCE = 8
@@ -65,7 +67,8 @@ class BackgroundWork:
         self._context = Context()
         names = (START, CANCEL) if offered else ()
         self.tools: Toolset = {name: replace(_template(name), function=getattr(self, name)) for name in names}
-        toolsets = state.engine.config.tools, *state.engine.config.specialist_tools.values()
+        config = state.engine.config.with_tools(toolset(options.get("tools") or ()))
+        toolsets = config.tools, *config.specialist_tools.values()
         if taken := [name for name in names if any(name in each for each in toolsets)]:
             raise ConfigError(f"A conversation has its own tool named {taken[0]!r}. Rename yours: tool(f, name=...).")
         self._only_reads = all(each.read_only for tools in toolsets for each in tools.values())
@@ -112,6 +115,12 @@ class BackgroundWork:
             work.scope.cancel()
         return [work.id for work in chosen]
 
+    def suspend(self) -> list[asyncio.Task[None]]:
+        """Stop all the work of a conversation that has closed, and leave it pending. Returns what is stopping."""
+        for work in self.pending.values():
+            work.scope.cancel()
+        return [work.worker for work in self.pending.values() if work.worker]
+
     async def settle(self) -> None:
         """Give work that has just been cancelled a moment to stop, so that the next reply knows of it."""
         if stopping := [work.worker for work in self.pending.values() if work.cancelled and work.worker]:
@@ -132,9 +141,9 @@ class BackgroundWork:
         if done := effects_notice(work.earlier):
             history.append(Message("notice", done))
         request = replace(
-            RunRequest.of(self._state.engine.config, work.task, str, {**self._options, "history": history}),
+            self._state.request(work.task, {**self._options, "history": history}),
             on_start=work.begin,
-            attributes=self._state.attributes,
+            hooks=Hooks(tool_call=sparing_effects(self._state)),
         )
         self.pending[work.id] = work
         work.worker = self._state.tasks.start(partial(self._do, work, request), work.scope, self._context.copy())

@@ -12,27 +12,35 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from gearshift._util.validation import require_count, unknown
+from gearshift._util.task_set import join
+from gearshift._util.validation import require_count, require_number, unknown
 from gearshift.conversation.background import BackgroundWork
+from gearshift.conversation.filler import Filler
 from gearshift.conversation.prepared import PreparedReplies, normalize
 from gearshift.conversation.response import Response
-from gearshift.conversation.saved import SavedConversation, SavedNews
-from gearshift.conversation.state import ConversationState, News
+from gearshift.conversation.saved import SavedConversation, SavedNews, SavedSettings
+from gearshift.conversation.state import CallAccount, ConversationState, News
 from gearshift.conversation.transcript import Transcript, last_heard, restored
 from gearshift.conversation.turn import ConversationTurn
 from gearshift.engine.engine import Engine
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
+from gearshift.models.spending import SpendTracker
 from gearshift.prompts import prompt
 from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
+from gearshift.strategies.context import enclosing_step
+from gearshift.telemetry.cost import Cost
 from gearshift.types.budget import Budget
 from gearshift.types.conversation import ConversationOptions, PreparedReply
-from gearshift.types.messages import Message
+from gearshift.types.messages import NOTE, Message
+from gearshift.types.result import Effect
+from gearshift.types.tool import toolset
 
 _FIRST_TOKEN = 0.5
 _GUESS_SECONDS = 10
 """How long a reply that was started early waits to be wanted, before what it has read counts as stale."""
 _LONGEST_GUESS = 10_000
+_LONGEST_NOTE = 20_000
 _written: WeakKeyDictionary[Engine, dict[str, str]] = WeakKeyDictionary()
 """Each orchestrator's generated replies, by utterance."""
 
@@ -44,8 +52,8 @@ class Conversation:
         if stray := options.keys() - ConversationOptions.__annotations__.keys():
             raise ConfigError(unknown("option", stray.pop(), ConversationOptions.__annotations__))
         history, thinking = options.get("history"), options.get("thinking", True)
-        self._acknowledgement = options.get("acknowledgement", "One moment.")
-        if not isinstance(self._acknowledgement, str | None):
+        acknowledgement = options.get("acknowledgement", "One moment.")
+        if not isinstance(acknowledgement, str | None):
             raise ConfigError("acknowledgement must be text, or None to say nothing.")
         if not isinstance(thinking, Budget | bool):
             raise ConfigError(f"thinking is {thinking!r}. Give a Budget for background work, or False for none.")
@@ -53,7 +61,12 @@ class Conversation:
         if isinstance(history, str | bytes):
             saved = SavedConversation.load(history)
             history = saved.messages
+        options = saved.fill_in(options)
+        instructions, tools, usd = options.get("instructions"), toolset(options.get("tools") or ()), options.get("usd")
+        if usd is not None:
+            require_number("usd", usd)
         shared: RunOptions = {"deps": options.get("deps"), "allow": options.get("allow")}
+        shared |= {"instructions": instructions, "tools": list(tools.values())}
         self._options: RunOptions = {**shared, "route": options.get("route"), "plan": False}
         checked = RunRequest.of(
             engine.config, "?", str, {**self._options, "budget": options.get("budget"), "history": history}
@@ -64,7 +77,18 @@ class Conversation:
 
         self._engine = engine
         self._id = saved.id or urandom(8).hex()
-        self._state = ConversationState(engine, Transcript(restored(checked.history)), {"conversation_id": self._id})
+        self._settings = SavedSettings.of(instructions, tools, usd)
+        self._account = CallAccount(saved.cost)
+        spend = SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None, self._account)
+        spend.carry(self.cost.usd or 0.0)
+        self._state = ConversationState(
+            engine=engine,
+            transcript=Transcript(restored(checked.history)),
+            attributes={"conversation_id": self._id},
+            spend=spend,
+            acknowledgement=acknowledgement,
+            filler=Filler.of(options.get("filler"), options.get("filler_seconds")),
+        )
         self._background = BackgroundWork(self._state, {**shared, "budget": unhurried}, offered=thinking is not False)
         self._replies = PreparedReplies(options.get("replies"))
         self._unresumed = saved.work
@@ -80,8 +104,13 @@ class Conversation:
 
     @property
     def history(self) -> list[Message]:
-        """What the user said and heard, and every tool call."""
+        """A copy of what the user said and heard, the notes, and every tool call. To add to it, use `note`."""
         return self._state.transcript.messages()
+
+    @property
+    def cost(self) -> Cost:
+        """All that it has spent: turns, dropped early starts and background work, also before it was saved."""
+        return self._account.cost
 
     @property
     def work(self) -> dict[str, str]:
@@ -93,6 +122,8 @@ class Conversation:
             raise GearshiftError("This conversation has been used. Go on with agent.conversation(history=chat.save()).")
         self._used = True
         await self._engine.warm()
+        if self._settings.usd is not None:
+            await self._engine.preview(self._state.request("?", self._options))  # which refuses an unknown price
         await self._replies.prepare(self._write_reply)
         self._background.open(self._unresumed)
         self._unresumed, self._open = [], True
@@ -100,11 +131,9 @@ class Conversation:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._open, self._state.closed = False, True
-        self._drop_early()
-        if self._last:
-            self._last.stop()
+        self._hang_up(draining=False)
         await self._state.tasks.aclose()
+        await self._engine.config.policy.observers.settle()
         self._state.news.close()
         if self._turn_over:
             self._turn_over.set()
@@ -116,12 +145,41 @@ class Conversation:
         """
         return ConversationTurn(partial(self._answer, self._request(text)), self._end)
 
+    def greet(self, text: str | None = None) -> ConversationTurn:
+        """A turn in which the assistant speaks first: `text`, with no model call, or else the model's words."""
+        if text is not None and not (isinstance(text, str) and text.strip()):
+            raise ConfigError(f"The greeting is {text!r:.80}. Give text, or nothing to have it written.")
+        return self._unprompted(prompt("talk_greet"), None if text is None else PreparedReply(text))
+
+    def note(self, text: str) -> None:
+        """Tell the model a fact that the user did not say, from the next turn on. Compaction keeps it."""
+        if not (isinstance(text, str) and text.strip()):
+            raise ConfigError(f"The note is {text!r:.80}. Give some text.")
+        if len(text) > _LONGEST_NOTE:
+            raise ConfigError(f"The note is over {_LONGEST_NOTE:,} characters. Shorten it, or put it in instructions.")
+        self._state.transcript.note(NOTE + text)
+        self._start_early()
+
+    async def drain(self, seconds: float) -> list[Effect]:
+        """Hang up: stop the reply and background work, and wait up to `seconds` for the effects that are running.
+
+        It waits even in a cancelled scope, so it belongs in a `finally`. No turn can follow it. Returns the effects
+        that are still running, which leaving the conversation cuts short.
+        """
+        require_number("seconds", seconds)
+        stopping = self._hang_up(draining=True) if self._open else []
+        with anyio.move_on_after(seconds, shield=True):
+            if stopping:
+                await asyncio.wait(stopping)
+            if self._state.detached:
+                await asyncio.wait(list(self._state.detached))
+        for task in stopping:
+            await join(task)
+        return list(self._state.detached.values())
+
     def report(self) -> ConversationTurn:
         """A turn in which the assistant tells how background work ended. It waits for a reply that is under way."""
-        request = self._request(prompt("talk_report"))
-        return ConversationTurn(
-            partial(self._answer, replace(request, task=Message("notice", request.task.text))), self._end
-        )
+        return self._unprompted(prompt("talk_report"))
 
     def partial(self, text: str) -> None:
         """Start on what the user seems to be saying. It is kept if `say` brings the same words, and has no effects."""
@@ -157,7 +215,20 @@ class Conversation:
             for each in self._state.news.unread
             if isinstance(each, WorkFinished)
         ]
-        return SavedConversation(self.history, [*self._unresumed, *self._background.saved()], unread, self._id).dump()
+        work = [*self._unresumed, *self._background.saved()]
+        return SavedConversation(self.history, work, unread, self._id, self._settings, self.cost).dump()
+
+    def _hang_up(self, *, draining: bool) -> list[asyncio.Task[None]]:
+        """Returns the runs that are stopping."""
+        self._open, self._state.closed, self._state.draining = False, True, draining
+        self._drop_early()
+        if self._last:
+            self._last.stop()
+        return [*([self._last.task] if self._last else ()), *self._background.suspend()]
+
+    def _unprompted(self, cue: str, prepared: PreparedReply | None = None) -> ConversationTurn:
+        request = replace(self._request(cue), task=Message("notice", cue))
+        return ConversationTurn(partial(self._answer, request, prepared), self._end)
 
     def _require_open(self) -> None:
         if not self._open:
@@ -165,9 +236,9 @@ class Conversation:
 
     def _request(self, text: TaskInput) -> RunRequest:
         self._require_open()
-        return RunRequest.of(self._engine.config, text, str, self._options)
+        return self._state.request(text, self._options)
 
-    async def _answer(self, request: RunRequest) -> Response:
+    async def _answer(self, request: RunRequest, prepared: PreparedReply | None = None) -> Response:
         is_users, asked = request.task.role == "user", anyio.current_time()
         await self._background.settle()
         while not is_users and self._turn_over and not self._turn_over.is_set():
@@ -184,7 +255,7 @@ class Conversation:
         request = replace(request, history=tuple(self.history))
         response = self._early if self._early_fits(request) else None
         self._drop_early(keep=response)
-        response = self._last = response or self._response(request, self._prepared(request))
+        response = self._last = response or self._response(request, prepared or self._prepared(request))
         response.confirm(request.task, asked)
         self._state.transcript.open(response.messages)
         if self._turn_over is None or self._turn_over.is_set():
@@ -199,7 +270,7 @@ class Conversation:
             self._start_early()
 
     def _response(self, request: RunRequest, prepared: PreparedReply | None = None) -> Response:
-        return Response(self._state, request, self._background.tools, self._acknowledgement, prepared)
+        return Response(self._state, request, self._background.tools, prepared)
 
     def _prepared(self, request: RunRequest) -> PreparedReply | None:
         plain = request.task.role == "user" and not request.task.images
@@ -238,6 +309,7 @@ class Conversation:
             request = RunRequest.of(
                 self._engine.config, utterance, str, {"allow": self._options["allow"], "plan": False}
             )
-            result = await self._engine.run(replace(request, guidance=prompt("talk"), uses_tools=False))
+            request = replace(request, guidance=prompt("talk"), uses_tools=False, spend=self._state.spend)
+            result = await self._engine.run(request)
             known[utterance] = str(result.raise_for_status().output)
         return known[utterance]

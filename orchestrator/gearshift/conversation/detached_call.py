@@ -16,11 +16,32 @@ from gearshift.conversation.state import ConversationState
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished
 from gearshift.prompts import clip, prompt
+from gearshift.runtime.hooks import Next
 from gearshift.runtime.locks import held_lock
+from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.log import warn
 from gearshift.tools.calling import describe, is_our_cancellation
 from gearshift.types.content import result_content
 from gearshift.types.result import Effect
+from gearshift.types.tool import ToolInvocation
+
+
+def sparing_effects(
+    state: ConversationState, interrupted: Callable[[], bool] = bool
+) -> Callable[[ToolInvocation, Next[ToolInvocation, Any]], Awaitable[Any]]:
+    """The hook by which an effect outside the workspace goes on when its run is `interrupted`, or drained."""
+
+    def spared() -> bool:
+        return state.draining if state.closed else interrupted()
+
+    def hook(call: ToolInvocation, next: Next[ToolInvocation, Any]) -> Awaitable[Any]:
+        running = running_call.get()
+        if running is None or running.effect is None or running.in_fork or running.builtin:
+            return next(call)
+        detached = DetachedCall(state, running.effect, running.tool.timeout if running.tool else None)
+        return detached.run(lambda: next(call), spared)
+
+    return hook
 
 
 class DetachedCall:
@@ -69,12 +90,13 @@ class DetachedCall:
         self._lock.holders += 1
         self._scope.deadline = self._started + self._timeout
         self._state.transcript.note(prompt("effect_running", call=self._describe()))
+        self._state.detached[task] = self._effect
         task.add_done_callback(self._land)
 
     def _land(self, task: asyncio.Task[None]) -> None:
         assert self._lock
         self._lock.release()
-        effect, error = self._effect, self._error
+        effect, error = self._state.detached.pop(task), self._error
         failure = describe(error, self._state.engine.config) if error else ""
         if error and not isinstance(error, ToolError):
             warn("tool.raised", error, step_id=effect.step_id, name=effect.tool)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import anyio
 
 from gearshift.conversation.background import START
-from gearshift.conversation.detached_call import DetachedCall
+from gearshift.conversation.detached_call import sparing_effects
+from gearshift.conversation.filler import SilenceTimer
 from gearshift.conversation.speech import Speech
 from gearshift.conversation.state import ConversationState
 from gearshift.conversation.transcript import as_heard
@@ -23,14 +23,13 @@ from gearshift.runtime.hooks import Hooks, Next
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import effects_notice
-from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
 from gearshift.types.backend import UNHEARD
 from gearshift.types.conversation import PreparedReply
 from gearshift.types.messages import Message
 from gearshift.types.result import Effect, Result
-from gearshift.types.tool import ToolInvocation, Toolset
+from gearshift.types.tool import Toolset
 
 _SLOW_TOOL_SECONDS = 0.3
 _LAST_MOMENT = 0.8
@@ -45,28 +44,27 @@ class Response:
         state: ConversationState,
         request: RunRequest,
         tools: Toolset,
-        acknowledgement: str | None,
         prepared: PreparedReply | None = None,
     ) -> None:
         self.request = request
         self.prepared = prepared
         self.speech = Speech()
-        self.acknowledged = ""
-        """What was said to fill the silence, which opens the turn's text."""
+        self.acknowledged = False
         self.asked = math.inf
         self.first_text: float | None = None
         self.result: Result[str] | None = None
         self._state = state
         self._tools = tools
-        self._acknowledgement = acknowledgement
         self._utterance = request.task
         self._written: list[Message] | None = None
         self._run: Run | None = None
         self._effects: Sequence[Effect] = ()
         self._loop = asyncio.get_running_loop()
         self._called = math.inf
+        self._mid_text = False
         self._patience = _SLOW_TOOL_SECONDS
         self._timer: asyncio.TimerHandle | None = None
+        self._silence = SilenceTimer(state.filler.seconds, self._fill) if state.filler else None
         self._scope = anyio.CancelScope()
         if prepared and prepared.text:  # here, so that the text does not wait for a turn of a busy event loop
             self.speech.recite(prepared.text)
@@ -90,6 +88,7 @@ class Response:
         self._time_first_text()
         if self._run:
             self._run.confirm(asked)
+            self._time_silence(asked)
             self._await_silence()
 
     def stop(self, heard: int | None = None) -> None:
@@ -102,8 +101,7 @@ class Response:
         effects, written = self._effects, self._written
         if written is None:
             written = [Message("notice", done)] if (done := effects_notice(effects)) else []
-        filler = len(self.acknowledged)
-        heard = as_heard(written, self.speech.text[filler:], max(0, self.speech.heard - filler))
+        heard = as_heard(written, *self.speech.by_the_model())
         notes = {"talk_undone": any(each.discarded for each in effects), "talk_interrupted": self.interrupted}
         return [self._utterance, *heard, *(Message("notice", prompt(name)) for name, due in notes.items() if due)]
 
@@ -115,6 +113,7 @@ class Response:
         self._run, self._effects = run, run.effects
         if self.asked < math.inf:
             run.confirm(self.asked)
+            self._time_silence(self.asked)
 
     def _steered(self) -> RunRequest:
         """Tools of our own would rule out a fast model that takes none."""
@@ -122,29 +121,27 @@ class Response:
         takes_tools = next((each.profile.tools for each in fast if allow is None or allow(each.model)), False)
         return replace(
             self.request,
-            hooks=Hooks(self._model_call, self._tool_call),
+            hooks=Hooks(self._model_call, sparing_effects(self._state, lambda: self.speech.stopped)),
             on_start=self._begin,
             provisional=True,
             guidance=prompt("talk"),
             builtin_tools=self._tools if takes_tools else {},
-            attributes=self._state.attributes,
         )
 
     def _calling(self) -> None:
         self.speech.pause()
         self._called = min(self._called, self._loop.time())
+        self._mid_text = False
+        self._time_silence()
         self._await_silence()
 
-    def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Awaitable[Completion]:
-        return next(call if call.purpose in UNHEARD else replace(call, on_tool_call=self._calling))
-
-    def _tool_call(self, call: ToolInvocation, next: Next[ToolInvocation, Any]) -> Awaitable[Any]:
-        """An effect outside the workspace goes on when the user speaks over it."""
-        running = running_call.get()
-        if running is None or running.effect is None or running.in_fork or running.builtin:
-            return next(call)
-        detached = DetachedCall(self._state, running.effect, running.tool.timeout if running.tool else None)
-        return detached.run(lambda: next(call), lambda: self.speech.stopped and not self._state.closed)
+    async def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Completion:
+        if call.purpose in UNHEARD:
+            return await next(call)
+        reply = await next(replace(call, on_tool_call=self._calling))
+        if reply.calls and self._mid_text:  # it wrote on after its last call
+            self._calling()
+        return reply
 
     async def _work(self) -> None:
         try:
@@ -155,6 +152,9 @@ class Response:
         finally:
             if self._timer:
                 self._timer.cancel()
+            if self._silence:
+                self._silence.stop()
+            self._silence = None
             self._run = None  # it leads back here, and the cycle would be left to the garbage collector
             self.speech.pause()
             self.speech.events.close()
@@ -167,6 +167,10 @@ class Response:
             if event.name == START:
                 self._patience = 0
             self._calling()
+        elif isinstance(event, TextDelta):
+            self._mid_text = True
+            if self._silence:
+                self._silence.stop()
         self.speech.add(event)
         self._time_first_text()
 
@@ -176,17 +180,33 @@ class Response:
 
     def _await_silence(self) -> None:
         """Once the user is waiting and a tool has been called, set the time at which to say something."""
-        if self._acknowledgement and self.speech.began is None and (since := max(self.asked, self._called)) < math.inf:
+        since = max(self.asked, self._called)
+        if self._state.acknowledgement and self.speech.began is None and since < math.inf:
             if self._timer:
                 self._timer.cancel()
             due = min(since + self._patience, self.asked + _LAST_MOMENT * (self.request.budget.first_token or 0))
             self._timer = self._loop.call_at(due, self._acknowledge)
 
     def _acknowledge(self) -> None:
-        if self._run and self.speech.began is None and not self.speech.stopped:
-            self.acknowledged = f"{self._acknowledgement} "
-            self._run.emit(TextDelta(self.acknowledged))
-            self.speech.pause()
+        if self.speech.began is None and self._state.acknowledgement:
+            self.acknowledged = self._say(self._state.acknowledgement)
+
+    def _time_silence(self, since: float | None = None) -> None:
+        if self._silence and self.asked < math.inf and not self._mid_text:
+            self._silence.start(since)
+
+    def _fill(self) -> None:
+        if self._state.filler and not self.speech.is_behind:
+            self._say(next(self._state.filler.phrases))
+
+    def _say(self, words: str) -> bool:
+        if self._run is None or self.speech.stopped:
+            return False
+        self._run.emit(self.speech.aside(words))
+        self.speech.pause()
+        self._mid_text = False
+        self._time_silence()
+        return True
 
 
 def _unaided(request: RunRequest, text: str, attributes: Mapping[str, str]) -> Result[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
@@ -12,11 +13,14 @@ from pydantic import TypeAdapter, ValidationError
 from gearshift._util.text import to_jsonable
 from gearshift._util.validation import summarize
 from gearshift.errors import ConfigError, StorageError
+from gearshift.telemetry.cost import Cost
+from gearshift.types.conversation import ConversationOptions
 from gearshift.types.messages import Message
+from gearshift.types.per_run import Instructions
 from gearshift.types.result import Effect, Status
 
 _FORMAT, _VERSION = "gearshift.conversation", 2
-"""Version 1 differs only in having no documents, which its readers would drop."""
+"""Version 1 has no documents, settings or cost, which its readers would drop."""
 _LARGEST = 2**28
 
 
@@ -39,6 +43,20 @@ class SavedNews:
     reason: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class SavedSettings:
+    """What a conversation was given. Of code, only enough is kept to notice that it has been left out."""
+
+    instructions: str | None = ""
+    """None for a function."""
+    tools: tuple[str, ...] = ()
+    usd: float | None = None
+
+    @classmethod
+    def of(cls, instructions: Instructions | None, tools: Iterable[str], usd: float | None) -> SavedSettings:
+        return cls(None if callable(instructions) else instructions or "", tuple(tools), usd)
+
+
 @dataclass(slots=True)
 class SavedConversation:
     """The stored form of a conversation."""
@@ -47,6 +65,17 @@ class SavedConversation:
     work: list[SavedWork] = field(default_factory=list)
     unread: list[SavedNews] = field(default_factory=list)
     id: str = ""
+    settings: SavedSettings = field(default_factory=SavedSettings)
+    cost: Cost | None = None
+
+    def fill_in(self, given: ConversationOptions) -> ConversationOptions:
+        """The options to go on with: those given, and otherwise those saved."""
+        had = self.settings
+        if had.tools and "tools" not in given:
+            raise ConfigError(f"The conversation had its own tools: {', '.join(had.tools)}. Give tools again, or [].")
+        if had.instructions is None and "instructions" not in given:
+            raise ConfigError("The conversation's instructions were a function. Give instructions again, or None.")
+        return {"instructions": had.instructions, "usd": had.usd, **given}
 
     def dump(self) -> str:
         body = _adapter().dump_python(self, exclude_defaults=True)

@@ -18,6 +18,7 @@ class Speech:
         """When the first text came, on the loop's clock."""
         self.stopped = False
         self._parts: list[str] = []
+        self._asides: list[range] = []
         self._sentences = SentenceSplitter()
         self._read = self._recited = 0
         self._heard: int | None = None
@@ -32,6 +33,26 @@ class Speech:
         """Whatever the application has read counts as heard, unless it says otherwise."""
         delivered = max(self._read, self._recited)
         return delivered if self._heard is None else min(self._heard, delivered)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether there is text that the application has yet to read."""
+        return any(isinstance(each, TextDelta | Sentence) for each in self.events.unread)
+
+    def aside(self, words: str) -> TextDelta:
+        """Words of our own, to be added next, which the model is not shown."""
+        text = self.text
+        words = f"{' ' if text[-1:].strip() else ''}{words} "
+        self._asides.append(range(len(text), len(text) + len(words)))
+        return TextDelta(words)
+
+    def by_the_model(self) -> tuple[str, int]:
+        """The text without the asides, and how much of that has been heard."""
+        text, heard = self.text, self.heard
+        for aside in reversed(self._asides):
+            text = text[: aside.start] + text[aside.stop :]
+            heard -= len(range(aside.start, min(aside.stop, heard)))
+        return text, heard
 
     def add(self, event: Event) -> None:
         if not isinstance(event, TextDelta):

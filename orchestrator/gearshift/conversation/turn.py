@@ -31,7 +31,7 @@ class ConversationTurn:
 
     @property
     def text(self) -> str:
-        """What the user has heard of it, the acknowledgement included."""
+        """What the user has heard of it, the acknowledgement and fillers included."""
         return self._response.speech.text[: self._response.speech.heard]
 
     @property
@@ -47,7 +47,7 @@ class ConversationTurn:
     @property
     def acknowledged(self) -> bool:
         """Whether its first text was the acknowledgement."""
-        return bool(self._response.acknowledged)
+        return self._response.acknowledged
 
     @property
     def interrupted(self) -> bool:

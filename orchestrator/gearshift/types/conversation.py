@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypedDict
 
@@ -11,6 +11,7 @@ from gearshift.errors import ConfigError
 from gearshift.types.budget import Budget
 from gearshift.types.messages import Message
 from gearshift.types.model import Allow
+from gearshift.types.per_run import Instructions
 from gearshift.types.routes import Route
 
 
@@ -42,5 +43,10 @@ class ConversationOptions(TypedDict, total=False):
     history: Sequence[Message] | str | bytes | None
     route: Route | str | None
     allow: Allow | None
+    instructions: Instructions | None
+    tools: Iterable[Callable[..., Any]] | None
+    usd: float | None
     acknowledgement: str | None
+    filler: str | Sequence[str] | None
+    filler_seconds: float | None
     thinking: Budget | bool
