@@ -26,6 +26,7 @@ __all__ = [
     "Sentence",
     "StepFinished",
     "StepPlanned",
+    "StepProgress",
     "StepRouted",
     "TextDelta",
     "ToolFinished",
@@ -77,6 +78,15 @@ class StepRouted(_Event):
 
     step_id: str
     decision: Decision
+
+
+@dataclass(slots=True)
+class StepProgress(_Event):
+    """A fan-out has begun, or one more of its items is done. An item's own events have an id such as "read[3]"."""
+
+    step_id: str
+    done: int
+    total: int
 
 
 @dataclass(slots=True)
@@ -191,6 +201,7 @@ class Notice(_Event):
 Event = (
     StepPlanned
     | StepRouted
+    | StepProgress
     | StepFinished
     | ToolStarted
     | ToolFinished

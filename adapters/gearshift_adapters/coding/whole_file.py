@@ -113,7 +113,7 @@ class WholeFileFormat:
     async def complete(self, call: ModelCall, next: Next, project: Project, poor: set[object]) -> Completion:
         """The reply to `call`, in this format if its model needs it. `poor` are those that the run has seen fail."""
         names = {tool.name for tool in call.tools}
-        foreign = names - {*NAMES, "read_output", "ask_for_help", "start_over"} and self._choice == "auto"
+        foreign = names - {*NAMES, "read_output", "ask_for_help", "start_over", "make_plan"} and self._choice == "auto"
         if self._choice == "tools" or "write_file" not in names or call.schema or foreign or not call.endpoint:
             return await next(call)
         if _only_asks(_own_part(_task_of(call))):

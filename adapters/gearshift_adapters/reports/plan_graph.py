@@ -20,6 +20,12 @@ class PlanNode:
     x: float = 0
     y: float = 0
 
+    @property
+    def progress(self) -> str | None:
+        """How many of a fan-out's items finished."""
+        done, items = (self.row.span.attributes.get(name) for name in ("done", "items"))
+        return None if items is None else f"{done} of {items}"
+
 
 @dataclass(frozen=True, slots=True)
 class PlanGraph:
@@ -52,13 +58,15 @@ def _linked(rows: list[OutlineRow]) -> list[PlanNode]:
     planner: PlanNode | None = None
     for row in rows:
         node = PlanNode(row)
+        asker = steps.get(row.span.attributes.get("asked_by", ""))
         if row.span.kind == "plan":
             needed = {need for each in nodes for need in each.needs}
             node.needs, planner = [each for each in nodes if each not in needed], node
         else:
             node.needs = [steps[name] for name in dict.fromkeys(row.span.attributes.get("needs", ())) if name in steps]
-            if planner and all(need.column <= planner.column for need in node.needs):
-                node.needs.append(planner)
+            author = asker or planner
+            if author and all(need.column <= author.column for need in node.needs):
+                node.needs.append(author)
             steps[row.span.name] = node
         node.column = max((need.column + 1 for need in node.needs), default=0)
         nodes.append(node)

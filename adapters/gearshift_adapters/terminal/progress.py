@@ -48,6 +48,10 @@ class Progress:
         if isinstance(event, events.TextDelta) and self._answer:
             self._stop_spinning()
             self._answer.write(event.text)
+        elif isinstance(event, events.StepProgress):
+            self._count(event)
+        elif _is_routine_for_an_item(event):
+            return
         elif described := _describe(event):
             self._print(getattr(event, "step_id", None), *described)
             self._track(event)
@@ -70,6 +74,15 @@ class Progress:
         self._stop_spinning()
         if self._answer:
             self._answer.end_line()
+
+    def _count(self, event: events.StepProgress) -> None:
+        """A fan-out gets a line when it starts, and with no spinner to show its count, at each quarter."""
+        count, is_new = f"{event.done} of {event.total}", event.step_id not in self._working
+        quarter = 0 < event.done < event.total and 4 * event.done % event.total < 4
+        if is_new or (quarter and not self._console.is_interactive):
+            self._print(event.step_id, cell("items", "cyan"), cell(count))
+        self._working[event.step_id] = count
+        self.spin()
 
     def _track(self, event: events.Event) -> None:
         match event:
@@ -94,11 +107,18 @@ class Progress:
             self._live = None
 
 
+def _is_routine_for_an_item(event: events.Event) -> bool:
+    """An item of a fan-out gets a line only when something goes wrong with it."""
+    went_wrong = isinstance(event, events.Notice) or getattr(event, "status", "ok") not in ("ok", "cancelled")
+    return "[" in (getattr(event, "step_id", None) or "") and not went_wrong
+
+
 def _describe(event: events.Event) -> tuple[Text, Text] | None:
     """A label and the details, for the events that deserve a line."""
     match event:
         case events.StepPlanned(step=step):
             work = step.task or _call(getattr(step.tool, "__name__", str(step.tool)), step.args)
+            work = "plan the rest" if step.replan else work if step.each is None else f"for each of {step.each}: {work}"
             after = f"(after {', '.join(step.needs)}) " if step.needs else ""
             return cell("step", "blue"), cell(after + work, limit=_DETAIL)
         case events.StepRouted(decision=decision):

@@ -73,6 +73,14 @@ class JournalCheckpoints(Checkpoints):
     def step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None, final: bool) -> bool:
         return self._same(f"{self._keys.name_step(state, inputs, earlier)}/final", final, "tentative")
 
+    def rounds(self) -> Sequence[str]:
+        kept: Sequence[str] = self._log.facts.get("rounds", ())
+        return kept
+
+    def round_begins(self, name: str) -> None:
+        if name not in self.rounds():
+            self._log.note("rounds", [*self.rounds(), name])
+
     def decision(self, fresh: Decision) -> Decision:
         data = _decisions().dump_python(replace(fresh, alternatives=()), mode="json")
         if (kept := self._same(self._keys.take("route"), data, "tentative")) is data:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +34,9 @@ class JournalKeys:
         self._names: dict[StepState, str] = {}
         self._latest: dict[str, str] = {}
         self._labels: dict[int, str] = {}
+        self._children: dict[int | None, list[Span]] = defaultdict(list)
+        self._sorted = 0
+        """How many of the spans are in `_children`."""
 
     def label(self, span: Span, subject: Route | bool) -> None:
         """Name the span of a route, or of a plan that is or is not a revision."""
@@ -53,9 +56,13 @@ class JournalKeys:
         return f"{self.here()}/{name}#{self._counts[self._counter(name)] + ahead}"
 
     def name_step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None) -> str:
-        """Plans reuse ids, so a step is known by what it says, the steps that it needs and the one that it replaces."""
+        """Plans reuse ids, so a step is known by what it says, the steps that it needs and the one that it replaces.
+
+        An item is known by its place in the list, and has its fan-out as its one input.
+        """
         lineage = [self._names.get(each) for each in (*inputs, earlier) if each]
-        name = self._names[state] = self._latest[state.step.id] = digest([outline(state.step), lineage])[:16]
+        work = state.item.position if state.item else outline(state.step)
+        name = self._names[state] = self._latest[state.id] = digest([work, lineage])[:16]
         return f"/step {name}"
 
     def _counter(self, name: str) -> str:
@@ -67,12 +74,16 @@ class JournalKeys:
             if span.kind == "step":
                 self._paths[span.id] = f"/step {self._latest.get(span.name, span.name)}"
             else:
-                parent, name = span.parent or 0, self._name(span)
-                number = sum(
-                    each.parent == parent and self._name(each) == name for each in self._spans[parent : span.id]
-                )
-                self._paths[span.id] = f"{self.of(self._spans[parent])}/{name}#{number}"
+                name = self._name(span)
+                number = sum(each.id < span.id and self._name(each) == name for each in self._siblings(span))
+                self._paths[span.id] = f"{self.of(self._spans[span.parent or 0])}/{name}#{number}"
         return self._paths[span.id]
+
+    def _siblings(self, span: Span) -> list[Span]:
+        for each in self._spans[self._sorted :]:
+            self._children[each.parent].append(each)
+        self._sorted = len(self._spans)
+        return self._children[span.parent]
 
     def _name(self, span: Span) -> str:
         """A span's kind is part of the trace format, and an attempt's name is its tier."""
@@ -92,7 +103,8 @@ def _route_label(route: Route) -> str:
 def outline(step: Step) -> list[Any]:
     """What a step does, in terms that another process would repeat."""
     tool = getattr(step.tool, "name", None) or getattr(step.tool, "__name__", step.tool)
-    return [step.id, step.task, tool, dict(step.args), step.needs]
+    shape = [step.each, step.replan] if step.replan or step.each is not None else []  # the first release had neither
+    return [step.id, step.task, tool, dict(step.args), step.needs, *shape]
 
 
 def digest(value: Any) -> str:

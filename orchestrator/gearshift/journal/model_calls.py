@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from itertools import accumulate
 from typing import Any
 
 import anyio
@@ -30,7 +31,8 @@ class ModelCallLog:
         self._models = models
         self._log = log
         self._keys = keys
-        self._replayed: list[str] = []
+        self._replayed: set[str] = set()
+        """Every place that holds a reply which came from the journal."""
         self._halted: tuple[str, Exception] | None = None
 
     async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
@@ -39,7 +41,7 @@ class ModelCallLog:
             return await live(call)
         key = self._keys.take("reply")
         if (kept := self._log.facts.get(key)) is not None:
-            self._replayed.append(key)
+            self._replayed.update(accumulate(key.split("/"), "{}/{}".format))
             await anyio.lowlevel.checkpoint()
             with self._log.reading():
                 return self._restore(kept, call)
@@ -93,7 +95,7 @@ class ModelCallLog:
             self._log.note(self._keys.peek("prompt", -1), tail)
 
     def any_replayed_in(self, place: str) -> bool:
-        return any(key.startswith(f"{place}/") for key in self._replayed)
+        return place in self._replayed
 
     def bill(self, span: Span) -> None:
         """Every request is billed, the failed and the cancelled too."""

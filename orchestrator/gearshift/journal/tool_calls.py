@@ -59,6 +59,7 @@ class ToolCallLog:
             if key.startswith("effect ") and started
         }
         self._earlier = dict(self._unreached)
+        self._doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]
         self._changed: set[Key] = set()
         """What now reads otherwise in the workspace than it did when the model saw it."""
         self.stale: set[str] = set()
@@ -141,8 +142,7 @@ class ToolCallLog:
             self._changed.update(lock.reads)
 
     def _in_doubt(self, call: ToolExecution) -> bool:
-        doubtful = [(each.tool, each.arguments) for each in self._earlier.values() if each.status == "unknown"]
-        return bool(doubtful) and (call.name, to_jsonable(call.arguments)) in doubtful
+        return bool(self._doubtful) and (call.name, to_jsonable(call.arguments)) in self._doubtful
 
     def _ending(self, call_id: str) -> ToolOutcome | None:
         if kept := self._log.facts.get(f"ending {call_id}"):

@@ -1,4 +1,4 @@
-"""What the planner is told: how to write a plan, what it has to work with, and how the last plan went."""
+"""What the planner is told: how to write a plan, and what it has to work with."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gearshift.models.call import ModelCall
-from gearshift.prompts import clip, paragraphs, prompt
+from gearshift.planning.returns import returns
+from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.run import Run
-from gearshift.runtime.step import StepState, effects_notice
-from gearshift.types.content import Content
 from gearshift.types.messages import Message, without_tool_turns
 
-_OUTPUT_CHARACTERS = 1_500
 _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
 
 
@@ -25,24 +23,9 @@ def planner_call(run: Run) -> ModelCall:
     messages = [
         *_example(checked=bool(checks)),
         *talk,
-        Message("user", _request(request.task.text, checks), request.task.images),
+        Message("user", _request(request.task.text, checks)).attach(request.task.attachments),
     ]
     return ModelCall(tier="planner", system=_system(config), messages=messages, schema=_schema(config), purpose="plan")
-
-
-def progress(run: Run) -> Message:
-    steps = "\n".join(map(_report, run.steps.values()))
-    return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
-
-
-def _report(state: StepState) -> str:
-    result = state.result
-    if result.status != "ok":
-        return f"- Step {result.id} did not finish: {clip(result.reason or result.status, _OUTPUT_CHARACTERS)}"
-    finished = f"- Step {result.id} finished: {clip(Content.of(result.output).text, _OUTPUT_CHARACTERS)}"
-    if state.rejection is None:
-        return finished
-    return f"{finished}\n  The final check refused that answer: {clip(state.rejection, _OUTPUT_CHARACTERS)}"
 
 
 def _example(*, checked: bool) -> list[Message]:
@@ -58,7 +41,10 @@ def _request(task: str, checks: list[str]) -> str:
 
 
 def _system(config: AgentConfig) -> str:
-    tools = [_entry(name, tool.spec.description, tool.spec.parameters) for name, tool in config.tools.items()]
+    tools = [
+        _entry(name, tool.spec.description, tool.spec.parameters, returns(tool.function))
+        for name, tool in config.tools.items()
+    ]
     specialists = [f"- {name}: {each.description}" for name, each in config.specialists.items()]
     return paragraphs(
         prompt("plan", limit=config.limits.steps),
@@ -72,28 +58,31 @@ def _section(name: str, lines: list[str]) -> str | None:
     return prompt(f"plan_{name}", **{name: "\n".join(lines)}) if lines else None
 
 
-def _entry(name: str, description: str, schema: Mapping[str, Any]) -> str:
+def _entry(name: str, description: str, schema: Mapping[str, Any], result: str | None = None) -> str:
     shapes = {key: each["type"] if each.keys() == {"type"} else each for key, each in schema["properties"].items()}
     definitions = f" where $defs is {json.dumps(schema['$defs'])}" if "$defs" in schema else ""
-    return f"- {name} {json.dumps(shapes, ensure_ascii=False)}{definitions}: {description}".removesuffix(": ")
+    returned = f" returns {result}" if result else ""
+    return f"- {name} {json.dumps(shapes, ensure_ascii=False)}{definitions}{returned}: {description}".removesuffix(": ")
 
 
 def _schema(config: AgentConfig) -> dict[str, Any]:
     text = {"type": "string"}
     needs = {"type": "array", "items": text}
-    optional: dict[str, Any] = {}
+    each = {"each": {"anyOf": [_REFERENCE, {"type": "array", "items": text}]}}
+    optional: dict[str, Any] = {**each, "output": {"type": "object"}}
     if config.specialists:
         optional["specialist"] = _one_of(config.specialists)
     optional |= {"difficulty": {"type": "number", "minimum": 0, "maximum": 1}, "kind": text}
     checks = [
-        {"check": _one_of([name]), "check_args": _arguments(each.signature.schema)}
-        for name, each in config.checks.items()
+        {"check": _one_of([name]), "check_args": _arguments(check.signature.schema)}
+        for name, check in config.checks.items()
     ]
     shapes = [_object({"id": text, "task": text, **check, "needs": needs}, optional) for check in [*checks, {}]]
     if config.tools:
         shapes.append(
-            _object({"id": text, "tool": _one_of(config.tools), "args": {"type": "object"}, "needs": needs}, {})
+            _object({"id": text, "tool": _one_of(config.tools), "args": {"type": "object"}, "needs": needs}, each)
         )
+    shapes.append(_object({"id": text, "replan": {"type": "boolean", "enum": [True]}, "needs": needs}, {}))
     return _object({"steps": {"type": "array", "items": {"anyOf": shapes}}}, {})
 
 

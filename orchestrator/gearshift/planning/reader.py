@@ -7,29 +7,36 @@ from collections.abc import Iterator
 from typing import Any
 
 from gearshift._util.json_scanner import JsonScanner
-from gearshift._util.model_json import decode
+from gearshift._util.model_json import decode, find_json
 from gearshift.errors import PlanError
-from gearshift.types.plan import Step
+from gearshift.planning.written_step import says_nothing
 
 _OPENING = re.compile(r'"steps"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
-_FIELDS = ("id", "task", "tool", "args", "needs", "check", "check_args", "tools", "specialist", "difficulty", "kind")
+_KEY = re.compile(r'"([^"\n]{1,80})"\s*:')
+_RESTATES_THE_TASK = ("task", "goal", "plan")
 
 
 class PlanReader:
+    """One reply, split into its steps and what stands around them."""
+
     def __init__(self) -> None:
         self._before: str | None = ""
+        """The latest text, until the list of steps opens."""
+        self._around: list[str] = []
         self._scanner: JsonScanner | None = None
         self._fragments: list[str] = []
         self._closed = False
 
-    def feed(self, text: str) -> Iterator[Step]:
-        """The steps that `text` completes. Raises `PlanError` at the first that is malformed."""
+    def feed(self, text: str) -> Iterator[dict[str, Any]]:
+        """The steps that `text` completes. Raises `PlanError` at the first that is no JSON object."""
         if self._before is not None:
             text = self._before + text
             if (opening := _OPENING.search(text)) is None:
+                self._around.append(text[:-200])
                 self._before = text[-200:]
                 return
+            self._around.append(text[: opening.end()])
             text, self._before = text[opening.end() :], None
         position = 0
         while position < len(text) and not self._closed:
@@ -37,7 +44,7 @@ class PlanReader:
                 position = between.end() if (between := _BETWEEN.match(text, position)) else position
                 if text[position : position + 1] != "{":
                     self._between_steps(text[position : position + 1])
-                    return
+                    break
                 self._scanner = JsonScanner()
             end = self._scanner.feed(text, position)
             self._fragments.append(text[position:end])
@@ -45,7 +52,12 @@ class PlanReader:
                 return
             written, position = "".join(self._fragments), end
             self._scanner, self._fragments = None, []
-            yield _step(written)
+            try:
+                yield decode(written)
+            except ValueError as error:
+                raise PlanError(f"A step is not valid JSON: {error}.") from None
+        if self._closed:
+            self._around.append(text[position:])
 
     def finish(self) -> None:
         if self._before is not None:
@@ -53,27 +65,24 @@ class PlanReader:
         if not self._closed:
             raise PlanError("The plan breaks off before its end. Write a shorter one.")
 
+    def require_nothing_else(self) -> None:
+        """Raise `PlanError` if the reply says more than its steps do, as with a second plan or an "answer"."""
+        found = find_json("".join(self._around))
+        strays = [key for value in found.values for key in _meaningful_keys(value)]
+        for written, _ in found.broken:
+            strays += _KEY.findall(_OPENING.sub("", written, count=1))
+        if strays:
+            raise PlanError(f'The reply has "{strays[0]}" beside its steps. Give one {{"steps": [...]}} and no more.')
+
     def _between_steps(self, mark: str) -> None:
         if mark not in ("", "]"):
             raise PlanError('Each step must be a JSON object, such as {"id": "a", "task": "...", "needs": []}.')
         self._closed = mark == "]"
 
 
-def _step(written: str) -> Step:
-    try:
-        data = decode(written)
-    except ValueError as error:
-        raise PlanError(f"A step is not valid JSON: {error}.") from None
-    fields: dict[str, Any] = {name: data[name] for name in _FIELDS if data.get(name) not in (None, "")}
-    fields["id"] = _name(fields.get("id"))
-    if isinstance(fields.get("needs"), list):
-        fields["needs"] = [_name(need) for need in fields["needs"]]
-    if "tool" in fields:
-        fields.pop("task", None)  # planners like to describe their tool steps
-    if not isinstance(fields.get("tools", []), list) or not isinstance(fields.get("kind", ""), str):
-        raise PlanError(f"In step {fields['id']!r}, tools must be a list of names and kind must be a word.")
-    return Step(**fields)
-
-
-def _name(value: Any) -> Any:
-    return str(value) if isinstance(value, int) else value
+def _meaningful_keys(value: Any) -> Iterator[str]:
+    for key, each in value.items() if isinstance(value, dict) else ():
+        if isinstance(each, dict):
+            yield from _meaningful_keys(each)
+        elif not (says_nothing(key, each) or (key in _RESTATES_THE_TASK and isinstance(each, str))):
+            yield key

@@ -2,58 +2,56 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 
 import anyio
 from anyio.abc import TaskGroup
 
+from gearshift.errors import PlanError
 from gearshift.events import StepFinished, StepPlanned
-from gearshift.planning.steps import perform, planned_step
-from gearshift.routing.context import Position
+from gearshift.planning.fan_out import FanOut
+from gearshift.planning.graph import StepGraph
+from gearshift.planning.steps import StepInputs, perform, planned_step, recorded
+from gearshift.planning.workload import Workload
 from gearshift.runtime.step import StepState
 from gearshift.strategies.context import RunContext
 from gearshift.types.plan import Step, dependencies, names_in, require_new_id
 
+Round = Callable[["Scheduler", StepState], Awaitable[None]]
+"""What has the planner go on from a replan step."""
 
+
+@dataclass(slots=True)
 class Scheduler:
-    """The graph of a run's steps, over its first plan and every revision."""
+    """One plan while it runs, with the rounds that add to it."""
 
-    def __init__(self, ctx: RunContext) -> None:
-        self.ctx = ctx
-        self.run = ctx.run
-        self.needs: dict[str, list[str]] = {}
-        """What each step that still counts needs: the finished steps, and all of the latest plan's."""
-        self.ends: list[StepState] = []
-        """The steps that the answer comes from: those that no other needs, as of the latest valid plan."""
+    ctx: RunContext
+    graph: StepGraph
+    go_on: Round
+    tasks: TaskGroup
+    workload: Workload
+    running: dict[StepState, anyio.Event] = field(default_factory=dict)
+    """The steps that have yet to end."""
 
-    async def follow(self, steps: Iterable[Step]) -> None:
-        """Run steps that are all known at the start."""
-        async with anyio.create_task_group() as tasks:
-            schedule = Schedule(self, tasks)
-            for step in steps:
-                schedule.add(step)
-            schedule.seal()
+    async def wait_for(self, state: StepState) -> None:
+        if ended := self.running.get(state):
+            await ended.wait()
 
-    def finished(self) -> dict[str, StepState]:
-        return {name: state for name, state in self.run.steps.items() if state.result.status == "ok"}
+    async def wait_for_output(self, state: StepState) -> None:
+        """Wait for a step to end, and then for any that it added."""
+        await self.wait_for(state)
+        for each in state.stands_for or ():
+            await self.wait_for_output(each)
 
-    def soundness(self) -> float:
-        return math.prod(1 - state.risk for state in self.finished().values())
 
-    def unfinished(self) -> list[StepState]:
-        return [state for name in self.needs if (state := self.run.steps[name]).result.status != "ok"]
-
-    def adopt(self, graph: Mapping[str, list[str]]) -> None:
-        """Let a valid plan replace the unfinished steps. A refused answer counts only if that plan builds on it."""
-        finished = self.finished()
-        used = {need for needs in graph.values() for need in needs}
-        kept = {name for name, state in finished.items() if state.rejection is None or name in used}
-        counting = kept | (graph.keys() - finished.keys())
-        self.needs = {name: needs for name, needs in {**self.needs, **graph}.items() if name in counting}
-        needed = {need for needs in self.needs.values() for need in needs}
-        self.ends = [state for name, state in self.run.steps.items() if name in self.needs and name not in needed]
+@asynccontextmanager
+async def scheduling(ctx: RunContext, graph: StepGraph, go_on: Round) -> AsyncIterator[Scheduler]:
+    """On leaving, every step that was scheduled has ended."""
+    graph.remember_fan_outs()
+    async with anyio.create_task_group() as tasks:
+        yield Scheduler(ctx, graph, go_on, tasks, Workload(graph))
 
 
 @dataclass(slots=True)
@@ -62,125 +60,134 @@ class _ScheduledStep:
     earlier: StepState | None
     """The step of an earlier plan whose id this one took."""
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    ended: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Schedule:
-    """One plan while it runs. Steps may be added as they are written; effects wait for `seal`."""
+    """The steps of one reply of the planner's, or of a `Plan`. They start as they are added; effects wait for `seal`.
 
-    def __init__(self, scheduler: Scheduler, tasks: TaskGroup) -> None:
+    With `replan` they go on from that step, beside those that are still running. Otherwise they replace all that has
+    not finished.
+    """
+
+    def __init__(self, scheduler: Scheduler, replan: StepState | None = None) -> None:
         self.steps: dict[str, Step] = {}
+        self.known = scheduler.graph.finished()
+        """The steps from before that these may need."""
+        if replan:
+            self.known |= {name: state for name, state in scheduler.ctx.run.steps.items() if state.stands_for}
+            self.known |= {state.id: state for state in scheduler.graph.unfinished()}
         self._scheduler = scheduler
-        self._run = scheduler.run
-        self._tasks = tasks
-        self._finished = scheduler.finished()
+        self._replan = replan
+        self._run = scheduler.ctx.run
         self._nodes: dict[str, _ScheduledStep] = {}
         self._sealed = anyio.Event()
         self._grown = anyio.Event()
-        self._only_end: StepState | None = None
-        self._after: dict[str, int] = {}
-        self._model_steps = self._open_model_steps = 0
-        self._soundness = scheduler.soundness()
 
     @property
     def added(self) -> int:
         return len(self._nodes)
 
     def add(self, step: Step) -> None:
+        run, scheduler, known = self._run, self._scheduler, self.known.get(step.id)
         require_new_id(step, self.steps)
+        if self._replan and self._replan.id in step.needs:  # which can only mean what the planner was shown
+            others = [name for name in step.needs if name != self._replan.id]
+            step = replace(step, needs=list(dict.fromkeys([*self._replan.needs, *others])))
         self.steps[step.id] = step
-        done = self._finished.get(step.id)
-        if done and done.step == step and (done.rejection is None or step.tool):
+        if known and known.step == step and (known.rejection is None or step.tool):
             return
-        node = self._nodes[step.id] = _ScheduledStep(StepState.of(step), self._run.steps.get(step.id))
-        self._run.steps[step.id] = node.state
-        if done:  # it is finished no longer
-            self._soundness = self._scheduler.soundness()
-        node.state.planned = self._run.recorder.elapsed()
-        self._model_steps += step.task is not None
-        self._open_model_steps += step.task is not None
-        self._run.emit(StepPlanned(step.id, step))
-        self._tasks.start_soon(self._work, node)
+        if self._replan and step.id in run.steps:
+            raise PlanError(f"There is a step {step.id!r} already. Give each new step a new id.")
+        node = self._nodes[step.id] = _ScheduledStep(StepState.of(step), run.steps.get(step.id))
+        run.steps[step.id] = node.state
+        if known:
+            scheduler.workload.recount()
+        node.state.planned = run.recorder.elapsed()
+        scheduler.workload.add([node.state])
+        scheduler.running[node.state] = anyio.Event()
+        run.emit(StepPlanned(step.id, step))
+        scheduler.tasks.start_soon(self._work, node)
         self._wake()
 
     def seal(self) -> None:
         """The plan is complete. Raises `PlanError` if it cannot run."""
-        graph = dependencies(list(self.steps.values()), self._finished)
-        if self._nodes:
-            self._scheduler.adopt(graph)
-        ends = self._scheduler.ends
-        self._only_end = ends[0] if len(ends) == 1 else None
-        writer = int(self._only_end is None)
-        self._model_steps += writer
-        self._open_model_steps += writer
-        for name in reversed(graph):
-            chain = self._after.setdefault(name, writer) + (self.steps[name].task is not None)
-            for need in graph[name]:
-                self._after[need] = max(self._after.get(need, 0), chain)
+        graph, needs = self._scheduler.graph, dependencies(list(self.steps.values()), self.known)
+        if self._replan:
+            if self.steps and not self._nodes:
+                raise PlanError('Those steps are in the plan already. Give new ones new ids, or reply {"steps": []}.')
+            graph.extend(self._replan, {name: needs[name] for name in self._nodes})
+        elif self._nodes:
+            graph.adopt(needs)
+        self._scheduler.workload.measure_chains()
         self._sealed.set()
         self._wake()
 
-    def withdraw(self) -> Schedule:
-        """Undo a plan that turned out to be bad, and return an empty schedule. It has had no effects."""
+    def withdraw(self) -> list[StepState]:
+        """Stop and undo steps that turned out to be part of a bad plan, and return them. They have had no effects."""
+        workload, states = self._scheduler.workload, [node.state for node in self._nodes.values()]
         for name, node in self._nodes.items():
             node.scope.cancel()
+            workload.remove([node.state, *node.state.items])
             if node.earlier:
                 self._run.steps[name] = node.earlier
             else:
                 del self._run.steps[name]
         self._nodes = {}
-        return Schedule(self._scheduler, self._tasks)
+        workload.recount()
+        return states
 
     async def _work(self, node: _ScheduledStep) -> None:
-        run, state = self._run, node.state
         with node.scope:
-            try:
-                inputs = await self._inputs(state.step)
-            except BaseException:
-                self._end_unstarted(state)
-                raise
-            state.needs = [each.step.id for each in inputs]
-            final = run.checkpoints.step(state, inputs, node.earlier, state is self._only_end)
-            if blocker := next((each.result for each in inputs if each.result.status != "ok"), None):
-                state.result.status = "skipped"
-                state.result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."
-                with run.span("step", state.step.id, planned=state.planned, outcome="skipped", needs=state.needs):
-                    self._end_unstarted(state)
-            else:
-                await perform(
-                    run,
-                    state,
-                    lambda: planned_step(
-                        self._scheduler.ctx, state, inputs, node.earlier, final=final, sealed=self._sealed
-                    ),
-                    lambda: self._position(state.step),
-                )
-            self._open_model_steps -= state.step.task is not None
-            if state.result.status == "ok":
-                self._soundness *= 1 - state.risk
-            node.ended.set()
+            await self._do(node.state, node.earlier)
+            self._scheduler.workload.end(node.state)
+        self._scheduler.running.pop(node.state).set()
+
+    async def _do(self, state: StepState, earlier: StepState | None) -> None:
+        run, scheduler, result = self._run, self._scheduler, state.result
+        try:
+            needs = await self._inputs(state.step)
+        except BaseException:
+            run.emit(StepFinished(state.id, result.status, None, None, 0.0))
+            raise
+        behind = list(dict.fromkeys([*needs, *(source for each in needs for source in each.sources())]))
+        state.needs, state.asked_by = [each.id for each in behind], self._replan.id if self._replan else None
+        final = run.checkpoints.step(
+            state, behind, earlier, self._sealed.is_set() and state is scheduler.graph.only_end
+        )
+        inputs = StepInputs.of(needs, self._sealed, earlier, final=final)
+        if blocker := next((each.result for each in behind if each.result.status != "ok"), None):
+            with recorded(run, state):
+                result.status = "skipped"
+                result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."
+        elif state.step.replan:
+            with recorded(run, state):
+                await scheduler.go_on(scheduler, state)
+        elif state.step.each is not None:
+            await FanOut(run, state, inputs, scheduler.workload, scheduler.graph.fan_outs).run(self._perform)
+        else:
+            await self._perform(state, inputs)
+
+    async def _perform(self, state: StepState, inputs: StepInputs) -> None:
+        scheduler = self._scheduler
+        await perform(
+            self._run,
+            state,
+            lambda: planned_step(scheduler.ctx, state, inputs),
+            lambda: scheduler.workload.position(state, sealed=self._sealed.is_set()),
+        )
 
     async def _inputs(self, step: Step) -> list[StepState]:
         inputs = []
         for name in names_in(step):
-            while name not in self._nodes and name not in self._finished and not self._sealed.is_set():
+            while name not in self._nodes and name not in self.known and not self._sealed.is_set():
                 await self._grown.wait()
-            if node := self._nodes.get(name):
-                await node.ended.wait()
-                inputs.append(node.state)
-            elif name in self._finished:
-                inputs.append(self._finished[name])
+            if state := self._nodes[name].state if name in self._nodes else self.known.get(name):
+                await self._scheduler.wait_for_output(state)
+                inputs.append(state)
+        if step.replan:
+            await self._sealed.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
         return inputs
-
-    def _position(self, step: Step) -> Position:
-        """Until the plan is complete, assume that one more step follows this one."""
-        unknown = int(not self._sealed.is_set())
-        after = self._after.get(step.id, unknown)
-        return Position(self._model_steps + unknown, self._open_model_steps + unknown, after, self._soundness)
-
-    def _end_unstarted(self, state: StepState) -> None:
-        self._run.emit(StepFinished(state.step.id, state.result.status, None, state.result.reason, 0.0))
 
     def _wake(self) -> None:
         self._grown.set()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from typing import Literal
 
 from gearshift.inference.client import ModelClient
 from gearshift.models.call import measure
@@ -26,13 +28,18 @@ _SEQUENCE = re.compile(r"\b(?:then|finally|after that|afterwards)\b|然后|最�
 _EDGE = 600
 
 
-def worth_planning(run: Run, models: ModelClient) -> bool:
+def triage(run: Run, models: ModelClient, *, has_tools: bool) -> bool | Literal["offer"]:
+    """Whether to plan. With "offer" the wording says no, and the working model may still call `make_plan`."""
     request = run.request
+    if request.plan != "auto":
+        return request.plan is True
     if request.budget.first_token is not None:
         return False
     # One step that a final check can race and escalate usually beats a plan whose steps nothing can judge.
     threshold = 5 if request.check and not run.config.checks else 3
-    return _parts(request.task.text) >= threshold and _fits_deadline(run, models)
+    if _parts(request.task.text) >= threshold:
+        return fits_deadline(run, models)
+    return has_tools and fits_deadline(run, models) and "offer"
 
 
 def _parts(task: str) -> int:
@@ -50,8 +57,10 @@ def _parts(task: str) -> int:
     return len(orders) + broad + bool(_SEQUENCE.search(text)) + (len(_ITEM.findall(text)) > 1)
 
 
-def _fits_deadline(run: Run, models: ModelClient) -> bool:
+def fits_deadline(run: Run, models: ModelClient) -> bool:
     """Whether there is time for the planner and two steps in a row, with half as much again to spare."""
+    if run.deadline == math.inf:
+        return True
     tokens = measure(run.config.instructions, [*run.request.history, run.request.task], ()).tokens
     planning = models.stats.call_seconds(models.endpoints("planner")[0], tokens, "plan")
     step = models.stats.call_seconds(models.endpoints("standard")[0], tokens)

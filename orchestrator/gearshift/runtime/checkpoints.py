@@ -25,6 +25,8 @@ class PinnedChoice(StrEnum):
     """A choice that depends on the clock or on what has been learned. The values are keys in stored journals."""
 
     PLANNED = "planned"
+    TIME_TO_PLAN = "time to plan"
+    STRICT = "strict"
     DRAFT_SUMMARIES = "accounts"
     LAST_ROUND = "last round"
     MISSING_MEMBERS = "missing"
@@ -63,6 +65,13 @@ class Checkpoints:
     def step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None, final: bool) -> bool:
         """A step is ready. Pins whether it is the last, which depends on how far the planner had got."""
         return final
+
+    def rounds(self) -> Sequence[str]:
+        """The planner's rounds that have begun, in this execution or an earlier one, in order."""
+        return ()
+
+    def round_begins(self, name: str) -> None:
+        """It is a replan step's turn."""
 
     def decision(self, fresh: Decision) -> Decision:
         return fresh

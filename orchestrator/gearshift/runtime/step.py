@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gearshift._util.text import to_jsonable
 from gearshift.errors import ModelError
@@ -46,6 +46,8 @@ class Attempt:
     error: ModelError | None = None
     final: bool = False
     """No other route may follow it: the user has heard it, or the money is gone."""
+    cut: bool = False
+    """It is a single turn, and the token limit fell inside its reply."""
     spoken: bool = False
     """Its answer reached the user as it was written."""
     mixed: bool = False
@@ -84,6 +86,13 @@ class Attempt:
         return self
 
 
+class Item(NamedTuple):
+    """One element of a fan-out's list."""
+
+    position: int
+    value: Any
+
+
 @dataclass(slots=True, eq=False)
 class StepState:
     """A step of this run, and all that has been done for it."""
@@ -96,6 +105,8 @@ class StepState:
     """When it was added to the plan, on the trace's clock."""
     needs: Sequence[str] = ()
     """The steps whose outputs it took."""
+    asked_by: str | None = None
+    """The replan step that added it."""
     lead: Attempt | None = None
     """The latest attempt that could cause effects, so the one whose messages tell what happened."""
     answer: Attempt | None = None
@@ -105,10 +116,32 @@ class StepState:
     risk: float = 0.0
     rejection: str | None = None
     """Why the run's final check refused this step's output."""
+    call: str | None = None
+    """What a tool step called, as a model should hear of it."""
+    items: Sequence[StepState] = ()
+    """A fan-out's items. Each has the fan-out's `step`, and an id such as "read[3]"."""
+    item: Item | None = None
+    stands_for: Sequence[StepState] | None = None
+    """For a replan step: the last of the steps that it added or, if it added none, those that it needed."""
+
+    @property
+    def id(self) -> str:
+        return self.result.id
+
+    def sources(self) -> list[StepState]:
+        """The steps that its output comes from, which is itself unless it is a replan step."""
+        if self.stands_for is None:
+            return [self]
+        return list(dict.fromkeys(source for each in self.stands_for for source in each.sources()))
 
     @classmethod
     def of(cls, step: Step) -> StepState:
         return cls(step, StepResult(step.id, "cancelled"))
+
+
+def with_items(steps: Iterable[StepState]) -> list[StepState]:
+    """The steps, with each fan-out followed by its items."""
+    return [each for state in steps for each in (state, *state.items)]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -122,7 +155,7 @@ class StepScope:
 
     @property
     def step_id(self) -> str:
-        return self.state.step.id
+        return self.state.result.id
 
     def context(self, call_id: str) -> Context[Any]:
         return self.run.context(self.step_id, call_id, self.fork)

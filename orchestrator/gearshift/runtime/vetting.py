@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, PlanError, ToolError
 from gearshift.runtime.config import AgentConfig
 from gearshift.types.checks import Check
-from gearshift.types.output import output_type
+from gearshift.types.output import OutputType, output_type
 from gearshift.types.plan import Step
 from gearshift.types.references import mentions
 from gearshift.types.tool import Tool, Toolset, toolset
@@ -18,7 +18,7 @@ from gearshift.types.tool import Tool, Toolset, toolset
 def vet(step: Step, config: AgentConfig) -> None:
     """Raise `PlanError` if the step cannot run. Arguments that hold references are judged once those are filled in."""
     try:
-        output_type(step.output)
+        output_of(step)
         tools_of(step.tools or (), config)
         if step.route is not None:
             config.route(step.route)
@@ -31,6 +31,14 @@ def vet(step: Step, config: AgentConfig) -> None:
                 tool.signature.validate(step.args)
     except (ConfigError, ToolError) as error:
         raise PlanError(f"Step {step.id!r}: {error}") from None
+
+
+def output_of(step: Step) -> OutputType:
+    if not isinstance(step.output, Mapping):
+        return output_type(step.output)
+    from gearshift.types.step_schema import step_output  # jsonschema is slow to import
+
+    return step_output(step.output)
 
 
 def tools_of(entries: Iterable[str | Callable[..., Any]], config: AgentConfig) -> Toolset:

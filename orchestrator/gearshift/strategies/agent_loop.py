@@ -45,7 +45,8 @@ class AgentLoop(Listener):
         self._route = route
         self._stint = stint
         self._system = ctx.system(route.tier)
-        self._session = ToolSession(ctx.run, ctx.toolset(route.tier), ctx.runner.outputs, stint.tools())
+        builtins = (*stint.tools(), *ctx.builtins)
+        self._session = ToolSession(ctx.run, ctx.toolset(route.tier), ctx.runner.outputs, builtins)
         if stint.helper:
             self._session.patience = _BAD_TURNS
         self._attempt = Attempt(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import anyio
@@ -40,7 +41,7 @@ async def backstop(route: Backstop, ctx: StepContext, execute: Execute) -> Attem
                     break
                 # One that waits at an effect has yet to cause it and to answer, which is judged by its pace so far.
                 needed = 0.0 if draft.attempt else 1.5 * max(0.0, run.now() - began - delay) + left / 10
-                patience.deadline = cutoff - min(needed, left / 2)
+                patience.deadline = cutoff - min(needed, left / 2) if left < math.inf else math.inf
         if usable:
             if usable[-1] is backup:
                 why = preferred.attempt.reason if preferred.attempt else "It would not be in time."

@@ -65,6 +65,8 @@ class StepContext(StepScope):
     """A planned step's own task, with its references filled in."""
     tools: Toolset | None = None
     """None for the orchestrator's or the specialist's own."""
+    builtins: Sequence[Callable[..., Any]] = ()
+    """Methods of gearshift's own, which are offered as tools if the step has any others."""
     output: OutputType = TEXT
     check: Check | None = None
     live: bool = False

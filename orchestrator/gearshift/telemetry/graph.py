@@ -2,7 +2,8 @@
 
 The graph is read off the span tree. Inside a container, a span follows the siblings that had ended when it began,
 except that a step follows the steps it needs, a tool call follows the point in the reply where it was written, drafts
-follow nothing, and a wait for a lock or a queue follows whatever let it go.
+follow nothing, and a wait for a lock or a queue follows whatever let it go. What a step asked the planner for follows
+the point that this step had reached.
 """
 
 from __future__ import annotations
@@ -113,14 +114,16 @@ class Graph:
         anchor: Span | None = None
         running: list[tuple[float, int, Span]] = []
         latest: dict[str, _Moment] = {}
+        steps: dict[str | None, Span] = {}
         for child in children:
-            call = child.attributes.get("call_id")
+            call, asker = child.attributes.get("call_id"), steps.get(child.attributes.get("asked_by"))
             if child.kind == "draft":
                 self._add(child, [start])
             elif child.kind == "step":
                 needs = [latest[name] for name in child.attributes.get("needs", ()) if name in latest]
                 planned = child.attributes.get("planned", child.start)
-                latest[child.name] = self._add(child, [self._during(anchor, planned) or start, *needs])
+                latest[child.name] = self._add(child, [self._during(asker or anchor, planned) or start, *needs])
+                steps[child.name] = child
             elif call is not None:
                 latest[call] = self._add(child, [latest.get(call) or self._during(anchor, child.start) or start])
             else:
@@ -129,8 +132,8 @@ class Graph:
                     ended.append(heapq.heappop(running)[2])
                 causes = [floor, *(self._ends[span.id] for span in ended if _was_awaited(span, child.start))]
                 joins = anchor and (anchor.end > child.start or child.attributes.get("hedge"))
-                if joins and (moment := self._during(anchor, child.start)):
-                    causes.append(moment)  # a hedge, sent while the first request was silent
+                if (joins or asker) and (moment := self._during(asker or anchor, child.start)):
+                    causes.append(moment)  # a hedge, sent while the first request was silent, or a hand-over
                 self._add(child, causes)
                 floor = self._starts[child.id]
                 if anchor is None or _takes_over(child, anchor):

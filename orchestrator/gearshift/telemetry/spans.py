@@ -72,8 +72,12 @@ class SpanRecorder:
         return self._clock() - self._origin
 
     def span(self, kind: SpanKind, name: str, **attributes: Any) -> _OpenSpan:
-        """Use with `with`. A step's parent is the run; any other span's is the container that the caller is inside."""
-        parent = None if kind == "run" else self.spans[0] if kind == "step" else _container.get()
+        """Use with `with`. Its parent is the container that the caller is inside, except that a step's is the run.
+
+        An item of a fan-out is a step inside a step.
+        """
+        in_run = kind == "step" and "item" not in attributes
+        parent = None if kind == "run" else self.spans[0] if in_run else _container.get()
         step_id = name if kind == "step" else parent.step_id if parent else None
         now = self.elapsed()
         span = Span(

@@ -107,8 +107,12 @@ class Timing:
 
     @cached_property
     def by_step(self) -> dict[str, Timing]:
-        groups = _group((span for span in self._spans if span.step_id), lambda span: span.step_id or "")
-        return {name: Timing.of(spans, sum(s.seconds for s in spans if s.kind == "step")) for name, spans in groups}
+        """The items of a fan-out count as their step."""
+        in_steps = (span for span in self._spans if span.step_id)
+        return {
+            name: Timing.of(spans, sum(each.seconds for each in spans if (each.kind, each.name) == ("step", name)))
+            for name, spans in _group(in_steps, lambda span: (span.step_id or "").partition("[")[0])
+        }
 
     @cached_property
     def wasted(self) -> dict[str, Waste]:

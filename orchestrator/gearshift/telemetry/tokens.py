@@ -25,7 +25,8 @@ def sequential_tokens(spans: Sequence[Span]) -> int:
         steps: dict[str, int] = {}
         for child in children[span.id]:
             if child.kind == "step":
-                before = max((steps.get(name, 0) for name in child.attributes.get("needs", ())), default=0)
+                needs = [*child.attributes.get("needs", ()), child.attributes.get("asked_by", "")]
+                before = max(steps.get(name, 0) for name in needs)
                 steps[child.name] = max(floor, before) + length(child)
                 longest = max(longest, steps[child.name])
             else:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise, takewhile
 
 from gearshift.telemetry.cost import Cost
@@ -86,14 +85,16 @@ def _superseded(spans: Sequence[Span]) -> set[int | None]:
             last_left = max((each.id for each in failed if each is not rungs[-1]), default=-1)
             found += [*failed, *(each for each in inner if each.id < last_left)]
         elif span.kind == "plan" and span.status == "error":
-            # Its steps began after it, and before the next plan or the one step that takes its place.
-            later = (each for each in children[span.parent] if each.id > span.id)
-            found += [span, *takewhile(partial(_planned_during, span), later)]
+            found += [span, *_steps_of(span, children[0])]
     return {span.id for span in found}
 
 
-def _planned_during(plan: Span, span: Span) -> bool:
-    return span.kind == "step" and span.attributes.get("planned", math.inf) < plan.end
+def _steps_of(plan: Span, in_run: Sequence[Span]) -> Iterator[Span]:
+    """Its steps began after it, and before the next plan or the one step that takes its place."""
+    later = (each for each in in_run if each.id > plan.id and each.attributes.get("asked_by") in (None, plan.step_id))
+    if plan.step_id:  # other steps went on meanwhile
+        later = (each for each in later if "asked_by" in each.attributes)
+    return takewhile(lambda each: each.kind == "step" and each.attributes.get("planned", math.inf) < plan.end, later)
 
 
 def _has_failed(rung: Span, children: Mapping[int | None, list[Span]]) -> bool:

@@ -51,6 +51,10 @@ class Limits:
     """Steps in a plan that the planner writes."""
     replans: int = 2
     """Times the planner may revise a plan after a failure."""
+    plan_rounds: int = 8
+    """Times that `replan` steps may ask the planner to go on."""
+    items: int = 1_000
+    """Items in one fan-out."""
     reroutes: int = 2
     """Times the policy is asked for another route after one has failed."""
     reasks: int = 1

@@ -20,6 +20,11 @@ class MissingField(Exception):
     """A reference names a field that the output does not have."""
 
 
+def is_reference(value: Any) -> bool:
+    """Whether `value` is one whole reference and nothing else."""
+    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+
+
 def mentions(value: Any) -> Iterator[str]:
     """Every name in `${...}` anywhere inside `value`. Not all of them need be steps."""
     if isinstance(value, str):

@@ -99,7 +99,7 @@ class Signature:
 
     def _hint(self, function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
         try:
-            return _resolve(function, parameter)
+            return _resolve(function, parameter.annotation)
         except (NameError, AttributeError, TypeError, SyntaxError) as error:
             raise ConfigError(
                 f"{self._label}: the type of parameter {parameter.name!r} cannot be found ({error}). "
@@ -166,19 +166,23 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return [parameter for name, parameter in parameters.items() if name not in fixed]
 
 
-def _resolve(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One parameter's type. Taken singly, so that a name we do not need, such as the return type's, cannot fail."""
-    if not isinstance(parameter.annotation, str):
-        return Any if parameter.annotation is parameter.empty else parameter.annotation
+def return_type(function: Callable[..., Any]) -> Any:
+    return _resolve(function, inspect.signature(function).return_annotation)
+
+
+def _resolve(function: Callable[..., Any], annotation: Any) -> Any:
+    """One annotation's type. Taken singly, so that a name we do not need, such as the return type's, cannot fail."""
+    if not isinstance(annotation, str):
+        return Any if annotation is inspect.Parameter.empty else annotation
     inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
     scope = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or typing)
-    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
     return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
 
 
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     try:
-        hint = _resolve(function, parameter)
+        hint = _resolve(function, parameter.annotation)
     except (NameError, AttributeError, TypeError, SyntaxError):  # such as Context[Deps] with a local Deps
         return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
     is_wrapped = typing.get_origin(hint) in (Annotated, typing.Union, types.UnionType)

@@ -21,6 +21,12 @@ STEPS = [
     {"id": "c", "tool": "send", "args": {"to": "c"}, "needs": ["a"]},
     {"id": "d", "task": "Write to d, after ${b} and ${c}."},
 ]
+FAN_OUTS = [
+    {"id": "who", "tool": "names", "args": {}},
+    {"id": "ring", "task": "Write to ${item}.", "each": "${who}"},
+    {"id": "post", "tool": "send", "args": {"to": "post ${item}"}, "each": "${who}"},
+]
+LOOKS = [STEPS[0], STEPS[1], *({"id": f"after {name}", "replan": True, "needs": [name]} for name in "ab")]
 SHAPES = {
     "single": {"route": "standard"},
     "cascade": {"route": Cascade("fast", "standard"), "check": lambda answer: "standard" in answer},
@@ -32,6 +38,11 @@ SHAPES = {
     "any route": {},
     "given plan": {"plan": Plan([Step(**step) for step in STEPS])},
     "written plan": {"plan": True},
+    "given plan with fan-outs": {"plan": Plan([Step(**step) for step in FAN_OUTS])},
+    "written plan with fan-outs": {"plan": True, "route": "standard"},
+    "plan in rounds": {"plan": True, "route": "standard"},
+    "given plan in rounds": {"plan": Plan([Step(**step) for step in LOOKS]), "route": "standard"},
+    "plan on request": {"route": Race("fast", "standard")},
     "repaired plan": {"plan": True, "route": "standard"},
     "revised plan": {"plan": True, "route": "fast", "check": lambda answer: not answer.startswith("d:")},
 }
@@ -56,6 +67,8 @@ class Scene:
         timing = {"first_token": first, "seconds": first + self.delay()}
         if request.purpose == "plan":
             return Turn(self.plan(request), **timing)
+        if self.shape == "plan on request" and request.step_id == "main":
+            return Turn(calls=[Call("make_plan")], **timing)
         if request.purpose in ("distill", "select"):
             return Turn("law and tax", **timing)
         if request.model.id == "fast" and self.shape == "cascade" and self.chance.random() < 0.2:
@@ -70,6 +83,11 @@ class Scene:
 
     def plan(self, request):
         said = [message.text for message in request.messages if message.role == "assistant"][1:]
+        if "fan-outs" in self.shape:
+            return json.dumps({"steps": FAN_OUTS})
+        if "rounds" in self.shape:  # each round's id depends on the order of the rounds
+            added = {"id": f"new {len(said)}", "task": f"Go on {request.step_id}."}
+            return json.dumps({"steps": [added] if request.step_id else LOOKS})
         if any('"d"' in text for text in said):
             return json.dumps({"steps": [{"id": f"e{len(said)}", "task": "Again."}]})
         if self.shape == "repaired plan" and not said:
@@ -93,9 +111,14 @@ class Scene:
             await asyncio.sleep(3 * self.delay())
             return "brewed"
 
+        @tool(read_only=True)
+        async def names() -> list[str]:
+            """List."""
+            return ["al", "bo"]
+
         return Orchestrator(
             **{tier: self.backend.model(tier, price=(1, 2)) for tier in ("fast", "standard", "planner")},
-            tools=[look, brew, self.world.send],
+            tools=[look, brew, names, self.world.send],
             specialists={"law": Specialist("Law"), "tax": Specialist("Tax")},
             policy=lambda context: self.chance.choice(["fast", "standard", Race("fast", "planner")]),
         )
@@ -111,7 +134,9 @@ async def test_a_crash_at_any_write_repeats_no_effect_and_loses_none(shape):
         result = await scene.run(journal)
 
         sent, keys = scene.world.sent, scene.world.keys
-        doubtful_step = any(each.step_id == "c" and each.status == "unknown" for each in result.effects)
+        doubtful_step = any(
+            each.step_id.startswith(("c", "post")) and each.status == "unknown" for each in result.effects
+        )
         assert result.status == "ok" or (doubtful_step and "plan" in shape), writes
         assert len(sent) == len(set(sent)) == len(set(keys)), writes
         started = {f"r/{each.call_id}": each for each in result.effects if each.status != "not_started"}

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from tests.support import about, agent_of, by_step, nap, notices, seen, statuses, watch
+from tests.core.planning.plans import plan, planned, slowly, starts, step, use
+from tests.support import about, by_step, nap, notices, seen, statuses, watch
 
 from gearshift import Budget, Cascade, Limits, ModelError, Specialist, Verdict, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -13,30 +14,8 @@ HARD = "port auth to OAuth and update all callers"
 look = tool(nap, name="look", read_only=True)
 
 
-def plan(*steps):
-    return {"steps": list(steps)}
-
-
-def step(id, *needs, **more):
-    return {"id": id, "task": f"Do {id}.", "needs": needs, **more}
-
-
 def call(id, name, *needs):
-    return {"id": id, "tool": name, "args": {"seconds": 1}, "needs": needs}
-
-
-def slowly(*steps, **options):
-    """The steps in the first half of a ten-second reply."""
-    return Turn(json.dumps(plan(*steps))[:-2] + " , " * 100 + "]}", seconds=10, **options)
-
-
-def starts(result, kind):
-    return {span.step_id: span.start for span in reversed(result.trace.spans) if span.kind == kind}
-
-
-def planned(planner, standard=None, **options):
-    standard = standard or ScriptedBackend(then=lambda request: f"{request.step_id} done")
-    return agent_of(standard, planner=planner, **options)
+    return use(id, name, *needs, seconds=1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,158 @@
+"""A fan-out: one step that is done for each item of a list, side by side."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from gearshift._util.model_json import find_json
+from gearshift.errors import PlanError
+from gearshift.events import StepProgress
+from gearshift.planning.steps import StepInputs, recorded, written_call
+from gearshift.planning.workload import Workload
+from gearshift.prompts import clip
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import Item, StepState
+from gearshift.types.content import Content
+from gearshift.types.plan import Step
+from gearshift.types.references import MissingField, fill, mentions
+from gearshift.types.result import StepResult
+
+Perform = Callable[[StepState, StepInputs], Awaitable[None]]
+
+_NAMED_FAILURES = 5
+_QUOTE_CHARACTERS = 200
+
+
+class FanOut:
+    """One fan-out while it runs. Each item is a step of its own, and one that fails does not stop the others."""
+
+    def __init__(
+        self, run: Run, state: StepState, inputs: StepInputs, workload: Workload, earlier: Sequence[StepState]
+    ) -> None:
+        self._earlier = earlier
+        self._run = run
+        self._state = state
+        self._inputs = inputs
+        self._workload = workload
+        self._done = 0
+
+    async def run(self, perform: Perform) -> None:
+        state = self._state
+        with recorded(self._run, state) as span:
+            try:
+                values = self._values()
+            except (MissingField, PlanError) as error:
+                state.result.status, state.result.reason = "failed", str(error)
+                return
+            try:
+                await self._do_each(values, perform)
+            finally:
+                span.attributes |= {"items": len(values), "done": self._done}
+            self._conclude(values)
+
+    def _values(self) -> Sequence[Any]:
+        each, limit = self._state.step.each, self._run.limits.items
+        values = fill(each, self._inputs.outputs)
+        if isinstance(values, str):
+            values = _written_list(values)
+        if not isinstance(values, list | tuple):
+            quote = clip(Content.of(values).text, _QUOTE_CHARACTERS)
+            raise PlanError(f"Its each must be a list, and {each} is a {type(values).__name__}: {quote}")
+        if len(values) > limit:
+            raise PlanError(f"Its list has {len(values):,} items, and the most is {limit:,} (Limits.items).")
+        return values
+
+    async def _do_each(self, values: Sequence[Any], perform: Perform) -> None:
+        run, state, earlier = self._run, self._state, self._earlier_items()
+        shared = self._shared_inputs()
+        state.items = [
+            StepState(state.step, StepResult(f"{state.id}[{place}]", "cancelled"), item=Item(place, value))
+            for place, value in enumerate(values)
+        ]
+        self._workload.remove([state])
+        async with anyio.create_task_group() as tasks:
+            for item, value in zip(state.items, values, strict=True):
+                same = earlier.get(Content.of(value)) if earlier else None
+                before = same.popleft() if same else None
+                if before and _ok(before):
+                    item.result, item.risk, before.risk = replace(before.result, id=item.id), before.risk, 0.0
+                    self._done += 1
+                    self._workload.end(item)
+                else:
+                    item.planned = run.recorder.elapsed()
+                    run.checkpoints.step(item, [state], None, False)
+                    self._workload.add([item])
+                    tasks.start_soon(self._do, item, replace(shared, earlier=before), perform)
+            run.emit(StepProgress(state.id, self._done, len(values)))
+
+    async def _do(self, item: StepState, inputs: StepInputs, perform: Perform) -> None:
+        await perform(item, inputs)
+        self._workload.end(item)
+        if _ok(item):
+            self._done += 1
+            self._run.emit(StepProgress(self._state.id, self._done, len(self._state.items)))
+
+    def _shared_inputs(self) -> StepInputs:
+        """An item is not shown the whole list, unless the step names that elsewhere too."""
+        step = self._state.step
+        hidden = set(mentions(step.each)).difference(mentions([step.task, step.args, step.check_args]))
+        outputs = {name: each for name, each in self._inputs.outputs.items() if name not in hidden}
+        return replace(self._inputs, outputs=outputs, final=False)
+
+    def _earlier_items(self) -> dict[Content, deque[StepState]]:
+        """By value, the items of the fan-outs that fell short and that this one is another try at."""
+        found: dict[Content, deque[StepState]] = {}
+        for other in self._earlier:
+            if _is_same_work(other.step, self._state.step):
+                found = {} if _ok(other) else found | _by_value(other.items)
+        return found
+
+    def _conclude(self, values: Sequence[Any]) -> None:
+        state, result = self._state, self._state.result
+        failed = [(item.result, value) for item, value in zip(state.items, values, strict=True) if not _ok(item)]
+        if not failed:
+            result.status, result.output = "ok", [item.result.output for item in state.items]
+            if state.step.tool is not None:
+                state.call = f"{written_call(state.step, state.step.args)} for each item of {_quoted(values, 2_000)}"
+            return
+        statuses = {each.status for each, _ in failed}
+        named = [
+            f"{each.id} ({_quoted(value)}): {clip(each.reason or each.status, _QUOTE_CHARACTERS)}"
+            for each, value in failed[:_NAMED_FAILURES]
+        ]
+        more = [f"And {len(failed) - len(named)} more."] if len(failed) > len(named) else []
+        result.status = statuses.pop() if len(statuses) == 1 else "failed"
+        result.reason = " ".join([f"{len(failed)} of {len(values)} items did not finish.", *named, *more])
+
+
+def _ok(state: StepState) -> bool:
+    return state.result.status == "ok"
+
+
+def _is_same_work(first: Step, second: Step) -> bool:
+    """A planner that mends a fan-out keeps its id, or else what it does to each item."""
+    same_kind = (first.tool, first.output) == (second.tool, second.output)
+    return same_kind and (first.id == second.id or (first.task, first.args) == (second.task, second.args))
+
+
+def _by_value(items: Sequence[StepState]) -> dict[Content, deque[StepState]]:
+    found: dict[Content, deque[StepState]] = defaultdict(deque)
+    for state in sorted(items, key=_ok, reverse=True):
+        found[Content.of(state.item and state.item.value)].append(state)
+    return found
+
+
+def _quoted(value: Any, room: int = _QUOTE_CHARACTERS) -> str:
+    return clip(Content.of(value).text, room)
+
+
+def _written_list(text: str) -> Any:
+    """The list that a text step or a tool wrote as JSON, or else the text."""
+    found = find_json(text)
+    alone = len(found.values) == 1 and not (found.broken or found.mentioned)
+    return found.values[0] if alone else text

@@ -1,0 +1,67 @@
+"""What the planner is told of the steps so far, when it is asked to revise a plan or to go on with it."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from gearshift.planning.steps import written_call
+from gearshift.prompts import clip, paragraphs, prompt
+from gearshift.runtime.run import Run
+from gearshift.runtime.step import StepState, effects_notice
+from gearshift.types.content import Content
+from gearshift.types.messages import Message
+
+_OUTPUT_CHARACTERS = 1_500
+_WORK_CHARACTERS = 200
+
+
+def revision_notice(run: Run) -> Message:
+    steps = "\n".join(_finished(each) if _is_ok(each) else _failed(each) for each in run.steps.values())
+    return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
+
+
+def round_notice(run: Run, replan: StepState, *, last: bool) -> Message:
+    """The outputs that the replan step asked to see get more room. Failures elsewhere are left to a revision."""
+    room = max(_OUTPUT_CHARACTERS, run.limits.tool_output // max(1, len(replan.needs)))
+    lines = [
+        _finished(each, room if each.id in replan.needs else _OUTPUT_CHARACTERS, _work(each))
+        if _is_ok(each)
+        else f"- Step {each.id}{_work(each)} is in the plan already, and has no result yet."
+        for each in run.steps.values()
+        if each is not replan
+    ]
+    fresh_id = next(name for number in count(2) if (name := f"next{number}") not in run.steps)
+    text = prompt(
+        "plan_go_on",
+        progress=paragraphs("\n".join(lines), replan.step.task),
+        again=prompt("plan_last_round") if last else prompt("plan_another_round", id=fresh_id),
+    )
+    asked_for = [run.steps[name].result.output for name in replan.needs]
+    return Message("notice", text).attach(Content.of(asked_for).attachments)
+
+
+def _is_ok(state: StepState) -> bool:
+    return state.result.status == "ok"
+
+
+def _work(state: StepState) -> str:
+    """What a step does, which the planner does not know of a user's own."""
+    step = state.step
+    work = "a replan" if step.replan else step.task or written_call(step, step.args)
+    each = "" if step.each is None else f", for each of {clip(Content.of(step.each).text, _WORK_CHARACTERS)}"
+    return f" ({clip(work, _WORK_CHARACTERS)}{each})"
+
+
+def _finished(state: StepState, room: int = _OUTPUT_CHARACTERS, work: str = "") -> str:
+    if state.step.replan:
+        return f"- Step {state.id} has had its turn to plan."
+    finished = f"- Step {state.id}{work} finished: {clip(Content.of(state.result.output).text, room)}"
+    if state.rejection is None:
+        return finished
+    return f"{finished}\n  The final check refused that answer: {clip(state.rejection, _OUTPUT_CHARACTERS)}"
+
+
+def _failed(state: StepState) -> str:
+    result = state.result
+    failed = f"- Step {result.id} did not finish: {clip(result.reason or result.status, _OUTPUT_CHARACTERS)}"
+    return f"{failed}\n  {prompt('plan_items_kept')}" if any(map(_is_ok, state.items)) else failed
