@@ -27,6 +27,7 @@ from gearshift_adapters.temporal.payloads import REQUEST_BYTES, pack, unpack
 
 _OPTIONS = ("budget", "check", "plan", "route", "history", "deps", "allow", "run_id")
 _LONGEST_TASK = 2 * 10**8
+_STEP_MARKS = ("id", "task", "tool", "args", "needs", "each", "replan")
 
 
 def name_of(thing: Any) -> str:
@@ -101,7 +102,7 @@ class RemoteRequest:
         """Tells one task from another under the same run_id. A budget or route may change between calls."""
         said = [(each.role, each.text, [part.url for part in each.attachments]) for each in (*self.history, self.task)]
         steps = self.plan if isinstance(self.plan, list) else []
-        plan = [[to_jsonable(step[name]) for name in ("id", "task", "tool", "args", "needs")] for step in steps]
+        plan = [[to_jsonable(step[name]) for name in _STEP_MARKS if name in step] for step in steps]
         return hashlib.sha256(json.dumps([said, self.output, plan], sort_keys=True).encode()).hexdigest()
 
 
@@ -132,7 +133,7 @@ class NamedObjects:
         step = Step(**data)
         return replace(
             step,
-            output=self._find("outputs", step.output),
+            output=step.output if isinstance(step.output, Mapping) else self._find("outputs", step.output),
             check=self.checks.get(data["check"], step.check),  # or it is one of the orchestrator's own
             route=_adapter(Route | None).validate_python(step.route),
         )
@@ -182,12 +183,14 @@ def _route(route: Route | str | None) -> Route | None:
 
 
 def _step_as_data(step: Step) -> dict[str, Any]:
-    return {each.name: getattr(step, each.name) for each in fields(step)} | {
+    """A step that is no fan-out or replan reads as it did in the first release."""
+    left_out = () if step.replan or step.each is not None else ("each", "replan")
+    return {each.name: getattr(step, each.name) for each in fields(step) if each.name not in left_out} | {
         "args": dict(step.args),
         "check_args": dict(step.check_args),
         "tool": step.tool and name_of(step.tool),
         "tools": step.tools and [name_of(tool) for tool in step.tools],
-        "output": step.output and name_of(step.output),
+        "output": dict(step.output) if isinstance(step.output, Mapping) else step.output and name_of(step.output),
         "check": _function_name("check", step.check),
         "route": _adapter(Route | None).dump_python(_route(step.route), mode="json"),
     }

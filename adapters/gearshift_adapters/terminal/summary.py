@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any
 
 from rich.text import Text
@@ -19,7 +20,8 @@ def print_summary(result: Result[Any]) -> None:
     out, timing = console(), result.timing
     out.line()
     if result.steps:
-        print_table(out, map(_row, result.steps), ("step", "route", "model", "status"))
+        with_items = groupby(result.steps, lambda step: step.id.partition("[")[0])
+        print_table(out, (_row(*steps) for _, steps in with_items), ("step", "route", "model", "status"))
         out.line()
     status = f"{result.status}: {result.reason}" if result.reason else result.status
     parts = (f"{name} {getattr(timing, name):.2f}" for name in _PARTS)
@@ -36,10 +38,14 @@ def print_summary(result: Result[Any]) -> None:
             out.print(f"    {waiting_call(call)}", soft_wrap=True)
 
 
-def _row(step: StepResult) -> tuple[Text, ...]:
+def _row(step: StepResult, *items: StepResult) -> tuple[Text, ...]:
+    """A fan-out is one row, with every route and model that its items took."""
+    routes = dict.fromkeys(str(each.decision.route) for each in items or [step] if each.decision)
+    models = dict.fromkeys(each.model for each in items or [step] if each.model)
+    progress = f", {sum(each.status == 'ok' for each in items)} of {len(items)}" if items else ""
     return (
         cell(step.id, "bold", limit=_NAME),
-        cell(str(step.decision.route) if step.decision else "-", "cyan"),
-        cell(step.model or "-"),
-        cell(step.status, status_style(step.status)),
+        cell(", ".join(routes) or "-", "cyan"),
+        cell(", ".join(models) or "-"),
+        cell(step.status + progress, status_style(step.status)),
     )

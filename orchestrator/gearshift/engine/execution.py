@@ -13,7 +13,7 @@ from gearshift.planning.steps import best_answer
 from gearshift.prompts import clip
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
-from gearshift.runtime.step import Attempt, effects_notice
+from gearshift.runtime.step import Attempt, effects_notice, with_items
 from gearshift.runtime.tool_call import StepPaused
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.trace import Trace
@@ -89,7 +89,7 @@ class Execution:
         if solver.status == "ok" and run.listener and (answer := solver.answer()):
             attempt = answer.state.answer
             if not (attempt and attempt.spoken):
-                apart = "\n\n" if answer.state.spoke else ""  # from the words of an attempt that was dropped
+                apart = "\n\n" if run.spoke else ""  # from the words of an attempt that was dropped
                 run.emit(TextDelta(apart + as_text(answer.value)))
 
     def result(self) -> Result[Any]:
@@ -101,12 +101,12 @@ class Execution:
             status=solver.status,
             reason=solver.reason,
             run_id=run.request.run_id,
-            steps=[state.result for state in run.steps.values()],
+            steps=[state.result for state in with_items(run.steps.values())],
             messages=self._messages(answer),
             effects=run.effects,
             pending=run.pending if solver.status == "paused" else [],
             patch=self._patch,
-            risk=1 - math.prod(1 - state.risk for state in run.steps.values()) if answer else None,
+            risk=1 - math.prod(1 - state.risk for state in with_items(run.steps.values())) if answer else None,
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),
         )
 
@@ -152,7 +152,9 @@ class Execution:
             reliability = -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
             return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
 
-        attempts = [each for state in run.steps.values() if state.result.status != "ok" for each in state.attempts]
+        attempts = [
+            each for state in with_items(run.steps.values()) if state.result.status != "ok" for each in state.attempts
+        ]
         own = await kept.diff()
         for attempt in reversed(sorted(attempts, key=promise)):  # noqa: C413 - the latest wins a tie
             if (

@@ -18,6 +18,7 @@ from gearshift.journal.request import request_data
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
+from gearshift.runtime.step import with_items
 from gearshift.telemetry.spans import Span
 from gearshift.types.journal import Journal
 from gearshift.types.output import InvalidOutput
@@ -126,7 +127,7 @@ async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: boo
         log.mark(PAUSED, list(map(asdict, result.pending)))
     if final := result.status == "ok" or not (result.status in ("deadline", "paused") or starved):
         # The model's own text is kept too, since a type's validators need not accept what it dumps.
-        attempts = (attempt for state in run.steps.values() for attempt in state.attempts if attempt.valid)
+        attempts = (attempt for state in with_items(run.steps.values()) for attempt in state.attempts if attempt.valid)
         typed = run.request.output.schema is not None
         text = next((each.text for each in attempts if typed and each.value is result.output), None)
         data = result_data(result, exclude={"timing", "cost", "final"})

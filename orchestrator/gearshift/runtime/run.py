@@ -57,6 +57,8 @@ class Run:
         self.hooks = request.hooks.around(config.hooks) if request.hooks else config.hooks
         self.checkpoints = Checkpoints()
         self.steps: dict[str, StepState] = {}
+        self.spoke = False
+        """Some text has gone to the user."""
         self.effects: list[Effect] = []
         self.pending: list[PendingCall] = []
         """The calls that it cannot finish without an answer for."""

@@ -111,8 +111,6 @@ class StepState:
     """The latest attempt that could cause effects, so the one whose messages tell what happened."""
     answer: Attempt | None = None
     """The attempt that the step ended with."""
-    spoke: bool = False
-    """Some of its text has gone to the user."""
     risk: float = 0.0
     rejection: str | None = None
     """Why the run's final check refused this step's output."""

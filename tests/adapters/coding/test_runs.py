@@ -78,7 +78,7 @@ async def test_only_the_chosen_tools_are_offered_in_a_fork(root):
     model = writer("new")
     agent = agent_of(model, workspace=Workspace(root, tools=["write_file"]))
     assert (await agent.run("Fix it.", route=Cascade("standard", "standard"))).status == "ok"
-    assert [tool.name for tool in model.requests[0].tools] == ["write_file", "read_output"]
+    assert [tool.name for tool in model.requests[0].tools] == ["write_file", "read_output", "make_plan"]
     with pytest.raises(ConfigError, match="read_file"):
         Workspace(root, tools=["read"])
 

@@ -69,7 +69,7 @@ async def test_a_cached_plan_runs():
     planner = ScriptedBackend({"steps": [{"id": "a", "tool": "add", "args": {"a": 2}}]})
     agent = agent_of(ScriptedBackend(), planner=planner, tools=[add], hooks=[Cache()])
 
-    assert [(await agent.run("Add.", plan=True)).output for _ in range(2)] == ["3", "3"]
+    assert [(await agent.run("Add.", plan=True, output=int)).output for _ in range(2)] == [3, 3]
 
 
 async def test_a_cached_reply_does_not_lead_a_run_to_a_model_that_it_may_not_use():

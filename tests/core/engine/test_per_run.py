@@ -21,7 +21,7 @@ def private() -> str:
 
 
 def offered(request):
-    return [spec.name for spec in request.tools if spec.name != "read_output"]
+    return [spec.name for spec in request.tools if spec.name not in ("read_output", "make_plan")]
 
 
 async def test_a_runs_instructions_and_tools_add_to_the_orchestrators_for_that_run_alone():

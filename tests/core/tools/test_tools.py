@@ -38,7 +38,7 @@ async def test_the_schema_comes_from_the_signature_and_docstring():
 
     model = ScriptedBackend("done")
     await agent_of(model, tools=[weather]).run("go", route="standard")
-    spec, _ = model.requests[0].tools
+    spec, *_ = model.requests[0].tools
     assert (spec.name, spec.description, spec.parameters["required"]) == ("weather", "Current weather.", ["city"])
     assert spec.parameters["properties"] == {
         "city": {"type": "string", "description": "Its English name."},
