@@ -18,11 +18,20 @@ from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.types.budget import handover_seconds
 
 _SHORTEST_PAUSE = 5.0
+_HANDOVER_TURNS = 8
 
 
 def pause_allowed(seconds_left: float) -> float:
     """How long a reply may be silent before a standby is sent, so as to leave that the time to answer."""
     return max(_SHORTEST_PAUSE, seconds_left / 3)
+
+
+async def _handover_lag() -> float:
+    """What a hand-over takes on the event loop as it is now. It is several turns, and a busy loop's are long."""
+    started = anyio.current_time()
+    for _ in range(_HANDOVER_TURNS):
+        await asyncio.sleep(0)
+    return 2 * (anyio.current_time() - started)
 
 
 class Standby:
@@ -95,7 +104,8 @@ class Standby:
                 failover.failed(target, error)
             return
         if self.completion and failover.is_weaker(target.endpoint):  # the paused reply is better, if it can be in time
-            left = max(0.0, min(run.deadline, failover.call.due) - run.now())
+            lag = await _handover_lag()
+            left = max(0.0, min(run.deadline, failover.call.due) - run.now() - lag)
             with anyio.move_on_after(left / 2 if self.completion.calls else left - handover_seconds(left)):
                 await self._closed.wait()
         if self.stands_in() and not self._closed.is_set():
