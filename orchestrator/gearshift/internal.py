@@ -15,6 +15,7 @@ from gearshift.bulk.report import JobReport, TaskSummary
 from gearshift.bulk.results import Results, never_ran
 from gearshift.engine.blocking import block_on
 from gearshift.engine.stream import RunStream
+from gearshift.engine.turn import TurnOptions, turn_request
 from gearshift.errors import Fault
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
 from gearshift.journal.approvals import ApprovalLog
@@ -24,12 +25,14 @@ from gearshift.models.pool import ModelPool
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.runtime.request import RunOptions, TaskInput, history_of, run_id_of, task_message
+from gearshift.runtime.turn import RETURNED_AT
 from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
 from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.checks import Check
 from gearshift.types.content import Formatted
+from gearshift.types.json_schema import schema_output
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type
 from gearshift.types.reply import CallDraft, Finish

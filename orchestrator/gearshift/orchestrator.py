@@ -13,6 +13,7 @@ from gearshift.bulk.runner import LocalRunner
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
 from gearshift.engine.stream import RunStream
+from gearshift.engine.turn import Messages, TurnOptions, turn_request
 from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
 from gearshift.models.pool import ModelPool
@@ -250,6 +251,29 @@ class Orchestrator:
     ) -> RunStream[Any]:
         """`resume` with its events, which begin again from the run's start."""
         return RunStream(self._engine, Resumption.of(self._engine.config, run_id, approvals, output, options))
+
+    @overload
+    async def complete(self, messages: Messages, **options: Unpack[TurnOptions]) -> Result[str]: ...
+    @overload
+    async def complete(self, messages: Messages, *, output: type[T], **options: Unpack[TurnOptions]) -> Result[T]: ...
+    @overload
+    async def complete(self, messages: Messages, *, output: Any, **options: Unpack[TurnOptions]) -> Result[Any]: ...
+    async def complete(self, messages: Messages, *, output: Any = str, **options: Unpack[TurnOptions]) -> Result[Any]:
+        """Route one turn of a loop that you run. Its answer is in `output`, or its tool calls in `calls`, unrun.
+
+        `budget`, `route`, `deps`, `instructions`, `allow` and `run_id` are those of `run`, but nothing is journalled.
+        `max_tokens`, `stop`, `parallel_tool_calls` and the sampling options are those of OpenAI's chat API.
+
+        Args:
+            messages: `Message`s or OpenAI's dicts. To go on, give `result.messages` and a tool message for each call.
+            output: The answer's type, or the JSON schema of an object.
+            tools: Functions or OpenAI's declarations, in place of the orchestrator's tools.
+            tool_choice: "auto", "none", "required", or the name of the tool that must be called.
+            check: Judges the answer or, in a turn that calls tools, the list of `ToolCall`s.
+            on_event: Is given each event as it happens, such as a `TextDelta`.
+        """
+        request = turn_request(self._engine.config, messages, output, options)
+        return await self._engine.run(request, options.get("on_event"))
 
     def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
         """A live dialogue: `async with agent.conversation() as chat`, then `chat.say(text)` for each turn.

@@ -17,6 +17,7 @@ from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
 from gearshift.engine.blocking import block_on
 from gearshift.engine.execution import Execution
+from gearshift.engine.turn import TurnExecution
 from gearshift.errors import GearshiftError, StorageError
 from gearshift.events import ApprovalNeeded, Event, Notice, OutputDraft, TextDelta
 from gearshift.inference.client import ModelClient
@@ -154,7 +155,8 @@ class Engine:
     async def _execute(
         self, ctx: RunContext, keep: Callable[[Result[Any]], None], *, locked_out: bool = False
     ) -> Result[Any]:
-        execution, failure = Execution(ctx), None
+        terms = ctx.run.request.turn
+        execution, failure = TurnExecution(ctx, terms) if terms else Execution(ctx), None
         try:
             await execution.go(locked_out=locked_out)
         except GearshiftError as error:

@@ -36,7 +36,7 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
     if not able and (kind := _unreadable(call.messages, abilities, endpoints)):
         client.run.notice(kind, f"No model takes {kind}, so those that tools returned are left out.")
         return await complete_in_window(client, replace(call, messages=[_hide(kind, each) for each in call.messages]))
-    if not able:
+    if not able or client.run.request.turn:  # a caller that keeps its own history decides what to leave out of it
         return await complete(client, call, needs)
     fit = _WindowFit(client.run, call, able, needs.tokens, history)
     fit.choose()

@@ -16,7 +16,7 @@ _WRAPPING = " \n.!。\"'`*()"
 
 def same_answer(one: Attempt, other: Attempt, asked: int) -> bool | None:
     """Compares their answers, or else the tool calls of their first turn, which follows `asked` messages."""
-    if one.valid and other.valid:
+    if one.valid and other.valid and not (one.messages[-1].calls or other.messages[-1].calls):
         return _same(to_jsonable(one.value), to_jsonable(other.value))
     calls = [each.messages[asked].calls if len(each.messages) > asked else () for each in (one, other)]
     if not all(calls):

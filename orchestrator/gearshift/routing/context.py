@@ -46,7 +46,8 @@ def build_route_context(
     ctx: StepContext, position: Position, tried: Sequence[Route]
 ) -> tuple[RouteContext, Forecaster]:
     run, models, step, budget = ctx.run, ctx.models, ctx.state.step, ctx.run.request.budget
-    tools = list(ctx.toolset().values())
+    looping = run.request.turn is None
+    tools = list((run.request.turn.tools if run.request.turn else ctx.toolset()).values())
     needs = measure(ctx.system(), ctx.messages, [tool.spec for tool in tools])
     usable = {each for each in models.allowed if not each.misfit(needs)}
     serving = {}
@@ -72,7 +73,7 @@ def build_route_context(
         ask_tokens=ask_tokens(ctx.messages),
         messages=ctx.messages,
         check=ctx.check.name if ctx.check else None,
-        toolset=f"{crc32(' '.join(sorted(each.name for each in tools)).encode()):08x}" if tools else None,
+        toolset=f"{crc32(' '.join(sorted(each.name for each in tools)).encode()):08x}" if tools and looping else None,
         typed=ctx.output.schema is not None,
         live=ctx.live,
         now=wall_clock(),
@@ -83,7 +84,7 @@ def build_route_context(
         endpoints=serving,
         backlog={each: models.limiters.of(each).backlog for each in usable},
         rejected=[each.endpoint for each in ctx.state.attempts if each.endpoint and each.status == "check_failed"],
-        turns_taken=last.earlier_turns + last.turns if last and tools else 0,
+        turns_taken=last.earlier_turns + last.turns if last and tools and looping else 0,
     )
     forecaster = Forecaster(models.stats, profile, run.config.route)
     context = RouteContext(

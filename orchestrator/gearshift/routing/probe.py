@@ -38,12 +38,14 @@ class Probe:
         return None if held is None else cls(ctx, tier, endpoint, held)
 
     async def run(self) -> None:
-        ctx = self._ctx
+        ctx, terms = self._ctx, self._ctx.run.request.turn
         call = ModelCall(
             tier=self._tier,
             messages=ctx.messages,
             system=ctx.system(self._tier),
-            tools=[each.spec for each in ctx.toolset(self._tier).values()],
+            tools=[each.spec for each in (terms.tools if terms else ctx.toolset(self._tier)).values()],
+            max_tokens=terms.max_tokens if terms else None,
+            settings=terms.settings if terms else None,
             schema=ctx.output.schema,
             purpose="probe",
             prefer=self._endpoint,

@@ -10,6 +10,7 @@ import anyio
 
 from gearshift.events import StepRouted
 from gearshift.forecast.forecaster import Forecaster
+from gearshift.routing.affinity import with_affinity
 from gearshift.routing.context import Position, build_route_context
 from gearshift.routing.outcomes import OutcomeRecorder
 from gearshift.routing.probe import Probe
@@ -66,6 +67,8 @@ async def decide(
         decision = Decision(Single(step.specialist), "the plan names this specialist")
     else:
         decision = await run.config.policy.decide(context, run.config.route)
+        if (terms := run.request.turn) and terms.last_calls and not tried:
+            decision = await with_affinity(ctx, terms, context, decision)
     decision = decision if decision.forecast else replace(decision, forecast=context.forecast(decision.route))
     return run.checkpoints.decision(decision), forecaster, context
 

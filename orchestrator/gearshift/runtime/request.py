@@ -13,6 +13,7 @@ from gearshift.errors import ConfigError
 from gearshift.models.spending import SpendTracker
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.hooks import Hooks
+from gearshift.runtime.turn import TurnTerms
 from gearshift.runtime.vetting import vet
 from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.budget import Budget
@@ -118,6 +119,8 @@ class RunRequest:
     approvals: Approvals = field(default_factory=dict)
     """Answers for the calls that it paused at."""
     bulk: BulkTerms | None = None
+    turn: TurnTerms | None = None
+    """Set when it is a single turn, whose tool calls go back to the caller."""
     spend: SpendTracker | None = None
     """The money of the whole map or conversation."""
     deps_digest: str | None = None

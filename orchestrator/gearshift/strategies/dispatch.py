@@ -12,6 +12,7 @@ from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
 from gearshift.strategies.race import race
 from gearshift.strategies.relay import relay
+from gearshift.strategies.single_turn import SingleTurn
 from gearshift.strategies.stint import Stint
 from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
 
@@ -19,6 +20,10 @@ from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, R
 async def execute(route: Route, ctx: StepContext) -> Attempt:
     """The attempt that the route ends with, accepted or not."""
     match route:
+        case Single() if terms := ctx.run.request.turn:
+            return await SingleTurn(route, ctx, terms).run()
+        case Relay() if ctx.run.request.turn:  # a turn leaves no work to hand on
+            return await cascade(Cascade(*route.routes), ctx, execute)
         case Single():
             return await AgentLoop(route, ctx, Stint()).run()
         case Relay():

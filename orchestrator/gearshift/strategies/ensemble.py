@@ -51,7 +51,8 @@ async def ensemble(route: Ensemble, ctx: StepContext, execute: Execute) -> Attem
             # Built from the task alone, so each round's summary replaces the last. Facts do not go through it.
             support = len(texts)
             summary = prompt("refine", summary=await distill(route, ctx, texts, clock.leaving(1)))
-            calls = "\n".join(f"- {clip(each, _CALL_CHARACTERS)}" for each in proposed)
+            unrun = {f"{call.name}({call.arguments})": None for each in answers for call in each.messages[-1].calls}
+            calls = "\n".join(f"- {clip(each, _CALL_CHARACTERS)}" for each in proposed | unrun)
             informed = ctx.told(
                 paragraphs(summary, prompt("undone") if edited else None, calls and prompt("proposals", calls=calls))
             )

@@ -16,7 +16,7 @@ from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.timing import Timing
 from gearshift.telemetry.trace import Trace
 from gearshift.types.approval import PendingCall
-from gearshift.types.messages import Message
+from gearshift.types.messages import Message, ToolCall
 from gearshift.types.policy import Decision
 
 T = TypeVar("T")
@@ -98,6 +98,11 @@ class Result(BaseModel, Generic[T]):
         """A resumed run's includes its earlier executions. `trace.cost` is the latest one's alone."""
         earlier = self.trace.spans[0].attributes.get("earlier")
         return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """From `complete`: the tool calls that the caller is to run."""
+        return self.messages[-1].calls if self.messages and self.status == "ok" else ()
 
     @classmethod
     def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:

@@ -1,0 +1,197 @@
+"""One model's attempt at a single turn, whose tool calls go back to the caller and are not run."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from os import urandom
+
+from pydantic_core import from_json
+
+from gearshift._util.validation import unknown
+from gearshift.errors import ConfigError, ModelError
+from gearshift.models.call import Completion, Listener, ModelCall
+from gearshift.models.spending import OverBudget
+from gearshift.prompts import paragraphs, prompt
+from gearshift.runtime.step import Attempt
+from gearshift.runtime.turn import AUTHOR, TurnTerms
+from gearshift.strategies.context import StepContext
+from gearshift.strategies.text_stream import TextStream
+from gearshift.types.messages import Message, ToolCall
+from gearshift.types.output import TEXT, InvalidOutput
+from gearshift.types.reply import CallDraft
+from gearshift.types.routes import Single
+
+
+def was_cut(attempt: Attempt | None) -> bool:
+    """Whether the token limit fell inside its reply."""
+    return bool(attempt and attempt.span and attempt.span.attributes.get("cut"))
+
+
+class SingleTurn(Listener):
+    """An attempt whose value is an answer or a list of tool calls, so that routes weigh and compare either alike."""
+
+    def __init__(self, route: Single, ctx: StepContext, terms: TurnTerms) -> None:
+        self._ctx = ctx
+        self._route = route
+        self._terms = terms
+        self._choice = terms.settings.tool_choice if terms.settings else None
+        self._must_call = self._choice not in (None, "auto", "none")
+        self._sample = len(ctx.state.attempts)
+        self._prefer = ctx.models.serving(route) or terms.author(
+            each for each in ctx.models.pool.own(route.tier) if each in ctx.models.allowed
+        )
+        self._attempt = Attempt(
+            number=next(ctx.run.draft_numbers), tier=route.tier, purpose=ctx.purpose, messages=list(ctx.messages)
+        )
+        self._text: TextStream
+
+    async def run(self) -> Attempt:
+        ctx, attempt = self._ctx, self._attempt
+        ctx.state.attempts.append(attempt)
+        if ctx.gate.draft is None:
+            ctx.state.lead = attempt
+        with ctx.run.span("attempt", attempt.tier, purpose=ctx.purpose) as span:
+            attempt.span = span
+            try:
+                await self._answer()
+            except ModelError as error:
+                attempt.error = error
+                attempt.end("failed", str(error))
+            except OverBudget as error:
+                attempt.final = True
+                attempt.end("limit", str(error))
+            finally:
+                attempt.seconds = ctx.run.recorder.elapsed() - span.start
+                span.attributes["outcome"] = attempt.status
+                span.content = {"system": ctx.system(attempt.tier), "messages": attempt.messages}
+                if not attempt.accepted and not attempt.final:
+                    ctx.drop(attempt, attempt.reason or "It was cancelled.")
+        return attempt
+
+    async def _answer(self) -> None:
+        ctx, attempt = self._ctx, self._attempt
+        while True:
+            if (reply := await self._ask_model()).finish == "length":
+                return self._cut_off()
+            try:
+                attempt.value, attempt.valid = self._read(reply), True
+                return await self._check()
+            except InvalidOutput as fault:
+                self._refuse(prompt("reask", reason=fault))
+                reason = f"The output was not valid: {fault}"
+            if attempt.turns > ctx.run.limits.reasks:
+                attempt.end("check_failed", reason)
+                return None
+            ctx.drop(attempt, reason)
+
+    async def _ask_model(self) -> Completion:
+        ctx, attempt, draft = self._ctx, self._attempt, self._ctx.gate.draft
+        tools = [each.spec for each in self._terms.tools.values()]
+        limits = self._terms.max_tokens, None if draft and draft.chosen.is_set() else ctx.max_tokens
+        attempt.turns += 1
+        self._text = TextStream(ctx, attempt, has_tools=False, live=ctx.live and not self._must_call)
+        reply = await ctx.models.complete(
+            ModelCall(
+                tier=self._route.tier,
+                messages=attempt.messages,
+                system=ctx.system(self._route.tier),
+                tools=tools,
+                schema=ctx.output.schema,
+                max_tokens=min(filter(None, limits), default=None),
+                settings=self._terms.settings,
+                purpose=ctx.purpose,
+                lane=self._route.lane,
+                scope=ctx,
+                listener=self,
+                sample=self._sample,
+                prefer=self._prefer,
+                due=ctx.due,
+                backed=ctx.backed,
+            )
+        )
+        self._text.finish(answered=True)
+        if reply.finish == "length":
+            reply = replace(reply, calls=())
+        elif self._terms.settings and self._terms.settings.parallel_tool_calls is False:
+            reply = replace(reply, calls=reply.calls[:1])
+        if reply.calls and reply.endpoint:
+            reply = replace(reply, opaque={**reply.opaque, AUTHOR: reply.endpoint.name})
+        self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
+        calls = tuple(map(_as_call, reply.calls))
+        attempt.endpoint, attempt.mixed = reply.endpoint, attempt.mixed or reply.origin == "hook"
+        attempt.output_tokens += reply.usage.output
+        attempt.messages.append(reply.as_message(calls))
+        attempt.text = paragraphs(reply.text, *(f"It proposes to call {c.name}({c.arguments})." for c in calls))
+        return reply
+
+    def _cut_off(self) -> None:
+        """No other model would have more room within the caller's own limit, so such a reply ends the route."""
+        ctx, attempt, most = self._ctx, self._attempt, self._terms.max_tokens
+        assert attempt.span
+        attempt.span.attributes["cut"] = True
+        if most and not ctx.check and most <= (ctx.max_tokens or most):
+            attempt.mixed = True
+            attempt.end("ok")
+        else:
+            attempt.end("limit", "The answer was cut off at the model's token limit.")
+
+    def _read(self, reply: Completion) -> object:
+        if reply.calls:
+            return [self._vet(each) for each in reply.calls]
+        if self._must_call:
+            raise InvalidOutput(f"it must be a call of {getattr(self._choice, 'name', 'a tool')}.")
+        if self._ctx.output is TEXT and self._terms.settings and self._terms.settings.stop:
+            return reply.text  # which is empty if it began with a stop sequence
+        return self._ctx.output.parse(reply.text)
+
+    def _vet(self, call: CallDraft) -> ToolCall:
+        """The call in the form in which it is compared with another draft's."""
+        if self._choice == "none":
+            raise InvalidOutput("no tool may be called now.")
+        allowed = [self._choice.name] if self._choice and not isinstance(self._choice, str) else self._terms.tools
+        if call.name not in allowed:
+            raise InvalidOutput(unknown("tool", call.name, allowed))
+        if (arguments := call.arguments()) is None:
+            raise InvalidOutput(f"the arguments of {call.name} are not one whole JSON object.")
+        try:
+            self._terms.tools[call.name].signature.validate(arguments)
+        except ConfigError:
+            raise
+        except Exception as error:  # a validator of the user's may raise anything
+            raise InvalidOutput(f"in the call of {call.name}: {error}") from None
+        return ToolCall("", call.name, json.dumps(arguments, sort_keys=True))
+
+    def _refuse(self, notice: str) -> None:
+        messages = self._attempt.messages
+        messages += [Message("tool", "Not run.", call_id=call.id, is_error=True) for call in messages[-1].calls]
+        messages.append(Message("notice", notice))
+
+    async def _check(self) -> None:
+        ctx, attempt, started = self._ctx, self._attempt, self._ctx.run.now()
+        verdict = await ctx.judge(attempt.value, attempt)
+        if ctx.check:
+            attempt.verdict, attempt.check_seconds = bool(verdict), ctx.run.now() - started
+        attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
+
+    # The model's reply arrives through these while it streams.
+
+    def text(self, delta: str) -> None:
+        self._text.add(delta)
+
+    def said(self) -> str:
+        return self._text.said
+
+    def failed(self) -> str:
+        return self._text.fail()
+
+
+def _as_call(draft: CallDraft) -> ToolCall:
+    """With an id that cannot be guessed, and its arguments digit for digit where they are plain JSON."""
+    opaque = draft.opaque | {"id": draft.provider_id} if draft.provider_id else draft.opaque
+    id, written = f"call_{urandom(12).hex()}", "".join(draft.fragments)
+    with suppress(ValueError, TypeError):
+        if isinstance(from_json(written, allow_inf_nan=False), dict):
+            return ToolCall(id, draft.name, written, opaque)
+    return ToolCall(id, draft.name, json.dumps(draft.arguments() or {}, ensure_ascii=False), opaque)
