@@ -1,6 +1,6 @@
 """Plays the HumanEval recordings of "AI Agents That Matter" through the real Orchestrator, on a virtual clock.
 
-    python benchmarks/agent_evals.py FOLDER
+    python -m benchmarks.agent_evals FOLDER
 
 FOLDER is a clone of github.com/benediktstroebl/agent-evals. The recorded solutions are run against their visible tests,
 so this executes model-written code from that folder. It needs sympy.
@@ -29,10 +29,12 @@ from statistics import fmean
 import anyio
 import looptime
 import sympy  # noqa: F401  (two recorded solutions import it, which must not count against their time)
+from benchmarks.serve.servers import Served, session
 
 from gearshift import Backend, Budget, Cascade, Limits, Model, Orchestrator, Race, Result, Route
 from gearshift.backend import Reply, Request, Usage
 from gearshift.events import StepRouted
+from gearshift_adapters.server import Server
 
 MODELS = {"fast": ("gpt-3.5-turbo-0125", (0.5, 1.5)), "standard": ("gpt-4-turbo-2024-04-09", (10, 30))}
 PLAYS = 5
@@ -240,6 +242,29 @@ async def untaught(tasks: list[Task]) -> None:
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+async def served(tasks: list[Task]) -> None:
+    """As `untaught` with no check, but each task is an HTTP request to a server on loopback, timed by its client."""
+
+    async def one_pass(start: int, limit: float | None, stream: bool) -> list[bool]:
+        player, right = Player(), []
+        async with Server(player.agent).listen() as url, session() as http:
+            for task in tasks:
+                player.replay.cue(task, start)
+                asked = anyio.current_time()
+                heard = await Served(url, http).ask(task.prompt, seconds=limit, stream=stream)
+                in_time = heard.finish == "stop" and anyio.current_time() - asked <= (limit or math.inf)
+                right.append(in_time and player.replay.recording(heard.text).solved)
+        return right
+
+    print("\n| Through the server | right | streamed |\n|---|---|---|")
+    for limit in (3, 10, 15, 20, None):
+        cells = [
+            percent([each for start in range(PLAYS) for each in await one_pass(start, limit, stream)])
+            for stream in (False, True)
+        ]
+        print(f"| {f'{limit} s' if limit else 'no deadline'} | {' | '.join(cells)} |", flush=True)
+
+
 async def taught(tasks: list[Task], online: bool) -> None:
     halves = tasks[::2], tasks[1::2]
     budgets = {f"{limit} s" if limit else "none": Budget(seconds=limit) for limit in DEADLINES}
@@ -269,7 +294,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--online", action="store_true", help="learn from the router's own choices, not pinned routes")
-    parser.add_argument("--only", choices=["fixed", "untaught", "taught"])
+    parser.add_argument("--only", choices=["fixed", "untaught", "served", "taught"])
     parser.add_argument(
         "--pausing", action="store_true", help="send each reply as a first word, silence, then the rest"
     )
@@ -280,7 +305,12 @@ def main() -> None:
     if arguments.seed is not None:
         random.Random(arguments.seed).shuffle(tasks)
     with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
-        parts = {"fixed": fixed_routes, "untaught": untaught, "taught": partial(taught, online=arguments.online)}
+        parts = {
+            "fixed": fixed_routes,
+            "untaught": untaught,
+            "served": served,
+            "taught": partial(taught, online=arguments.online),
+        }
         for name in [arguments.only] if arguments.only else parts:
             runner.run(parts[name](tasks))
 

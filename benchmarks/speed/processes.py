@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_ENVIRONMENT = {
+ENVIRONMENT = {
     **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "TMPDIR") if name in os.environ},
     "AGNO_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
@@ -29,7 +29,7 @@ class Process:
     def __init__(self, module: str, *arguments: object, python: str | Path = sys.executable) -> None:
         command = [str(python), "-m", module, *map(str, arguments)]
         self._child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=_ENVIRONMENT
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=ENVIRONMENT
         )
 
     def read(self) -> str:

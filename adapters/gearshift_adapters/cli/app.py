@@ -23,6 +23,7 @@ COMMANDS = (
     "eval",
     "report",
     "runs",
+    "serve",
     "worker",
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from typer import Argument, Option
 from gearshift_adapters.cli.exits import until_exit
 
 if TYPE_CHECKING:
-    from gearshift import Budget, Model, Orchestrator
+    from gearshift import Budget, Model, Orchestrator, Trace
     from gearshift.internal import RunOptions
     from gearshift_adapters.config import Config
     from gearshift_adapters.temporal import Client
@@ -100,7 +101,7 @@ class ModelOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentOptions(ModelOptions):
+class RoutingOptions(ModelOptions):
     """Which models work, by what policy, and within what budget."""
 
     seconds: Annotated[float | None, Option(metavar="N", help="The deadline.")] = None
@@ -112,31 +113,53 @@ class AgentOptions(ModelOptions):
         str | None,
         Option(metavar="NAME", help="Chooses routes: adaptive, another policy's name, or module:attribute here."),
     ] = None
-    tools: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="A tool, or a list of tools, from a module in this folder.")
-    ] = None
     state: State = None
 
-    def build(self, **keywords: Any) -> tuple[Orchestrator, Budget]:
-        """The orchestrator and budget that the options describe. `keywords` go to `Orchestrator`, and win."""
+    def build(
+        self, traces: Callable[[Path], Callable[[Trace], None]] | None = None, **keywords: Any
+    ) -> tuple[Orchestrator, Budget]:
+        """The orchestrator and budget that the options describe. `keywords` go to `Orchestrator`, and win.
+
+        `traces` makes the exporter that keeps traces in the state folder.
+        """
         from gearshift import Orchestrator
         from gearshift_adapters.reports.files import RecentTraces
 
         budget = self._budget()
-        if ":" in (self.policy or "") or self.tools:
-            sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
+        if ":" in (self.policy or ""):
+            _import_from_here()
         state = state_folder(self.state)
         chosen = {key: value for key, value in self.settings.agent.items() if key in ("policy", "limits")}
         if self.policy is not None:
             chosen["policy"] = self.policy
-        chosen["tools"] = _load_tools(self.tools) if self.tools else []
-        for server in self.settings.mcp.values():
-            chosen["tools"] += until_exit.enter_context(server).tools
+        chosen["tools"] = self._tools()
         told = (self.settings.agent.get("instructions"), keywords.pop("instructions", None))
         chosen["instructions"] = "\n\n".join(filter(None, told))
         if self.state or _can_write(state):  # a read-only home folder is no reason to refuse a task
-            chosen |= {"state": state, "exporters": [RecentTraces(state)]}
+            chosen |= {"state": state, "exporters": [(traces or RecentTraces)(state)]}
         return Orchestrator(**{**self.models(), **chosen, **keywords}), budget
+
+    def _budget(self) -> Budget:
+        from gearshift import ConfigError
+
+        budget = self.settings.budget
+        given: dict[str, Any] = {"seconds": self.seconds, "risk": self.risk, "usd": self.usd}
+        try:
+            return replace(budget, **{name: value for name, value in given.items() if value is not None})
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("Budget.", "--")) from None
+
+    def _tools(self) -> list[Any]:
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions(RoutingOptions):
+    """Those options, and the tools that the models may use."""
+
+    tools: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="A tool, or a list of tools, from a module in this folder.")
+    ] = None
 
     def remote(self, address: str) -> tuple[Client, Budget]:
         """As `build`, for work that is sent through Temporal."""
@@ -150,15 +173,11 @@ class AgentOptions(ModelOptions):
                 )
         return Client(address), self._budget()
 
-    def _budget(self) -> Budget:
-        from gearshift import ConfigError
-
-        budget = self.settings.budget
-        given: dict[str, Any] = {"seconds": self.seconds, "risk": self.risk, "usd": self.usd}
-        try:
-            return replace(budget, **{name: value for name, value in given.items() if value is not None})
-        except ConfigError as error:
-            raise ConfigError(str(error).replace("Budget.", "--")) from None
+    def _tools(self) -> list[Any]:
+        tools = _load_tools(self.tools) if self.tools else []
+        for server in self.settings.mcp.values():
+            tools += until_exit.enter_context(server).tools
+        return tools
 
 
 Planning = Annotated[
@@ -211,12 +230,17 @@ def _can_write(folder: Path) -> bool:
     return False
 
 
+def _import_from_here() -> None:
+    sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
+
+
 def _load_tools(name: str) -> list[Any]:
     from gearshift import ConfigError
     from gearshift.internal import registry
 
     if ":" not in name:
         raise ConfigError(f"--tools is {name!r}. Give MODULE:NAME, such as my_tools:TOOLS.")
+    _import_from_here()
     found = registry.load("tools", name, name)
     return list(found) if isinstance(found, list | tuple) else [found]
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import os
+import threading
+import time
+from collections import deque
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gearshift import ConfigError, StorageError, Trace
+from gearshift import ConfigError, GearshiftError, StorageError, Trace
 
 KEPT = 100
 _NAME = "run-????????T??????.??????Z-*.json"
@@ -19,10 +24,10 @@ class RecentTraces:
     def __init__(self, state: Path) -> None:
         self._folder = state / "traces"
 
-    def __call__(self, trace: Trace) -> None:
+    def __call__(self, *traces: Trace) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        newest = self._folder / f"run-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{os.urandom(3).hex()}.json"
-        trace.save(newest)
+        for trace in traces:
+            trace.save(self._folder / f"run-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{os.urandom(3).hex()}.json")
         for old in self._oldest_first()[:-KEPT]:
             old.unlink(missing_ok=True)
 
@@ -36,6 +41,34 @@ class RecentTraces:
             return sorted(self._folder.glob(_NAME))
         except OSError as error:
             raise ConfigError(f"Cannot read {self._folder}: {error.strerror}.") from error
+
+
+class BatchedTraces:
+    """`RecentTraces` for a stream of runs. It writes once a second at most, and only those that would be kept."""
+
+    def __init__(self, state: Path) -> None:
+        self._save = RecentTraces(state)
+        self._waiting: deque[Trace] = deque(maxlen=KEPT)
+        self._writing = threading.Lock()
+        self._scheduled = False
+        self._written_at = -math.inf
+
+    def __call__(self, trace: Trace) -> None:
+        self._waiting.append(trace)
+        if not self._scheduled:
+            self._scheduled = True
+            timer = threading.Timer(max(0.0, self._written_at + 1 - time.monotonic()), self.flush)
+            timer.daemon = True
+            timer.start()
+
+    def flush(self) -> None:
+        with self._writing:
+            self._written_at, self._scheduled = time.monotonic(), False
+            try:
+                if traces := [self._waiting.popleft() for _ in range(len(self._waiting))]:
+                    self._save(*traces)
+            except (OSError, GearshiftError) as error:
+                logging.getLogger("gearshift").warning("The latest traces are not saved. %s", error)
 
 
 def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
