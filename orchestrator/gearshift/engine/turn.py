@@ -19,7 +19,6 @@ from gearshift.runtime.request import RunOptions, RunRequest, history_of
 from gearshift.runtime.step import Attempt
 from gearshift.runtime.turn import RETURNED_AT, TurnTerms
 from gearshift.strategies.context import RunContext
-from gearshift.strategies.single_turn import was_cut
 from gearshift.telemetry.caller_tools import after_tools
 from gearshift.types.budget import Budget
 from gearshift.types.checks import CheckFunction
@@ -134,11 +133,11 @@ class TurnExecution(Execution):
         result, terms, request = super().result(), self._terms, self._run.request
         best, last, whole = self._solver.best(), terms.last_calls, result.trace.spans[0]
         whole.attributes.pop("reason", None)  # it goes to the log, and may quote the caller's messages
-        if best and (best.accepted or was_cut(best)) and not self._solver.has_said_other_than(best):
+        if best and (best.accepted or best.cut) and not self._solver.has_said_other_than(best):
             *before, reply = best.messages
             result.messages = [*before, _stamped(reply)]
-            whole.attributes["finish"] = "length" if was_cut(best) else "tool_calls" if reply.calls else "stop"
-            whole.status = "ok" if was_cut(best) else whole.status
+            whole.attributes["finish"] = "length" if best.cut else "tool_calls" if reply.calls else "stop"
+            whole.status = "ok" if best.cut else whole.status
         else:
             result.messages = [*request.history, request.task, *terms.progress]
         if last and (since := last.opaque.get(RETURNED_AT)) is not None and since < self._began:
@@ -164,13 +163,13 @@ class _TurnSolver(Solver):
         attempt, status, self.reason = state.answer, state.result.status, state.result.reason
         assert attempt
         self.status = status if status in ("ok", "check_failed", "limit") else "partial"
-        if was_cut(attempt):
+        if attempt.cut:
             self.status = state.result.status = "limit"
             self.reason = state.result.reason = "The reply was cut off at its token limit."
             state.result.model = attempt.messages[-1].model
-        if was_cut(attempt) or (attempt.accepted and attempt.messages[-1].calls):
+        if attempt.cut or (attempt.accepted and attempt.messages[-1].calls):
             if not attempt.spoken and (words := self._words(attempt)):
-                run.emit(TextDelta("\n\n" * state.spoke + words))
+                run.emit(TextDelta("\n\n" * run.spoke + words))
             attempt.spoken = True
         if run.too_late_after(attempt.error):
             self.status = "deadline"
@@ -179,11 +178,11 @@ class _TurnSolver(Solver):
     def best(self) -> Attempt | None:
         if self.whole is None:
             return None
-        return self.whole.answer if was_cut(self.whole.answer) else best_answer(self._run, self.whole)
+        return last if (last := self.whole.answer) and last.cut else best_answer(self._run, self.whole)
 
     def has_said_other_than(self, attempt: Attempt) -> bool:
         """Whether the caller has been given the start of another reply, which never ended."""
-        return bool(self.status != "ok" and self.whole and self.whole.spoke and not attempt.spoken)
+        return self.status != "ok" and self._run.spoke and not attempt.spoken
 
     def answer(self) -> Answer | None:
         if self.whole is None or (best := self.best()) is None:

@@ -24,11 +24,6 @@ from gearshift.types.reply import CallDraft
 from gearshift.types.routes import Single
 
 
-def was_cut(attempt: Attempt | None) -> bool:
-    """Whether the token limit fell inside its reply."""
-    return bool(attempt and attempt.span and attempt.span.attributes.get("cut"))
-
-
 class SingleTurn(Listener):
     """An attempt whose value is an answer or a list of tool calls, so that routes weigh and compare either alike."""
 
@@ -129,8 +124,7 @@ class SingleTurn(Listener):
     def _cut_off(self) -> None:
         """No other model would have more room within the caller's own limit, so such a reply ends the route."""
         ctx, attempt, most = self._ctx, self._attempt, self._terms.max_tokens
-        assert attempt.span
-        attempt.span.attributes["cut"] = True
+        attempt.cut = True
         if most and not ctx.check and most <= (ctx.max_tokens or most):
             attempt.mixed = True
             attempt.end("ok")
