@@ -55,6 +55,7 @@ class LocalRunner:
         self._engine = engine
         self._output = output
         self._concurrency = concurrency
+        self._most_running = concurrency or _MOST_RUNNING
         self._bulk = BulkTerms(flex)
         self._usd = math.inf if usd is None else usd
         self._job, self._job_usd = options.get("run_id"), job_usd
@@ -80,6 +81,8 @@ class LocalRunner:
         if self._job_usd is not None and self._job and self._sample.journal:
             ledger = self._ledger = await JobLedger.open(self._sample.journal, self._job, self._job_usd)
             self._spend = SpendTracker(min(self._usd, max(0.0, self._job_usd - ledger.earlier)), self._callers, ledger)
+        if any(callable(each.model.api_key) for each in models.allowed):  # each key has queues that are not seen here
+            self._most_running = self._concurrency or _UNSTATED_PLACES
         self._wake = wake
         self._head_start = HeadStart(self._engine, wake, remote=any(each.profile.hedged for each in models.allowed))
         models.limiters.watchers.add(wake)
@@ -92,7 +95,7 @@ class LocalRunner:
 
     def has_room(self, running: int) -> bool:
         """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
-        if running >= (self._concurrency or _MOST_RUNNING) or self._head_start.holds_back(running):
+        if running >= self._most_running or self._head_start.holds_back(running):
             return False
         return all(sum(map(self._room, tier)) > self._starting + self._spend.waiting for tier in self._tiers)
 

@@ -273,7 +273,7 @@ class Conversation:
         return Response(self._state, request, self._background.tools, prepared)
 
     def _prepared(self, request: RunRequest) -> PreparedReply | None:
-        plain = request.task.role == "user" and not request.task.images
+        plain = request.task.role == "user" and not request.task.attachments
         return self._replies.find(request.task.text, last_heard(request.history)) if plain else None
 
     def _start_early(self) -> None:
@@ -291,7 +291,7 @@ class Conversation:
     def _early_fits(self, request: RunRequest) -> bool:
         """Whether the early reply answers the same words, with nothing having happened since."""
         early, task = self._early, request.task
-        if not early or early.spent or task.role != "user" or task.images or len(task.text) > _LONGEST_GUESS:
+        if not early or early.spent or task.role != "user" or task.attachments or len(task.text) > _LONGEST_GUESS:
             return False
         return normalize(early.request.task.text) == normalize(task.text) and early.request.history == request.history
 

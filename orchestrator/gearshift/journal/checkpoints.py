@@ -146,7 +146,7 @@ class JournalCheckpoints(Checkpoints):
         if call.tool and (outcome := self._tool_calls.recall(call)):
             call.settle(outcome.output, outcome.status, is_error=outcome.is_error)
             call.value, call.seconds, call.status = self._tool_calls.value(call, outcome), outcome.seconds, None
-            call.images = self._tool_calls.images(call.id)
+            call.attachments = self._tool_calls.attachments(call.id)
             call.end()
 
     async def starting(self, effect: Effect) -> None:

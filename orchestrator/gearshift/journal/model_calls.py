@@ -78,9 +78,9 @@ class ModelCallLog:
             return True
         with self._log.reading():
             kept = self._log.facts.get(key, ())
-            images = {each.call_id or _first_line(each.text): each.images for each in messages[start:]}
+            attached = {each.call_id or _first_line(each.text): each.attachments for each in messages[start:]}
             messages[start:] = [
-                Message(role, text, images.get(id or _first_line(text), ()), call_id=id, is_error=failed)
+                Message(role, text, call_id=id, is_error=failed).attach(attached.get(id or _first_line(text), ()))
                 for role, text, id, failed in kept
             ]
         return False

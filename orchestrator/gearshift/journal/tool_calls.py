@@ -7,18 +7,20 @@ import typing
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from gearshift._util.text import to_jsonable
+from gearshift.errors import ConfigError
 from gearshift.journal.log import JournalLog
 from gearshift.prompts import clip
 from gearshift.runtime.locks import Key, LockRequest
 from gearshift.runtime.tool_call import EffectStatus, ToolExecution
 from gearshift.types.content import Formatted
-from gearshift.types.messages import Image
+from gearshift.types.document import Document
+from gearshift.types.messages import Attachment, Image
 from gearshift.types.result import Effect
 
 
@@ -108,21 +110,24 @@ class ToolCallLog:
             value = to_jsonable(call.value) if call.step.state.step.tool else None
             if value is not None and isinstance(call.value, bytes):
                 self._log.note(f"bytes {call.id}", b64encode(call.value).decode())
-            if call.images:
-                self._log.note(f"images {call.id}", [image.url for image in call.images])
+            if images := [each.url for each in call.attachments if isinstance(each, Image)]:
+                self._log.note(f"images {call.id}", images)
+            if documents := [asdict(each) for each in call.attachments if isinstance(each, Document)]:
+                self._log.note(f"documents {call.id}", documents)
             self._log.note(f"ending {call.id}", [call.output, call.is_error, call.status, call.seconds, value])
 
     def value(self, call: ToolExecution, outcome: ToolOutcome) -> Any:
         """What a tool step returned. JSON cannot hold bytes, so they have a fact of their own."""
         assert call.tool
         if (encoded := self._log.facts.get(f"bytes {call.id}")) is None:
-            return outcome.typed_value(call.tool.function)
+            return _with_documents(outcome.typed_value(call.tool.function))
         with self._log.reading():
             return b64decode(encoded)
 
-    def images(self, call_id: str) -> tuple[Image, ...]:
+    def attachments(self, call_id: str) -> tuple[Attachment, ...]:
+        images, documents = (self._log.facts.get(f"{kind} {call_id}", ()) for kind in ("images", "documents"))
         with self._log.reading():
-            return tuple(map(Image, self._log.facts.get(f"images {call_id}", ())))
+            return (*map(Image, images), *(Document(**each) for each in documents))
 
     def complete(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""
@@ -154,3 +159,15 @@ class ToolCallLog:
         tool, arguments, step_id = started
         ending = self._ending(call_id) or _IN_FLIGHT
         return Effect(tool, arguments, ending.status, step_id, call_id, clip(ending.output, 1_000), ending.is_error)
+
+
+def _with_documents(data: Any) -> Any:
+    """JSON data with its documents as they were before it was stored."""
+    if type(data) is list:
+        return list(map(_with_documents, data))
+    if type(data) is not dict:
+        return data
+    if data.keys() == {"url", "name", "pages"}:
+        with suppress(ConfigError):
+            return Document(**data)
+    return {key: _with_documents(item) for key, item in data.items()}

@@ -76,10 +76,11 @@ class PreparedStep:
 def whole_task(root: RunContext) -> PreparedStep:
     """The task as one step, which sees the history and answers to the final check."""
     request = root.run.request
-    state = StepState.of(Step(id="main", task=request.task.text if request.task.text.strip() else "(an image)"))
+    state = StepState.of(Step(id="main", task=request.task.text if request.task.text.strip() else "(an attachment)"))
     live = request.check is None and request.output is TEXT
     messages = (*request.history, request.task)
-    return PreparedStep(root.step(state, messages=messages, output=request.output, check=request.check, live=live))
+    ctx = root.step(state, messages=messages, output=request.output, check=request.check, live=live, final=True)
+    return PreparedStep(ctx)
 
 
 def planned_step(root: RunContext, state: StepState, inputs: StepInputs) -> PreparedStep:
@@ -105,6 +106,7 @@ def planned_step(root: RunContext, state: StepState, inputs: StepInputs) -> Prep
     ctx.messages = (*request.history, Message("user", text).attach(attachments))
     ctx.tools = None if step.tools is None else tools_of(step.tools, run.config)
     ctx.output = request.output if inputs.final and step.output is None else output_of(step)
+    ctx.final = inputs.final
     ctx.live = inputs.final and ctx.output is request.output is TEXT and ctx.check is None and request.check is None
     if (earlier := inputs.earlier) and (reason := earlier.rejection or (earlier.answer and earlier.result.reason)):
         state.effects += earlier.effects

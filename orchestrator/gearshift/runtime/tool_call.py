@@ -15,7 +15,7 @@ from gearshift._util.forking import after_fork
 from gearshift.prompts import clip
 from gearshift.runtime.locks import LockRequest, held_lock
 from gearshift.types.approval import PendingCall
-from gearshift.types.messages import Image
+from gearshift.types.messages import Attachment
 from gearshift.types.result import Effect
 from gearshift.types.tool import Tool
 
@@ -60,7 +60,7 @@ class ToolExecution:
     """Its hooks have let it through to the tool's function."""
     value: Any = None
     output: str = "Not started: the run was stopped first."
-    images: tuple[Image, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     is_error: bool = True
     status: EffectStatus | None = None
     """What its result says of its effect; None until that result is worth keeping."""
@@ -144,7 +144,7 @@ class ToolExecution:
 
     def take_result(self, other: ToolExecution) -> None:
         """End with the result of the same call by another draft, and so without running."""
-        self.value, self.images, self.seconds = other.value, other.images, other.seconds
+        self.value, self.attachments, self.seconds = other.value, other.attachments, other.seconds
         self.output, self.is_error = other.output, other.is_error
         self.end()
 

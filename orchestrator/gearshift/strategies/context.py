@@ -71,6 +71,8 @@ class StepContext(StepScope):
     check: Check | None = None
     live: bool = False
     """Its text goes to the user as it is written."""
+    final: bool = False
+    """Its output is the run's."""
     forecaster: Forecaster | None = None
     due: float = math.inf
     """When the step must have ended, on the loop's clock. The router sets both."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gearshift.events import DraftDelta, TextDelta
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
@@ -22,6 +24,7 @@ class TextStream:
         """The opening of a live stream, kept back until it is known to be neither a tool call nor a repeat."""
         self._before = ""
         self._written: list[str] = []
+        self._write_output = self._output_writer()
         if ctx.gate.draft:
             ctx.gate.draft.writing = self._written
 
@@ -47,6 +50,8 @@ class TextStream:
         else:
             self._drafted = True
             self._emit(DraftDelta(self._ctx.step_id, self._attempt.number, delta))
+            if self._write_output:
+                self._write_output(delta)
 
     @property
     def said(self) -> str:
@@ -62,8 +67,16 @@ class TextStream:
         """The stream broke. Returns what the user has had, which the next try must go on from."""
         if self._drafted:
             self._ctx.drop(self._attempt, "Its stream failed.")
+            self._write_output = self._output_writer()
         self._before, self._held, self._live, self._drafted = self.said, "", self._may_be_live, False
         return self._before
+
+    def _output_writer(self) -> Callable[[str], None] | None:
+        """Where its text goes to become `OutputDraft`s, if it may be the run's typed output."""
+        ctx, drafts = self._ctx, self._ctx.run.output_drafts
+        if drafts and ctx.final and ctx.output is ctx.run.request.output and ctx.purpose != "draft":
+            return drafts.writer(ctx.state, self._attempt)
+        return None
 
     def _say(self, text: str) -> None:
         if text and self._emit:

@@ -40,7 +40,7 @@ class BackgroundCalls:
         self.jobs.pop(job, None)
         if call.is_error:
             raise ToolError(call.output)
-        return Content(call.output, call.images)
+        return Content(call.output, call.attachments)
 
     async def cancel_job(self, job: str) -> str:
         """Stop a background job."""

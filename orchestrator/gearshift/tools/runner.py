@@ -138,7 +138,7 @@ class ToolRunner:
             with self._run.span("wait", "shared read", tool=call.name, call_id=call.id):
                 await twin.wait()
             if not twin.is_error:
-                call.value, call.images, call.seconds = twin.value, twin.images, twin.seconds
+                call.value, call.attachments, call.seconds = twin.value, twin.attachments, twin.seconds
                 call.settle(twin.output, "done", is_error=False)
         return not call.is_error
 
@@ -175,7 +175,7 @@ class ToolRunner:
                     if isinstance(call.value, Formatted) and call.step.state.step.tool:
                         call.value = call.value.plain
                     content = result_content(call.value)
-                    call.images = content.images
+                    call.attachments = content.attachments
                     call.settle(content.text, "done", is_error=False)
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if is_our_cancellation(error):

@@ -65,8 +65,8 @@ class ToolSession:
             whole = running or (call.name == "read_output" and len(calls) == 1)
             shown = text if whole else self._outputs.fit(call.id, text, room)
             shown += self._clock(call, last=call is calls[-1])
-            images = () if running else call.images
-            messages.append(Message("tool", shown, images, call_id=call.id, is_error=call.is_error and not running))
+            message = Message("tool", shown, call_id=call.id, is_error=call.is_error and not running)
+            messages.append(message if running else message.attach(call.attachments))
         return messages
 
     def review(self, calls: Sequence[ToolExecution]) -> list[Message]:
@@ -127,13 +127,13 @@ class ToolSession:
         for call in self.background.landed() if self.background.jobs else ():
             output = self._outputs.fit(call.id, call.output, self._run.limits.tool_output) + self._clock(call)
             landings.append(
-                Message("notice", prompt("landed", job=call.id, name=call.name, output=output), call.images)
+                Message("notice", prompt("landed", job=call.id, name=call.name, output=output)).attach(call.attachments)
             )
         return landings
 
     def _is_looping(self, calls: Sequence[ToolExecution], *, polling: bool) -> bool:
         """Whether to warn now. A call that takes a while may be waiting on the world, so it is never stopped."""
-        marks = {hash((call.name, repr(call.arguments), call.output, call.images)) for call in calls}
+        marks = {hash((call.name, repr(call.arguments), call.output, call.attachments)) for call in calls}
         self.stale_turns = self.stale_turns + 1 if marks <= self._seen else 0
         self._seen |= marks
         self.stuck = self.stale_turns >= self.patience and not polling

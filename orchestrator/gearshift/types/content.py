@@ -33,10 +33,6 @@ class Content:
     text: str
     attachments: tuple[Attachment, ...] = ()
 
-    @property
-    def images(self) -> tuple[Image, ...]:
-        return tuple(each for each in self.attachments if isinstance(each, Image))
-
     @classmethod
     def of(cls, value: Any) -> Content:
         if isinstance(value, Content):

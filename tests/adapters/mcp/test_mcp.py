@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from tests.documents import pdf
 
 from gearshift import Budget, ConfigError, Orchestrator, Plan, Step, ToolError
 from gearshift.testing import Call, ScriptedBackend
@@ -265,6 +266,17 @@ async def test_a_picture_reaches_the_model_and_its_base64_does_not(server):
     for message in told(await agent_for(server, calls).run("Look.", plan=False)):
         assert [image.url for image in message.images] == [f"data:image/png;base64,{data}"]
         assert data not in message.text and "UklGRg" not in message.text
+
+
+async def test_a_pdf_reaches_the_model_under_its_name_and_its_base64_does_not(server):
+    data = base64.b64encode(pdf()).decode()
+    blocks = [{"type": "resource", "resource": {"uri": "file:///bills/May%20bill.pdf", "blob": data}}]
+    calls = [Call("reply", content=blocks), Call("reply", content=blocks, structuredContent={"content": blocks})]
+    messages = told(await agent_for(server, calls).run("Read.", plan=False))
+    assert [[(each.name, each.url) for each in message.documents] for message in messages] == 2 * [
+        [("May bill.pdf", f"data:application/pdf;base64,{data}")]
+    ]
+    assert not any(data in message.text for message in messages)
 
 
 async def test_read_only_tools_are_guessable_if_the_user_says_so(http):

@@ -1,0 +1,173 @@
+"""Documents in tasks and in tools' results."""
+
+import json
+from pathlib import Path
+
+import pytest
+from tests.core.journal.crashing import Memory
+from tests.documents import PNG, packed_pages, pdf
+from tests.support import agent_of, notices, tool_results, watch
+
+from gearshift import Budget, ConfigError, Document, Image, Message, Model, ModelError, Orchestrator, Plan, Result, Step
+from gearshift.backend import Backend
+from gearshift.testing import Call, ScriptedBackend, Turn
+
+pytestmark = pytest.mark.looptime
+
+RECEIPT = Document.from_bytes(pdf(), "receipt.pdf")
+PICTURE = Image.from_bytes(PNG)
+BLIND = {"abilities": {"documents": False}}
+SAVED = Path(__file__).parents[1] / "conversation" / "conversation-v2.json"
+
+
+def scan() -> list:
+    return ["Both sides:", RECEIPT, PICTURE]
+
+
+def shown(request):
+    return [each for message in request.messages for each in message.documents]
+
+
+@pytest.mark.parametrize("route", [None, "fast", "ensemble"])
+async def test_the_router_passes_over_a_model_that_cannot_read_them(route):
+    model = ScriptedBackend(then="12 euros")
+    agent = Orchestrator(fast=model.model("small", **BLIND), standard=model.model("large"))
+    result = await agent.run(["What is the total?", RECEIPT], route=route, check=lambda answer: True)
+    assert result.output == "12 euros"
+    assert {(each.model.id, *shown(each)) for each in model.requests} == {("large", RECEIPT)}
+
+
+async def test_a_backend_that_knows_nothing_of_documents_is_never_sent_one():
+    class Older(Backend):
+        async def stream(self, request, reply):
+            raise AssertionError("It would have answered without the document.")
+
+    with pytest.raises(ModelError, match="not known to read PDFs"):
+        await Orchestrator(standard=Model("old", backend=Older())).run([RECEIPT])
+
+
+async def test_a_tools_document_moves_the_loop_to_a_model_that_reads_it():
+    model = ScriptedBackend(Call("scan"), "12 euros")
+    agent = Orchestrator(fast=model.model("small", **BLIND), standard=model.model("large"), tools=[scan])
+    (message,) = tool_results((await agent.run("Read it.", route="fast")).messages)
+    assert message.text == "Both sides:\n[document 1: receipt.pdf]\n[image 1]"
+    assert message.attachments == (PICTURE, RECEIPT)
+    assert [each.model.id for each in model.requests] == ["small", "large"]
+
+
+async def test_with_no_such_model_a_tools_document_is_left_out_and_its_picture_is_not():
+    model = ScriptedBackend(Call("scan"), "I cannot read it.")
+    _, events = await watch(Orchestrator(standard=model.model(**BLIND), tools=[scan]), "Read it.")
+    told = model.requests[1].messages[-1]
+    assert (told.attachments, notices(events)) == ((PICTURE,), ["documents"])
+    assert "documents are left out" in told.text
+
+
+async def test_a_pdfs_bytes_are_a_document_and_never_text():
+    def download() -> dict:
+        return {"file": pdf()}
+
+    result = await agent_of(ScriptedBackend(Call("download"), "ok"), tools=[download]).run("Read it.")
+    (message,) = tool_results(result.messages)
+    assert (message.text, message.documents[0].url) == ('{"file": "[document 1: document.pdf]"}', RECEIPT.url)
+
+
+async def test_the_planner_and_its_steps_see_the_tasks_document_and_those_of_earlier_steps():
+    order = Document.from_bytes(pdf("Order"), "order.pdf")
+    steps = [{"id": "a", "tool": "scan", "args": {}, "needs": []}, {"id": "b", "task": "Compare.", "needs": ["a"]}]
+    planner, model = ScriptedBackend({"steps": steps}), ScriptedBackend("Equal.")
+    await agent_of(model, planner=planner, tools=[scan]).run(["Compare them.", order], plan=True, route="standard")
+    assert (shown(planner.requests[0]), shown(model.requests[0])) == ([order], [order, RECEIPT])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_text_file_joins_the_text_so_any_model_reads_it(tmp_path, encoding):
+    (tmp_path / "stock.csv").write_bytes("item,price\r\ncafé,$3".encode(encoding))
+    stock = Document.from_file(tmp_path / "stock.csv")
+    model = ScriptedBackend(Call("fetch"), "ok")
+
+    def fetch() -> list:
+        return ["Here.", stock]
+
+    agent = Orchestrator(standard=model.model(**BLIND), tools=[fetch])
+    await agent.run([stock, "Sum it."], history=[Message("user", documents=(stock,)), Message("assistant", "Yes?")])
+    text = '<document name="stock.csv">\nitem,price\ncafé,$3\n</document>'
+    told = [each.text for each in model.requests[1].messages if each.role != "assistant"]
+    assert told == [text, f"{text}\n\nSum it.", f"Here.\n{text}"]
+
+
+@pytest.mark.parametrize("plan", [False, Plan([Step(id="a", tool="scan"), Step(id="b", task="Read ${a}.")])])
+async def test_they_survive_the_journal_and_saving(plan):
+    scans, order = [], Document.from_bytes(pdf("Order"), "order.pdf")
+
+    def scan() -> list:
+        scans.append(1)
+        return ["Both sides:", RECEIPT, PICTURE]
+
+    model = ScriptedBackend(*([] if plan else [Call("scan")]), Turn("never", first_token=1_000), "Equal.")
+    agent, kept = agent_of(model, tools=[scan]), {"run_id": "r", "journal": Memory(), "plan": plan}
+    assert (await agent.run(["Compare.", order], budget=Budget(seconds=100), **kept)).status == "deadline"
+    result = await agent.run(["Compare.", order], **kept)
+    assert (result.output, shown(model.requests[-1]), len(scans)) == ("Equal.", [order, RECEIPT], 1)
+    assert (await agent.run(["Compare.", order], **kept)).messages == result.messages
+    assert Result[str].model_validate_json(result.model_dump_json()).messages == result.messages
+    with pytest.raises(ConfigError, match="different task"):
+        await agent.run(["Compare.", RECEIPT], **kept)
+
+
+async def test_a_saved_conversation_keeps_them():
+    model = ScriptedBackend("Still 12 euros.")
+    async with agent_of(model).conversation(history=SAVED.read_text(), thinking=False) as chat:
+        async with chat.say("And now?") as turn:
+            _ = [event async for event in turn]
+        assert json.loads(chat.save())["messages"][:2] == json.loads(SAVED.read_text())["messages"]
+    assert shown(model.requests[0]) == [RECEIPT]
+
+
+async def test_compaction_keeps_a_document_over_later_talk_and_names_one_that_must_go():
+    talk = [Message(role, "word " * 300) for role in ("user", "assistant") * 30]
+    manual = Document.from_bytes(pdf(pages=6), "manual.pdf")
+    given = [Message("user", "Keep this.", documents=(RECEIPT,)), Message("assistant", "I will.")]
+    model = ScriptedBackend(then="ok")
+    agent = Orchestrator(standard=model.model(window=12_000))
+    await agent.run("Total?", history=[*talk, *given, *talk], plan=False)
+    assert shown(model.requests[0]) == [RECEIPT]
+    assert len(model.requests[0].messages) < 25
+    await agent.run("Why?", history=[*talk, Message("user", documents=(manual,)), *talk[1:4]], plan=False)
+    assert not shown(model.requests[1])
+    assert any("attached manual.pdf, which you can no longer see" in each.text for each in model.requests[1].messages)
+
+
+@pytest.mark.parametrize("data", [pdf(pages=40), packed_pages(40)], ids=["plain", "compressed"])
+async def test_a_long_pdf_goes_to_a_model_with_room_for_its_pages(data):
+    model = ScriptedBackend(then=lambda request: request.model.id)
+    agent = Orchestrator(standard=[model.model("short", window=32_000), model.model("long", window=200_000)])
+    document = Document.from_bytes(data)
+    assert (document.pages, (await agent.run([document])).output) == (40, "long")
+
+
+def test_openais_file_parts_are_read_and_written():
+    part = {"type": "file", "file": {"filename": "receipt.pdf", "file_data": RECEIPT.url}}
+    entries = [{"role": "user", "content": [{"type": "text", "text": "Total?"}, part]}]
+    assert Message.from_openai(entries) == [Message("user", "Total?", documents=(RECEIPT,))]
+    assert Message.to_openai(Message.from_openai(entries)) == entries
+    for file, words in (({"file_id": "file-1"}, "file_id"), ({"file_data": "not base64!"}, "must be base64")):
+        with pytest.raises(ConfigError, match=words):
+            Message.from_openai([{"role": "user", "content": [{"type": "file", "file": file}]}])
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Document.from_bytes(b""), "is empty"),
+        (lambda: Document.from_bytes(PNG, "scan.png"), "scan.png is not a PDF or UTF-8 text"),
+        (lambda: Document.from_bytes(b"PK\x03\x04\x14\x00\x06\x00"), "not a PDF"),
+        (lambda: Document.from_bytes(pdf() + bytes(20 * 2**20)), "over 20 MiB"),
+        (lambda: Document.from_bytes("report.pdf"), "takes bytes"),
+        (lambda: Document.from_file("missing.pdf"), "Cannot read the document missing.pdf"),
+        (lambda: Document("report.pdf"), "from_file"),
+    ],
+)
+def test_what_is_no_document_is_refused_with_its_cause(make, words):
+    with pytest.raises(ConfigError, match=words):
+        make()
