@@ -5,6 +5,7 @@ python benchmarks/fan_out.py
 
 import asyncio
 import gc
+import json
 import statistics
 import tempfile
 import time
@@ -19,13 +20,11 @@ RESULTS = 50
 FIRST_TOKEN, TOKENS_A_SECOND = 0.5, 60
 SEARCH_SECONDS, READ_SECONDS = 1.0, 0.5
 PLAN_TOKENS, CALL_TOKENS, SUMMARY_TOKENS, MERGE_TOKENS = 150, 20, 100, 300
-PLAN = {
-    "steps": [
-        {"id": "found", "tool": "search", "args": {"query": "heat pumps"}},
-        {"id": "summary", "task": "Read ${item} and summarise it.", "each": "${found}"},
-        {"id": "merge", "task": "Merge the summaries.", "needs": ["summary"]},
-    ]
-}
+PLAN = [
+    {"id": "found", "tool": "search", "args": {"query": "heat pumps"}},
+    {"id": "summary", "task": "Read ${item} and summarise it.", "each": "${found}"},
+    {"id": "merge", "task": "Merge the summaries.", "needs": ["summary"]},
+]
 NEAR, LINEAR = 1.03, 12
 
 
@@ -43,18 +42,25 @@ async def read(page: str) -> str:
     return f"{page} " + "text " * 300
 
 
-def writing(tokens: int) -> float:
+def writing(tokens: float) -> float:
     return FIRST_TOKEN + tokens / TOKENS_A_SECOND
 
 
-def turn(tokens: int, *calls: Call, text: object = None) -> Turn:
-    text = "" if calls else text or "abc " * tokens
-    return Turn(text, calls=calls, first_token=FIRST_TOKEN, seconds=writing(tokens))
+def turn(tokens: int, *calls: Call, text: str = "") -> Turn:
+    if calls:  # a scripted call arrives whole, so the first is held for as long as it would take to write
+        return Turn(calls=calls, first_token=writing(CALL_TOKENS), seconds=writing(tokens))
+    return Turn(text or "abc " * tokens, first_token=FIRST_TOKEN, seconds=writing(tokens))
+
+
+def written(steps: int) -> float:
+    """When the planner has written this many steps of its plan."""
+    words = [len(json.dumps({"steps": part}).split()) for part in (PLAN[:steps], PLAN)]
+    return writing(PLAN_TOKENS * (words[0] - 1) / words[1])
 
 
 def in_a_plan(request) -> Turn:
     if request.purpose == "plan":
-        return turn(PLAN_TOKENS, text=PLAN)
+        return turn(PLAN_TOKENS, text=json.dumps({"steps": PLAN}))
     if request.step_id == "merge":
         return turn(MERGE_TOKENS)
     if request.messages[-1].role == "tool":
@@ -82,12 +88,11 @@ async def compare() -> bool:
         results.append(result := await agent.run("Summarise each result on heat pumps, and merge.", plan=plan))
         assert result.status == "ok", result.reason
         planned = sum(request.purpose == "plan" for request in backend.requests)
-        cost = result.cost
-        print(f"| {name} | {result.timing.wall:.2f} | {cost.calls} | {planned} | {cost.input:,} | {cost.output:,} |")
+        tokens = f"{result.cost.input_tokens:,} | {result.cost.output_tokens:,}"
+        print(f"| {name} | {result.timing.wall:.2f} | {result.cost.calls} | {planned} | {tokens} |")
 
     # The search starts when its step has been written, and the items when both it and their own step are there.
-    spans = {span.name: span for span in results[0].trace.spans if span.kind == "step"}
-    ready = max(spans["found"].attributes["planned"] + SEARCH_SECONDS, spans["summary"].attributes["planned"])
+    ready = max(written(1) + SEARCH_SECONDS, written(2))
     path = ready + writing(CALL_TOKENS) + READ_SECONDS + writing(SUMMARY_TOKENS) + writing(MERGE_TOKENS)
     print(f"\nThe fan-out took {(ratio := results[0].timing.wall / path):.3f} times its critical path of {path:.2f} s.")
     return ratio <= NEAR
@@ -99,7 +104,7 @@ async def touch(path: str) -> str:
 
 
 async def fan_out(size: int, work: dict, state: str | None) -> None:
-    model = ScriptedBackend(then=Turn("A summary.", first_token=1)).model()
+    model = ScriptedBackend(then=Turn("A summary.", first_token=0 if state else 1)).model()
     async with Orchestrator(standard=model, tools=[touch], state=state) as agent:
         plan = Plan([Step(id="each", each=[f"page-{number}" for number in range(size)], **work)])
         result = await agent.run("Go.", plan=plan, output=list[str], run_id=str(time.time_ns()))
@@ -108,15 +113,15 @@ async def fan_out(size: int, work: dict, state: str | None) -> None:
 
 def cost(size: int, work: dict, state: str | None) -> tuple[float, int]:
     """CPU seconds, as the median of rounds that do the same number of items at either size, and peak bytes."""
-    rounds = []
+    rounds, run = [], asyncio.run if state else virtually  # a journal's thread needs the real clock
     for _ in range(5):
         gc.collect()
         started = time.process_time()
         for _ in range(1_000 // size):
-            virtually(fan_out(size, work, state))
+            run(fan_out(size, work, state))
         rounds.append((time.process_time() - started) * size / 1_000)
     tracemalloc.start()
-    virtually(fan_out(size, work, state))
+    run(fan_out(size, work, state))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return statistics.median(rounds), peak

@@ -29,10 +29,12 @@ RUNS = {
     "chosen by the policy": {},
     "given plan": {"plan": Plan([Step(**step) for step in STEPS]), "route": "standard"},
     "written plan": {"plan": True, "route": "standard"},
+    "loosely written plan": {"plan": True, "route": "standard"},
     "revised plan": {"plan": True, "route": "standard", "check": lambda answer: answer.startswith("again")},
     "workspace": {"route": Race("fast", "standard"), "check": lambda answer: "done" in answer},
 }
 LAST_ATTEMPT = {"cascade": "main/standard", "given plan": "c/", "written plan": "c/", "revised plan": "again/"}
+LAST_ATTEMPT["loosely written plan"] = "c/"
 FIRST_TOKEN = {"fast": 0.01, "standard": 0.05, "planner": 0.09}
 
 
@@ -49,7 +51,8 @@ class Scene:
     async def reply(self, request):
         if request.purpose == "plan":
             revising = request.messages[-1].role == "notice"
-            return json.dumps({"steps": [{"id": "again", "task": "${b}? Again."}] if revising else STEPS})
+            steps = [step | {"retries": 2} for step in STEPS] if "loosely" in self.name else STEPS
+            return json.dumps({"steps": [{"id": "again", "task": "${b}? Again."}] if revising else steps})
         if request.purpose in ("distill", "select"):
             return '{"specialists": ["law", "tax"]}'
         attempt, first_token = f"{request.step_id}/{request.model.id}", FIRST_TOKEN[request.model.id]

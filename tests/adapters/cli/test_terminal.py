@@ -1,3 +1,4 @@
+import re
 import sys
 import unicodedata
 
@@ -42,3 +43,20 @@ async def test_watch_and_the_summary_write_plain_text_to_stderr(capsys):
     assert (out, result.status) == ("", "partial")
     assert "ask: weather(city='Oslo')" in err and "[/red] \\x1b[2J down" in err
     assert ["greet", "standard", "scripted", "ok"] in [line.split() for line in err.splitlines()]
+
+
+@pytest.mark.looptime
+async def test_a_fan_out_is_one_step_with_its_progress_and_only_a_failed_item_has_a_line(capsys):
+    async def fetch(page: int) -> str:
+        """Fetch a page."""
+        if page == 7:
+            raise ToolError("It is gone.")
+        return "text"
+
+    plan = Plan([Step(id="get", tool=fetch, args={"page": "${item}"}, each=list(range(40)))])
+    async with Orchestrator(standard=ScriptedBackend().model()).stream("Fetch.", plan=plan) as run:
+        print_summary(await watch(run))
+    err = capsys.readouterr().err
+    assert re.findall(r"get: (\d+) of 40", err) == ["0", "10", "20", "30"]
+    assert set(re.findall(r"get\[\d+\]", err)) == {"get[7]"}
+    assert "39 of 40" in err and "It is gone." in err

@@ -9,6 +9,8 @@ from playwright.async_api import async_playwright, expect
 from tests.core.telemetry import workloads
 from tests.provider import Provider
 
+from gearshift import Plan, Step
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -144,3 +146,17 @@ async def test_many_runs_are_summed_up(page, show, record):
     text = " ".join((await page.locator("main").inner_text()).split())
     assert "p50 p95 p99 most wall 10.0 s 19.0 s 19.0 s" in text and "1 of 2 routed steps (50%)" in text
     assert "cascade(fast, standard) 1 100% 100% 10.0 s $0.000" in text and not noise
+
+
+async def test_the_graph_shows_a_fan_out_as_one_step_with_its_progress(page, show, record):
+    def fan_out(world):
+        steps = [
+            Step(id="found", tool="read", args={"seconds": 1}),
+            Step(id="pages", tool="read", args={"seconds": "${item}"}, each=[1, 2, "never", 3], needs=["found"]),
+        ]
+        return world.run("done", plan=Plan(steps))
+
+    noise = await show(record(fan_out))
+    await expect(page.locator("a:has(> svg)")).to_contain_text(["found", "3 of 4"])
+    await expect(page.locator("a:has(> svg)")).to_have_count(2)
+    assert not noise

@@ -75,6 +75,20 @@ async def test_plans_routes_history_and_images_travel(serving, client, provider,
     assert shop.effects(ledger) == [("charge", "tea")]
 
 
+async def test_fan_outs_schemas_and_replans_travel(serving, client, provider, ledger):
+    provider.play('{"orders": ["tea", "jam"]}', '{"steps": [{"id": "say", "task": "Say so."}]}', "Both paid.")
+    orders = {"type": "object", "properties": {"orders": {"type": "array", "items": {"type": "string"}}}}
+    steps = [
+        Step(id="list", task="What is ordered?", output=orders),
+        Step(id="pay", tool="charge", args={"order": "${item}"}, each="${list.orders}"),
+        Step(id="next", replan=True, needs=["pay"]),
+    ]
+    async with serving():
+        result = await client.run("go", plan=Plan(steps), route="standard")
+    assert (result.status, result.output) == ("ok", "Both paid.")
+    assert sorted(shop.effects(ledger)) == [("charge", "jam"), ("charge", "tea")]
+
+
 async def test_bad_input_is_refused_once_and_costs_nothing(serving, client, provider, temporal, run_id):
     cases = {
         "no 'Invoice' in its outputs": {"output": Invoice},
