@@ -26,7 +26,7 @@ from .stand_in import STAND_IN
 
 HERE = Path(__file__).parent
 STATE = Path(os.environ.get("SUPPORT_STATE", ".support"))
-PRESET = os.environ.get("SUPPORT_PRESET")
+PRESET = os.environ.get("SUPPORT_PRESET") or None
 
 
 @dataclass(frozen=True)
