@@ -4,6 +4,7 @@ SUPPORT_PRESET names real models, such as anthropic. SUPPORT_STATE is its folder
 """
 
 import json
+import logging
 import os
 import sqlite3
 from collections.abc import AsyncIterator
@@ -129,10 +130,13 @@ def chat(
     )
 
     async def lines() -> AsyncIterator[str]:
-        async with run:  # a closed tab ends this block, and so the run
-            async for event in run:
-                if isinstance(event, OutputDraft | DraftDropped | ToolStarted):
-                    yield event.to_json() + "\n"
+        try:
+            async with run:  # a closed tab ends this block, and so the run
+                async for event in run:
+                    if isinstance(event, OutputDraft | DraftDropped | ToolStarted):
+                        yield event.to_json() + "\n"
+        except gearshift.ModelError as error:  # a provider's words are for the log, and not for the customer
+            logging.error("Run %s failed: %s", run.result.run_id, error)
         query("INSERT INTO turns VALUES (?, ?, ?, '', '[]')", run.result.run_id, user.name, question)
         keep(run.result)
 
@@ -140,7 +144,7 @@ def chat(
 
 
 def keep(result: Result[Reply]) -> None:
-    reply = "A member of staff has to approve this." if result.pending else "Sorry, that did not work."
+    reply = "A member of staff has to approve this." if result.pending else "Sorry, I could not finish that."
     if result.status == "ok" and result.output:
         reply = result.output.message
     pending = json.dumps([{"id": call.call_id, "name": call.name, "with": call.arguments} for call in result.pending])

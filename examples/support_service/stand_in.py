@@ -10,6 +10,7 @@ _REFUND = re.compile(r"refund \$(\d{1,6}) (?:of|on|for) order (\d{1,6})", re.IGN
 
 
 def _reply(request: Request) -> Turn | Call:
+    _BACKEND.requests.clear()  # it keeps them for tests, and a server would grow
     if request.purpose == "plan":
         return Turn({"steps": [{"id": "answer", "task": "Answer the customer.", "needs": []}]})
     asked = next(message for message in reversed(request.messages) if message.role == "user")
@@ -34,4 +35,5 @@ def _retold(result: str) -> str:
     return "\n".join(map(line.format_map, json.loads(result)))
 
 
-STAND_IN = ScriptedBackend(then=_reply).model("stand-in")
+_BACKEND = ScriptedBackend(then=_reply)
+STAND_IN = _BACKEND.model("stand-in")

@@ -13,7 +13,7 @@ import aiohttp
 from playwright.async_api import expect
 from tests.adapters.reports.test_page import page, pytestmark  # noqa: F401
 from tests.documents import PNG, pdf
-from tests.provider import Answer, Call, Provider
+from tests.provider import Answer, Call, Failure, Provider
 
 ROOT = Path(__file__).parents[2]
 MARKUP = '<img src=x onerror="window.ran = 1"></p><script>window.ran = 1</script>\n\n**Hello**'
@@ -87,6 +87,8 @@ async def test_with_a_provider_a_pdf_is_sent_text_stays_text_and_a_closed_tab_ha
         said = json.dumps(exchange.body["messages"][-1])
         if "Keep going" in said:
             return Answer(['{"message": "', MARKUP.replace('"', "'").replace("\n", " ")], fault="stall", after=2)
+        if "Fail" in said:
+            return Failure(400, "The operator's account is closed.")
         if "Read this" in said:
             return Answer(calls=[Call("list_orders")])
         return json.dumps({"message": MARKUP})
@@ -104,6 +106,9 @@ async def test_with_a_provider_a_pdf_is_sent_text_stays_text_and_a_closed_tab_ha
             await expect(page.locator(".reply")).to_have_text(MARKUP)
             assert all('"title": "receipt.pdf"' in json.dumps(each.body) for each in provider.exchanges)
 
+            await ask(page, "Fail")
+            await expect(page.locator(".reply").last).to_have_text("Sorry, I could not finish that.")
+
             before = len(provider.exchanges)
             await ask(page, "Keep going")
             await expect(page.locator(".draft")).to_contain_text("<script>")
@@ -113,4 +118,4 @@ async def test_with_a_provider_a_pdf_is_sent_text_stays_text_and_a_closed_tab_ha
             async with asyncio.timeout(5):
                 for exchange in provider.exchanges[before:]:
                     await exchange.disconnected.wait()
-            assert len(json.loads((await request("customer-1", f"{url}/chat"))[1])) == 1
+            assert len(json.loads((await request("customer-1", f"{url}/chat"))[1])) == 2

@@ -18,7 +18,8 @@ from gearshift.prompts import prompt
 _LARGEST = 20 * 2**20
 _LONGEST_NAME = 200
 _PDF_URL, _TEXT_URL = "data:application/pdf;base64,", "data:text/plain;base64,"
-_PDF = re.compile(rb"\s*%PDF-\d")
+_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s*%PDF-\d")
+"""Readers accept a byte order mark or blank lines before the header, and some web servers put them there."""
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 _PACK, _STREAM = re.compile(rb"/ObjStm\b"), re.compile(rb"stream\r?\n")
 _MOST_PACKS, _PACK_HEADER_BYTES, _PACK_BYTES = 200, 400, 2**18

@@ -18,7 +18,7 @@ from gearshift.types.document import Document
 Role = Literal["user", "assistant", "system", "tool", "notice"]
 ROLES: tuple[str, ...] = get_args(Role)
 NOTE = "[A note from the application. The user did not say this.]\n"
-_IMAGE_BYTES = 20 * 2**20
+IMAGE_BYTES = 20 * 2**20
 _IMAGE_TOKENS, _PAGE_TOKENS = 1_000, 1_500
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 
@@ -36,7 +36,9 @@ class Image:
     @classmethod
     def from_bytes(cls, data: bytes) -> Image:
         """A PNG, JPEG, GIF or WebP picture of up to 20 MiB."""
-        if len(data) > _IMAGE_BYTES:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise ConfigError(f"Image.from_bytes takes bytes, not a {type(data).__name__}.")
+        if len(data := bytes(data)) > IMAGE_BYTES:
             raise ConfigError("The image is over 20 MiB. Scale it down.")
         for signature, media_type in _SIGNATURES.items():
             if data.startswith(signature) and (signature != b"RIFF" or data[8:12] == b"WEBP"):
@@ -47,7 +49,7 @@ class Image:
     def from_file(cls, path: str | PathLike[str]) -> Image:
         try:
             with Path(path).open("rb") as file:
-                return cls.from_bytes(file.read(_IMAGE_BYTES + 1))
+                return cls.from_bytes(file.read(IMAGE_BYTES + 1))
         except OSError as error:
             raise ConfigError(f"Cannot read the image {path}: {error.strerror}.") from error
 

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from gearshift.errors import ConfigError
 from gearshift.types.document import Document
-from gearshift.types.messages import Attachment, Image, Message, Role, ToolCall
+from gearshift.types.messages import IMAGE_BYTES, Attachment, Image, Message, Role, ToolCall
 
 _ROLES: Mapping[str, Role] = {
     "system": "system",
@@ -38,7 +38,9 @@ def read_messages(entries: Iterable[Any]) -> list[Message]:
 def write_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     attached: list[dict[str, Any]] = []
-    for message in messages:
+    for number, message in enumerate(messages):
+        if not isinstance(message, Message):
+            raise ConfigError(f"messages[{number}] is a {type(message).__name__}. Give a Message.")
         if message.role == "tool":  # results take only text, and nothing may come between them
             entries.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
             attached += _attachments(message)
@@ -115,16 +117,21 @@ def _parts(content: Any, where: str) -> Iterator[str | Attachment]:
             case "text" | "refusal":
                 yield _string(part, kind, place)
             case "image_url":
-                picture = part.get(kind)
-                url = picture if isinstance(picture, str) else _string(_object(picture, place), "url", place)
-                try:
-                    yield Image(url)
-                except ConfigError:
-                    raise ConfigError(f"{place}.image_url must be an http(s) URL or an image's data: URL.") from None
+                yield _image(part.get(kind), f"{place}.image_url")
             case "file":
                 yield _document(_object(part.get(kind), f"{place}.file"), f"{place}.file")
             case _:
                 raise ConfigError(f"{place} has the type {kind!r:.80}, which is not supported.")
+
+
+def _image(picture: Any, where: str) -> Image:
+    url = picture if isinstance(picture, str) else _string(_object(picture, where), "url", where)
+    if len(url.partition(",")[2].rstrip("=")) * 3 // 4 > IMAGE_BYTES:
+        raise ConfigError(f"{where} is over 20 MiB. Scale it down.")
+    try:
+        return Image(url)
+    except ConfigError:
+        raise ConfigError(f"{where} must be an http(s) URL or an image's data: URL.") from None
 
 
 def _document(file: Mapping[str, Any], where: str) -> Document:

@@ -146,6 +146,12 @@ async def test_a_long_pdf_goes_to_a_model_with_room_for_its_pages(data):
     assert (document.pages, (await agent.run([document])).output) == (40, "long")
 
 
+@pytest.mark.parametrize("before", [b"\xef\xbb\xbf", b"\r\n"])
+def test_a_pdf_with_a_byte_order_mark_or_a_blank_line_before_it_is_still_a_pdf(before):
+    document = Document.from_bytes(before + pdf(pages=3), "receipt")
+    assert (document.name, document.pages, document.text) == ("receipt.pdf", 3, None)
+
+
 def test_openais_file_parts_are_read_and_written():
     part = {"type": "file", "file": {"filename": "receipt.pdf", "file_data": RECEIPT.url}}
     entries = [{"role": "user", "content": [{"type": "text", "text": "Total?"}, part]}]
@@ -166,6 +172,7 @@ def test_openais_file_parts_are_read_and_written():
         (lambda: Document.from_bytes("report.pdf"), "takes bytes"),
         (lambda: Document.from_file("missing.pdf"), "Cannot read the document missing.pdf"),
         (lambda: Document("report.pdf"), "from_file"),
+        (lambda: Image.from_bytes("scan.png"), "takes bytes"),
     ],
 )
 def test_what_is_no_document_is_refused_with_its_cause(make, words):

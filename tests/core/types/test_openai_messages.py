@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 
@@ -82,3 +83,18 @@ def test_a_notice_and_a_tools_picture_are_written_as_the_users():
 def test_what_cannot_be_read_is_named(messages, named):
     with pytest.raises(ConfigError, match=re.escape(named)):
         Message.from_openai(messages)
+
+
+def test_a_picture_has_the_limit_that_a_file_has():
+    def read(size):
+        url = "data:image/png;base64," + base64.b64encode(bytes(size)).decode()
+        return Message.from_openai([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}])
+
+    assert read(20 * 2**20)[0].images
+    with pytest.raises(ConfigError, match=re.escape("messages[0].content[0].image_url is over 20 MiB")):
+        read(20 * 2**20 + 1)
+
+
+def test_only_messages_are_written():
+    with pytest.raises(ConfigError, match=re.escape("messages[0] is a dict")):
+        Message.to_openai([{"role": "user", "content": "Hi"}])
