@@ -102,7 +102,8 @@ class OpenTelemetry:
         subject, standard = span.name, {}
         if span.kind == "run":
             subject = self._name
-            own |= {"run_id": trace.run_id, "usd": trace.cost.usd, "time": asdict(trace.timing)}
+            if span.parent is None:
+                own |= {"run_id": trace.run_id, "usd": trace.cost.usd, "time": asdict(trace.timing)}
             own["status"] = own.get("outcome", span.status)
             standard = {"agent.name": subject, "conversation.id": span.attributes.get("conversation_id")}
         elif span.kind == "model":

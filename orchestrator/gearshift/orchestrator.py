@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 from gearshift._util import registry
 from gearshift.bulk.results import Results
 from gearshift.bulk.runner import LocalRunner
+from gearshift.engine.agent_tool import agent_tool
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
 from gearshift.engine.stream import RunStream
@@ -22,13 +23,14 @@ from gearshift.prompts import paragraphs
 from gearshift.routing.context import Position
 from gearshift.routing.router import decide
 from gearshift.runtime.config import AgentConfig, specialist_toolsets
+from gearshift.runtime.handoffs import handoff_tools
 from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.runtime.request import ResumeOptions, Resumption, RunOptions, RunRequest, TaskInput
 from gearshift.telemetry.export import Exporter, Exporters
 from gearshift.types.approval import Approvals
 from gearshift.types.budget import Limits
-from gearshift.types.checks import ApprovalRequest, Check, CheckFunction
+from gearshift.types.checks import ApprovalRequest, Check, CheckFunction, guard_of
 from gearshift.types.conversation import ConversationOptions
 from gearshift.types.model import Tier
 from gearshift.types.per_run import Instructions, instructions_of
@@ -36,7 +38,7 @@ from gearshift.types.policy import Decision, Policy, PolicyFunction
 from gearshift.types.result import Result
 from gearshift.types.specialist import Specialist
 from gearshift.types.task import Task
-from gearshift.types.tool import toolset
+from gearshift.types.tool import Tool, toolset
 from gearshift.types.workspace import Forkable
 
 if TYPE_CHECKING:
@@ -59,6 +61,7 @@ class Orchestrator:
         instructions: The system prompt, or a function of `Context` that gives it when a run starts.
         specialists: Models set up for one kind of work, by name.
         checks: Checks that the planner may attach to steps, by name.
+        guard: Judges each task beside its first call, returning a bool or a `Verdict`. Nothing escapes a refusal.
         workspace: Files to work on. Runs edit forks of it, and change it only when they end ok.
         policy: Chooses routes: a `Policy`, a function, a registered name or "module:attribute".
         limits: Bounds on turns, steps, tries and sizes.
@@ -80,6 +83,7 @@ class Orchestrator:
         instructions: Instructions = "",
         specialists: Mapping[str, Specialist] | None = None,
         checks: Mapping[str, CheckFunction] | None = None,
+        guard: CheckFunction | None = None,
         workspace: Forkable | None = None,
         policy: Policy | PolicyFunction | str = "adaptive",
         limits: Limits | None = None,
@@ -109,19 +113,22 @@ class Orchestrator:
             specialists=specialists,
             specialist_tools=specialist_toolsets(specialists),
             checks={name: Check.of(function, name) for name, function in (checks or {}).items()},
+            guard=guard_of(guard),
+            handoffs=handoff_tools(specialists),
             workspace=workspace,
             policy=LoadedPolicy(policy),
             limits=limits or Limits(),
             approve=approve,
             mask_errors=mask_errors,
             hooks=Hooks.of(hooks).around(Hooks.of(getattr(workspace, "hooks", ()))),
+            exporters=Exporters(exporters),
             stats=ModelStats(None if state is None else registry.find("adapter", "learning")(state)),
             state=None if state is None else Path(state).expanduser().absolute(),
             journal=None if state is None else registry.find("adapter", "journal")(state),
         )
         tiers = {"fast": fast, "standard": standard, "planner": planner}
         pool = ModelPool(tiers, preset, {name: each.model for name, each in specialists.items()})
-        self._engine = Engine(config, pool, Exporters(exporters))
+        self._engine = Engine(config, pool)
 
     async def __aenter__(self) -> Self:
         try:
@@ -148,6 +155,7 @@ class Orchestrator:
             output: The answer's type: any that pydantic validates.
             budget: The deadline, money and accepted risk.
             check: Judges the final answer, returning a bool or a `Verdict`.
+            guard: Judges the task, as the orchestrator's own guard does. Both must pass.
             plan: "auto" plans when that is worth it; or True, False, or a `Plan` of your own.
             route: Pins the route of every model step.
             history: An earlier `result.messages`.
@@ -157,6 +165,7 @@ class Orchestrator:
             allow: Says which models this run may call.
             run_id: Names the run in logs, traces and feedback. With `state`, the same call then resumes it.
             journal: Keeps this run in place of the journal in `state`. None keeps no journal.
+            parent: In a thread of your own: the `Context` of the run that this one is part of.
 
         Raises:
             GearshiftError: An argument is wrong, or no model could serve the run; then `.result` holds what was done.
@@ -172,7 +181,7 @@ class Orchestrator:
     def run_sync(self, task: TaskInput, *, output: Any = str, **options: Unpack[RunOptions]) -> Result[Any]:
         """`run` for synchronous code. It works in notebooks too."""
         request = RunRequest.of(self._engine.config, task, output, options)
-        return block_on(lambda: self._engine.run(request))
+        return block_on(lambda: self._engine.run(request), request.parent)
 
     @overload
     def stream(self, task: TaskInput, **options: Unpack[RunOptions]) -> RunStream[str]: ...
@@ -232,7 +241,7 @@ class Orchestrator:
     ) -> Result[Any]:
         """`resume` for synchronous code."""
         resumption = Resumption.of(self._engine.config, run_id, approvals, output, options)
-        return block_on(lambda: self._engine.run(resumption))
+        return block_on(lambda: self._engine.run(resumption), resumption.parent)
 
     @overload
     def resume_stream(
@@ -344,6 +353,16 @@ class Orchestrator:
             flex=flex,
         )
         return Results(tasks, runner, options.get("run_id"))
+
+    def as_tool(
+        self, name: str, description: str, *, output: Any = str, **options: Unpack[RunOptions]
+    ) -> Tool[..., Any]:
+        """This agent as a tool of another's, with the one parameter `task`. The options of `run` apply to each call.
+
+        Its runs get the caller's `deps`, and belong to the caller's budget, trace and journal. If one pauses, so does
+        the caller.
+        """
+        return agent_tool(self._engine, name, description, output, options)
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         """Teach the router whether the answer that a run returned was right. Only the first word on a run counts."""

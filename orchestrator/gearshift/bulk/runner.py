@@ -18,9 +18,9 @@ from gearshift.errors import ConfigError
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.models.spending import Account, SpendTracker
+from gearshift.runtime.nesting import caller_of
 from gearshift.runtime.request import BulkTerms, RunOptions, RunRequest, TaskInput
 from gearshift.runtime.run import Run
-from gearshift.strategies.context import enclosing_step
 from gearshift.types.model import TIERS
 from gearshift.types.result import Result
 from gearshift.types.task import Task
@@ -61,7 +61,7 @@ class LocalRunner:
         self._job, self._job_usd = options.get("run_id"), job_usd
         self._retry_failed = retry_failed
         self._ledger: JobLedger | None = None
-        self._callers = caller.models.spend if (caller := enclosing_step()) else None
+        self._callers = caller.run.spend if (caller := caller_of(options.get("parent"))) else None
         self._spend = SpendTracker(min(self._usd, math.inf if job_usd is None else job_usd), self._callers, Account())
         self._sample = self._request("any task", {"run_id": "any", **options})
         if job_usd is not None and not (self._job and self._sample.journal):

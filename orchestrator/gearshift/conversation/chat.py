@@ -27,8 +27,8 @@ from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
 from gearshift.models.spending import SpendTracker
 from gearshift.prompts import prompt
+from gearshift.runtime.nesting import caller_of
 from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
-from gearshift.strategies.context import enclosing_step
 from gearshift.telemetry.cost import Cost
 from gearshift.types.budget import Budget
 from gearshift.types.conversation import ConversationOptions, PreparedReply
@@ -79,7 +79,7 @@ class Conversation:
         self._id = saved.id or urandom(8).hex()
         self._settings = SavedSettings.of(instructions, tools, usd)
         self._account = CallAccount(saved.cost)
-        spend = SpendTracker(usd, caller.models.spend if (caller := enclosing_step()) else None, self._account)
+        spend = SpendTracker(usd, caller.run.spend if (caller := caller_of(None)) else None, self._account)
         spend.carry(self.cost.usd or 0.0)
         self._state = ConversationState(
             engine=engine,

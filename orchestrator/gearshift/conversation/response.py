@@ -19,6 +19,7 @@ from gearshift.conversation.transcript import as_heard
 from gearshift.events import Event, TextDelta, ToolStarted
 from gearshift.models.call import Completion, ModelCall
 from gearshift.prompts import prompt
+from gearshift.runtime.guard import Guards
 from gearshift.runtime.hooks import Hooks, Next
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.run import Run
@@ -59,6 +60,7 @@ class Response:
         self._written: list[Message] | None = None
         self._run: Run | None = None
         self._effects: Sequence[Effect] = ()
+        self._guards: Guards | None = None
         self._loop = asyncio.get_running_loop()
         self._called = math.inf
         self._mid_text = False
@@ -98,6 +100,8 @@ class Response:
 
     def messages(self) -> list[Message]:
         """What the turn adds to the history, as things stand."""
+        if self._guards and self._guards.refusal:
+            return []
         effects, written = self._effects, self._written
         if written is None:
             written = [Message("notice", done)] if (done := effects_notice(effects)) else []
@@ -110,7 +114,7 @@ class Response:
             self.result.messages = [*self.request.history, *self.messages()]
 
     def _begin(self, run: Run) -> None:
-        self._run, self._effects = run, run.effects
+        self._run, self._effects, self._guards = run, run.effects, run.guards
         if self.asked < math.inf:
             run.confirm(self.asked)
             self._time_silence(self.asked)

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 import anyio
 
 from gearshift._util.forking import fork_safe_lock
-from gearshift.strategies.context import enclosing_step
+from gearshift.runtime.nesting import caller_of
+from gearshift.types.context import Context
 
 T = TypeVar("T")
 _CLEAN_UP_SECONDS = 5
@@ -23,9 +24,9 @@ _lock = fork_safe_lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
-def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Sync calls share one background loop, so connections stay warm. Inside a tool, they use their parent run's."""
-    parent = enclosing_step()
+def block_on(start: Callable[[], Coroutine[Any, Any, T]], context: Context[Any] | None = None) -> T:
+    """Sync calls share one background loop, so connections stay warm. Inside a run, they use that run's."""
+    parent = caller_of(context)
     loop = parent.run.loop if parent and parent.run.loop.is_running() else _background_loop()
     if loop is asyncio._get_running_loop():  # blocking this loop on its own work would never end
         with ThreadPoolExecutor(1) as pool:

@@ -6,6 +6,7 @@ import asyncio
 import math
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,12 @@ from gearshift.journal.resume import JournalHolds, finish, keep_request, stored_
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
+from gearshift.runtime.nesting import caller_of
 from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.runtime.run import Run
-from gearshift.strategies.context import RunContext, enclosing_step
-from gearshift.telemetry.export import Exporters
+from gearshift.strategies.context import RunContext
+from gearshift.telemetry.nested import NestedRun
+from gearshift.telemetry.trace import Trace
 from gearshift.tools.runner import ToolRunner
 from gearshift.types.budget import Budget
 from gearshift.types.result import Result
@@ -41,10 +44,9 @@ from gearshift.types.result import Result
 class Engine:
     """What an orchestrator's runs share, and the means of starting one."""
 
-    def __init__(self, config: AgentConfig, pool: ModelPool, exporters: Exporters) -> None:
+    def __init__(self, config: AgentConfig, pool: ModelPool) -> None:
         self.config = config
         self.pool = pool
-        self._exporters = exporters
         self._locks = LoopLocal(LockQueue)
         self._journals = JournalHolds()
         self._unchecked_state = config.state
@@ -60,7 +62,7 @@ class Engine:
         await self._journals.settle()
         await self.config.policy.observers.settle()
         await self.config.stats.flush()
-        await self._exporters.flush()
+        await self.config.exporters.flush()
 
     def feedback(self, run_id: str, *, correct: bool) -> None:
         policy, outcomes = self.config.policy, self.config.stats.feedback(run_id, correct)
@@ -90,10 +92,20 @@ class Engine:
         keep: Callable[[Result[Any]], None] = lambda result: None,
     ) -> Result[Any]:
         """`keep` is given the result even when the run fails or is cancelled."""
+        caller = request.parent and caller_of(request.parent)
+        with replace(caller) if caller else nullcontext():  # so a thread takes on the locks and fork of its tool too
+            return await self._run(request, listener, keep)
+
+    async def _run(
+        self,
+        request: RunRequest | Resumption,
+        listener: Callable[[Event], None] | None,
+        keep: Callable[[Result[Any]], None],
+    ) -> Result[Any]:
         if isinstance(request, RunRequest) and request.journal is None:
             return await self._execute(await self._begin(request, listener), keep)
         assert request.journal is not None
-        asked, parent, seconds = anyio.current_time(), enclosing_step(), request.budget.seconds
+        asked, parent, seconds = anyio.current_time(), caller_of(None), request.budget.seconds
         deadline = min(math.inf if seconds is None else asked + seconds, parent.run.deadline if parent else math.inf)
         async with self._journals.hold(request.journal, request.run_id, deadline) as log:
             waited = anyio.current_time() - asked
@@ -146,11 +158,9 @@ class Engine:
     async def _context(
         self, request: RunRequest, listener: Callable[[Event], None] | None, waited: float = 0.0
     ) -> RunContext:
-        traffic, locks, parent = await self.pool.traffic.get(), await self._locks.get(), enclosing_step()
-        run = Run(request, self.config, parent.run if parent else None, listener, waited)
-        return RunContext(
-            run, ModelClient(run, self.pool, traffic, parent.models if parent else None), ToolRunner(run, locks)
-        )
+        traffic, locks = await self.pool.traffic.get(), await self._locks.get()
+        run = Run(request, self.config, caller_of(request.parent), listener, waited)
+        return RunContext(run, ModelClient(run, self.pool, traffic), ToolRunner(run, locks))
 
     async def _execute(
         self, ctx: RunContext, keep: Callable[[Result[Any]], None], *, locked_out: bool = False
@@ -166,7 +176,7 @@ class Engine:
             self.config.stats.finish_run(ctx.run.request.run_id)
             result = execution.result()
             result._feedback = self.feedback
-            self._exporters.send(result.trace)
+            _publish(ctx.run, result.trace)
             if failure:
                 failure.result = result
             keep(result)
@@ -176,6 +186,17 @@ class Engine:
                 await self.config.policy.observers.wait(result.run_id, ctx.run.deadline)
         ctx.run.release()
         return result
+
+
+def _publish(run: Run, trace: Trace) -> None:
+    """A nested run joins its parent's trace if that is still open, and then no exporter gets its spans twice."""
+    caller = run.caller
+    if caller and not caller.run.ended:
+        offset = caller.run.recorder.elapsed() - run.recorder.elapsed()
+        caller.run.nested.append(NestedRun(trace.run_id, trace.spans, caller.span, offset))
+        run.config.exporters.send(trace, but=caller.run.exporters)
+    else:
+        run.config.exporters.send(trace)
 
 
 def _require_writable(state: Path) -> None:

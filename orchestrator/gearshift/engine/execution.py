@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Awaitable
 from typing import Any
 
 from gearshift._util.text import as_text
@@ -13,9 +14,9 @@ from gearshift.planning.steps import best_answer
 from gearshift.prompts import clip
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
-from gearshift.runtime.step import Attempt, effects_notice, with_items
-from gearshift.runtime.tool_call import StepPaused
+from gearshift.runtime.step import Attempt, StepState, effects_notice, with_items
 from gearshift.strategies.context import RunContext, enclosing_step
+from gearshift.telemetry.nested import with_nested
 from gearshift.telemetry.trace import Trace
 from gearshift.types.content import Content
 from gearshift.types.messages import Message
@@ -56,10 +57,9 @@ class Execution:
                     await self._fork()
                     await run.read_instructions()
                     await self._ctx.models.read_keys()
-                    try:
-                        await (with_baseline(run, solver.solve) if run.fork else solver.solve())
-                    except* StepPaused:
-                        pass
+                    await (run.guards.beside(run, self._solve) if run.guards else self._solve())
+                    if run.guards and run.guards.refusal:
+                        solver.status, solver.reason = "check_failed", run.guards.refusal
                     await self._commit()
                 if scope.cancelled_caught:
                     solver.status, solver.reason = "deadline", "The deadline passed."
@@ -77,6 +77,7 @@ class Execution:
                     raise
                 raise error from error.__cause__
             finally:
+                run.ended = True
                 span.attributes["outcome"] = solver.status
                 if solver.status != "ok":
                     span.attributes["reason"] = clip(solver.reason or "", _REASON_CHARACTERS)
@@ -94,21 +95,30 @@ class Execution:
 
     def result(self) -> Result[Any]:
         run, solver = self._run, self._solver
-        answer, spans = solver.answer(), run.recorder.spans
+        withheld = run.guards is not None and not run.guards.passed
+        answer, spans = None if withheld else solver.answer(), with_nested(run.recorder.spans, run.nested)
         spans[0].content = {"task": run.request.task.text, "output": answer.value if answer else None}
         return Result.model_construct(
             output=answer.value if answer else None,
             status=solver.status,
             reason=solver.reason,
             run_id=run.request.run_id,
-            steps=[state.result for state in with_items(run.steps.values())],
-            messages=self._messages(answer),
-            effects=run.effects,
+            steps=[] if withheld else [state.result for state in with_items(run.steps.values())],
+            messages=list(run.request.history) if withheld else self._messages(answer),
+            effects=[each for each in run.effects if each.status != "not_started"] if withheld else run.effects,
+            specialist=self._specialist(answer.state) if answer else None,
             pending=run.pending if solver.status == "paused" else [],
             patch=self._patch,
             risk=1 - math.prod(1 - state.risk for state in with_items(run.steps.values())) if answer else None,
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),
         )
+
+    def _solve(self) -> Awaitable[None]:
+        return with_baseline(self._run, self._solver.solve) if self._run.fork else self._solver.solve()
+
+    def _specialist(self, state: StepState) -> str | None:
+        best = best_answer(self._run, state)
+        return best.tier if best and best.tier in self._run.config.specialists else state.step.specialist
 
     def _end_drafts(self) -> None:
         if drafts := self._run.output_drafts:

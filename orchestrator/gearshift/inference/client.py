@@ -13,8 +13,6 @@ from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.models.pool import ModelPool
-from gearshift.models.rate_limits import Priority
-from gearshift.models.spending import SpendTracker
 from gearshift.models.traffic import Traffic
 from gearshift.runtime.run import Run
 from gearshift.telemetry.spans import current_step
@@ -29,7 +27,7 @@ _FLEX_SECONDS = 1_200
 class ModelClient:
     """A run's access to models: its endpoints and lanes, their health, its retries and its money."""
 
-    def __init__(self, run: Run, pool: ModelPool, traffic: Traffic, parent: ModelClient | None) -> None:
+    def __init__(self, run: Run, pool: ModelPool, traffic: Traffic) -> None:
         allow, bulk = run.request.allow, run.request.bulk
         self.run = run
         self.pool = pool
@@ -38,9 +36,7 @@ class ModelClient:
         self.health = traffic.health
         self.keys: dict[Endpoint, str] = {}
         """The run's own, for the models whose `api_key` is a function, once `read_keys` has asked."""
-        funds = run.request.spend or (parent.spend if parent else None)
-        self.spend: SpendTracker = SpendTracker(run.request.budget.usd, funds)
-        self.priority: Priority = Priority.BULK if bulk else parent.priority if parent else Priority.INTERACTIVE
+        self.spend, self.priority = run.spend, run.priority
         self.allowed = {each for each in pool.endpoints if allow is None or allow(each.model)}
         self.retries = (run.limits.attempts - 1) * len(self.allowed)
         """Retries that the run may still make: all of one call's, and one more for each call."""

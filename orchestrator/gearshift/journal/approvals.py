@@ -9,7 +9,7 @@ from gearshift._util.text import to_jsonable
 from gearshift.errors import ConfigError
 from gearshift.journal.log import ANSWERS, PAUSED, JournalLog
 from gearshift.runtime.tool_call import ToolExecution
-from gearshift.types.approval import Approvals, Pause, refusal_in
+from gearshift.types.approval import REFUSED, Approvals, Pause, refusal_in
 
 _CHANGED = "Not run: this is no longer the call that was approved, since the tool or its inputs have changed."
 
@@ -47,6 +47,14 @@ class ApprovalLog:
             self.answers |= fresh
             self._log.mark(ANSWERS, fresh)
 
+    def inside(self, call_id: str) -> Approvals:
+        """The answers for the calls of the run that this call started, by the ids that they have there."""
+        return {
+            id.removeprefix(f"{call_id}/"): True if refusal is None else refusal.removeprefix(REFUSED)
+            for id, refusal in self.answers.items()
+            if id.startswith(f"{call_id}/")
+        }
+
     def has(self, call_id: str) -> bool:
         return f"shown {call_id}" in self._log.facts
 
@@ -55,8 +63,9 @@ class ApprovalLog:
 
     def require_tool(self, call_id: str, call: ToolExecution) -> None:
         """A process that lacks the tool would tell the model so, and the approval would be lost."""
-        settled = self.answers.get(call_id) or f"ending {call_id}" in self._log.facts
-        if call.tool is None and self.has(call_id) and not settled:
+        if call.tool or self.answers.get(call_id) or f"ending {call_id}" in self._log.facts:
+            return
+        if self.has(call_id) or any(each.startswith(f"{call_id}/") for each in self._shown):
             raise ConfigError(
                 f"Run {self._log.run_id!r} paused at a call of {call.name}, and there is no such tool here. "
                 "Resume it with the tools that it had."

@@ -14,7 +14,8 @@ from gearshift.journal.approvals import ApprovalLog
 from gearshift.journal.keys import JournalKeys, digest
 from gearshift.journal.log import JournalLog, Kind
 from gearshift.journal.model_calls import ModelCallLog
-from gearshift.journal.request import INSTRUCTIONS
+from gearshift.journal.nested import NestedJournal
+from gearshift.journal.request import GUARDED, INSTRUCTIONS
 from gearshift.journal.tool_calls import ToolCallLog
 from gearshift.runtime.checkpoints import Checkpoints, DraftOrder, PinnedChoice
 from gearshift.runtime.fork import TrackedFork
@@ -23,8 +24,9 @@ from gearshift.runtime.step import StepState, effects_notice
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.strategies.context import RunContext
 from gearshift.telemetry.spans import Span
-from gearshift.types.approval import Pause
+from gearshift.types.approval import Approvals, Pause
 from gearshift.types.checks import Verdict
+from gearshift.types.journal import Journal
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
 from gearshift.types.result import Effect
@@ -63,6 +65,12 @@ class JournalCheckpoints(Checkpoints):
         self._tool_calls.complete(self._run.effects)
         if callable(self._run.request.instructions) and self._run.steps:
             self._log.note(INSTRUCTIONS, self._run.instructions)
+
+    def guards_passed(self) -> bool:
+        return GUARDED in self._log.facts
+
+    def pass_guards(self) -> None:
+        self._log.note(GUARDED, True)
 
     def enter(self, span: Span, subject: Route | bool) -> None:
         self._keys.label(span, subject)
@@ -141,6 +149,12 @@ class JournalCheckpoints(Checkpoints):
 
     def ruling(self, call: ToolExecution) -> str | Pause | None:
         return self._approvals.ruling(call)
+
+    def nested(self, call: ToolExecution) -> tuple[Journal | None, Approvals]:
+        return NestedJournal(self._log, call.id), self._approvals.inside(call.id)
+
+    def bill(self, span: Span) -> None:
+        self._model_calls.bill(span)
 
     def recall(self, call: ToolExecution) -> None:
         if call.tool and (outcome := self._tool_calls.recall(call)):

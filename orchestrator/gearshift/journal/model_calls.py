@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 import anyio
@@ -33,6 +33,7 @@ class ModelCallLog:
         self._keys = keys
         self._replayed: set[str] = set()
         """Every place that holds a reply which came from the journal."""
+        self._bills = count()
         self._halted: tuple[str, Exception] | None = None
 
     async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
@@ -100,7 +101,9 @@ class ModelCallLog:
     def bill(self, span: Span) -> None:
         """Every request is billed, the failed and the cancelled too."""
         if span.usage:
-            self._log.note(f"bill {self._log.execution}.{span.id}", {"usd": span.usd, "usage": asdict(span.usage)})
+            self._log.note(
+                f"bill {self._log.execution}.{next(self._bills)}", {"usd": span.usd, "usage": asdict(span.usage)}
+            )
 
     def carry_bills(self) -> None:
         """Earlier executions' costs count in this one's budget and result. As spans, they would count twice."""

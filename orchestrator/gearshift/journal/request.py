@@ -22,6 +22,8 @@ from gearshift.types.tool import Tool
 
 INSTRUCTIONS = "instructions"
 """The key of the fact that holds what the run's own function of `Context` returned."""
+GUARDED = "guarded"
+"""The key of the fact that the task has passed its guards."""
 
 
 class _IsCode(Exception):
@@ -31,7 +33,7 @@ class _IsCode(Exception):
 def request_data(request: RunRequest, config: AgentConfig) -> dict[str, Any]:
     """`"code"` names the options that the run had and that must be passed again."""
     had = {"output": request.output is not TEXT, "check": request.check, "tools": request.tools, "allow": request.allow}
-    code = [name for name, value in had.items() if value]
+    code = [name for name, value in (had | {"guard": request.guard}).items() if value]
     data = {"messages": _adapter(list[Message]).dump_python([*request.history, request.task]), "code": code}
     writers: dict[str, Callable[[], Any]] = {
         "budget": lambda: asdict(request.budget),
@@ -67,6 +69,7 @@ def restored_request(log: JournalLog | None, resumption: Resumption, config: Age
             options["instructions"] = instructions
         options |= given | {"run_id": run_id, "journal": resumption.journal}
         passed = {name for name, value in options.items() if value not in ([], ())}
+        passed |= {"guard"} if log.result or GUARDED in log.facts else set()
         missing = [
             name for name in data["code"] if name not in passed and (name != "output" or resumption.output is str)
         ]

@@ -88,6 +88,9 @@ class ToolCallLog:
         if ending and ending.status != "not_started" and call.in_fork:
             return ending if self.workspace_changed else None
         self._unreached.pop(call.id, None)
+        if ending is _IN_FLIGHT and call.resumable:
+            del self._earlier[call.id]
+            return None
         if ending is None and call.step.state.step.tool and self._in_doubt(call):
             return _RESTATED  # a planner retries what failed, and unlike a model with tools it cannot look first
         return ending

@@ -126,7 +126,7 @@ class FanOut:
             for each, value in failed[:_NAMED_FAILURES]
         ]
         more = [f"And {len(failed) - len(named)} more."] if len(failed) > len(named) else []
-        result.status = statuses.pop() if len(statuses) == 1 else "failed"
+        result.status = "paused" if "paused" in statuses else statuses.pop() if len(statuses) == 1 else "failed"
         result.reason = " ".join([f"{len(failed)} of {len(values)} items did not finish.", *named, *more])
 
 

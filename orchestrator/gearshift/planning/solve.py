@@ -183,11 +183,12 @@ class Solver:
 
     def _cannot_go_on(self) -> bool:
         unfinished = with_items(self._planner.graph.unfinished())
-        return self._planner.out_of_rounds or any(state.answer and state.answer.final for state in unfinished)
+        stuck = any(state.answer and state.answer.final for state in unfinished)
+        return stuck or self._planner.out_of_rounds or bool(self._run.pending)
 
     def _raise_if_unserved(self) -> None:
         """A run fails outright when models failed it and none finished a step or left an answer."""
-        if self.status == "ok" or self.answer():
+        if self.status == "ok" or self._run.pending or self.answer():
             return
         attempts = [state.answer for state in with_items(self._run.steps.values()) if state.answer]
         if attempts and attempts[0].error and all(attempt.error for attempt in attempts):

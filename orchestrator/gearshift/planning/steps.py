@@ -17,6 +17,7 @@ from gearshift.routing.router import route_and_run
 from gearshift.runtime.gate import Signal
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import Attempt, StepState, failure_notice
+from gearshift.runtime.tool_call import StepPaused
 from gearshift.runtime.vetting import check_of, output_of, tools_of
 from gearshift.strategies.context import RunContext, StepContext
 from gearshift.strategies.race import vote_key
@@ -80,6 +81,7 @@ def whole_task(root: RunContext) -> PreparedStep:
     live = request.check is None and request.output is TEXT
     messages = (*request.history, request.task)
     ctx = root.step(state, messages=messages, output=request.output, check=request.check, live=live, final=True)
+    ctx.handoffs = list(root.run.config.handoffs)
     return PreparedStep(ctx)
 
 
@@ -151,6 +153,8 @@ async def perform(
             else:
                 state.answer = await route_and_run(work.ctx, position, lambda: best_answer(run, state))
                 result.status, result.reason = state.answer.status, state.answer.reason or None
+        except* StepPaused:
+            result.status, result.reason = "paused", "It waits for approval."
         finally:
             if best := best_answer(run, state):
                 result.output, result.model = best.value, best.endpoint.model.id if best.endpoint else None

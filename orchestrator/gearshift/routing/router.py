@@ -95,8 +95,8 @@ async def _follow(
         with run.span("route", str(decision.route), reason=decision.reason, forecast=forecast) as span:
             run.checkpoints.enter(span, decision.route)
             answer = await (_beside(probe, decision.route, ctx) if probe else execute(decision.route, ctx))
-        if run.confirmation:
-            await run.confirmation.wait(run)
+        for signal in run.signals:
+            await signal.wait(run)
         return answer
     finally:
         span.usd = Cost.of(run.recorder.since(span)).usd

@@ -9,6 +9,7 @@ import anyio
 
 from gearshift.forecast.learning.state import EffortObservation
 from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.run import Run
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
@@ -34,7 +35,7 @@ class Baseline:
 
     async def make(self, trial: Trial, fork: TrackedFork) -> None:
         run = self._run
-        with run.span("check", self._name, baseline=True, background=True) as span:
+        with run.span("check", self._name, baseline=True, background=True) as span, Caller(run, span):
             self._news = Message("notice", await trial(run.request.task.text, run.context("", "baseline", fork)))
         run.config.stats.observe(EffortObservation(key=f"check {self._name}", value=span.seconds))
         self._ended.set()

@@ -12,7 +12,8 @@ from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import StepState
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.telemetry.spans import Span
-from gearshift.types.approval import Pause
+from gearshift.types.approval import Approvals, Pause
+from gearshift.types.journal import Journal
 from gearshift.types.messages import Message
 from gearshift.types.policy import Decision
 from gearshift.types.result import Effect
@@ -50,6 +51,13 @@ class Checkpoints:
 
     def end(self) -> None:
         """The run's span is about to close."""
+
+    def guards_passed(self) -> bool:
+        """Whether the task passed its guards in an earlier execution."""
+        return False
+
+    def pass_guards(self) -> None:
+        """It has now."""
 
     def enter(self, span: Span, subject: Route | bool) -> None:
         """A span has opened for a route, or for a plan that is or is not a revision."""
@@ -110,6 +118,13 @@ class Checkpoints:
     def ruling(self, call: ToolExecution) -> str | Pause | None:
         """For a call that was put off: a refusal, a pause while nobody has answered, or None if it may run."""
         return Pause()
+
+    def nested(self, call: ToolExecution) -> tuple[Journal | None, Approvals]:
+        """The journal of the run that a resumable call starts, and the answers for the calls that it paused at."""
+        return None, {}
+
+    def bill(self, span: Span) -> None:
+        """A request of a nested run has ended."""
 
     def recall(self, call: ToolExecution) -> None:
         """Ends the call now, if it ended in an earlier execution."""

@@ -12,6 +12,7 @@ from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
 from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
+from gearshift.telemetry.export import Exporters
 from gearshift.types.budget import Limits
 from gearshift.types.checks import Check
 from gearshift.types.journal import Journal
@@ -34,16 +35,24 @@ class AgentConfig:
     specialists: Mapping[str, Specialist]
     specialist_tools: Mapping[str, Toolset]
     checks: Mapping[str, Check]
+    guard: Check | None
+    handoffs: Toolset
+    """By a specialist's name, the tool that passes the conversation to it."""
     workspace: Forkable | None
     policy: LoadedPolicy
     limits: Limits
     approve: Callable[..., Any] | None
     mask_errors: bool
     hooks: Hooks
+    exporters: Exporters
     stats: ModelStats
     state: Path | None = None
     journal: Journal | None = None
     """Keeps the runs that are given a `run_id`."""
+
+    def __post_init__(self) -> None:
+        for tools in (self.tools, *self.specialist_tools.values()) if self.handoffs else ():
+            toolset([*tools.values(), *self.handoffs.values()])  # which refuses a name that is taken
 
     def with_tools(self, added: Toolset) -> AgentConfig:
         return replace(self, tools=toolset([*self.tools.values(), *added.values()])) if added else self

@@ -52,6 +52,7 @@ class EffectGate:
     """The one answer to "may this effect run yet?". Plans and drafts each pass a stricter copy to the work in them."""
 
     signals: tuple[Signal, ...] = ()
+    """Those beyond the run's own."""
     draft: Draft | None = None
     """The draft that must be chosen before any effect outside its fork."""
     made: list[ToolExecution] = field(default_factory=list)
@@ -62,7 +63,7 @@ class EffectGate:
 
     async def wait(self, run: Run, calls: Sequence[ToolExecution]) -> None:
         """Return once all of `calls` may run. A draft's become effects of the run only then."""
-        for signal in self.signals:
+        for signal in (*run.signals, *self.signals):
             if any(call.has_effects or (call.needs_approval and signal.holds_approvals) for call in calls):
                 await signal.wait(run)
         for call in (call for call in calls if call.has_effects) if self.made else ():
@@ -90,6 +91,8 @@ class EffectGate:
             else:
                 with run.span("wait", "shared call"):
                     await first.wait()
+                    if first.held:  # its draft is about to pause the step
+                        await anyio.sleep_forever()
                 call.take_result(first)
 
     def _recall(self, call: ToolExecution) -> None:

@@ -17,7 +17,8 @@ from gearshift.runtime.turn import TurnTerms
 from gearshift.runtime.vetting import vet
 from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.budget import Budget
-from gearshift.types.checks import Check, CheckFunction
+from gearshift.types.checks import Check, CheckFunction, guard_of
+from gearshift.types.context import Context
 from gearshift.types.document import Document
 from gearshift.types.journal import Journal
 from gearshift.types.messages import ROLES, Attachment, Message
@@ -47,6 +48,7 @@ class RunOptions(TypedDict, total=False):
 
     budget: Budget | None
     check: CheckFunction | None
+    guard: CheckFunction | None
     plan: Plan | bool | Literal["auto"]
     route: Route | str | None
     history: Sequence[Message] | None
@@ -56,6 +58,7 @@ class RunOptions(TypedDict, total=False):
     allow: Allow | None
     run_id: str | None
     journal: Journal | None
+    parent: Context[Any] | None
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -63,6 +66,7 @@ class ResumeOptions(TypedDict, total=False):
 
     deps: Any
     check: CheckFunction | None
+    guard: CheckFunction | None
     tools: Iterable[Callable[..., Any]] | None
     allow: Allow | None
     budget: Budget | None
@@ -70,6 +74,7 @@ class ResumeOptions(TypedDict, total=False):
     route: Route | str | None
     instructions: Instructions | None
     journal: Journal | None
+    parent: Context[Any] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +88,7 @@ class Resumption:
     options: ResumeOptions
     budget: Budget
     """Bounds the wait for the journal, which holds the run's own."""
+    parent: Context[Any] | None
 
     @classmethod
     def of(
@@ -95,7 +101,7 @@ class Resumption:
         request = RunRequest.of(config, "any task", output, trial)
         if request.journal is None:
             raise ConfigError("There is no journal to resume from. Give the orchestrator the run's state folder.")
-        return cls(run_id, request.journal, approvals_of(approvals), output, options, request.budget)
+        return cls(run_id, request.journal, approvals_of(approvals), output, options, request.budget, request.parent)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,6 +121,8 @@ class RunRequest:
     instructions: Instructions = ""
     tools: Toolset = field(default_factory=dict)
     """These and the instructions are added to the orchestrator's own."""
+    guard: Check | None = None
+    parent: Context[Any] | None = None
     journal: Journal | None = None
     approvals: Approvals = field(default_factory=dict)
     """Answers for the calls that it paused at."""
@@ -155,6 +163,8 @@ class RunRequest:
             raise ConfigError(
                 "allow must be a plain function, not an async one, that takes a Model and returns a bool."
             )
+        if (parent := options.get("parent")) is not None and not isinstance(parent, Context):
+            raise ConfigError(f"parent is a {type(parent).__name__}. Give the Context of a tool, check or guard.")
         name = run_id_of(run_id)
         journal = options.get("journal", config.journal if run_id else None)
         if journal is not None and not all(hasattr(journal, name) for name in ("open", "append", "close")):
@@ -174,6 +184,8 @@ class RunRequest:
             run_id=name,
             instructions=instructions_of(options.get("instructions")),
             tools=tools,
+            guard=guard_of(options.get("guard")),
+            parent=parent,
             journal=journal,
         )
 

@@ -14,16 +14,22 @@ import anyio
 
 from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
+from gearshift.models.rate_limits import Priority
+from gearshift.models.spending import SpendTracker
 from gearshift.prompts import paragraphs
 from gearshift.runtime.checkpoints import Checkpoints
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.gate import Signal
+from gearshift.runtime.guard import Guards
+from gearshift.runtime.nesting import Caller, current_caller
 from gearshift.runtime.output_drafts import OutputDrafts
 from gearshift.runtime.request import RunRequest
 from gearshift.runtime.step import Attempt, StepState
+from gearshift.telemetry.export import Exporter
+from gearshift.telemetry.nested import NestedRun
 from gearshift.telemetry.run_log import RunLog
-from gearshift.telemetry.spans import SpanRecorder, current_step
+from gearshift.telemetry.spans import Span, SpanRecorder, current_step
 from gearshift.types.approval import PendingCall
 from gearshift.types.context import Context
 from gearshift.types.messages import Message
@@ -40,13 +46,16 @@ class Run:
         self,
         request: RunRequest,
         config: AgentConfig,
-        parent: Run | None,
+        caller: Caller | None,
         listener: Callable[[Event], None] | None,
         waited: float = 0.0,
     ) -> None:
+        self.caller = caller
+        """The part of another run that started this one."""
+        parent = caller.run if caller else None
         self.depth: int = parent.depth + 1 if parent else 1
         if self.depth > _DEEPEST:
-            raise ConfigError(f"Runs started inside tools may nest {_DEEPEST} deep, and this one would be deeper.")
+            raise ConfigError(f"Runs started inside runs may nest {_DEEPEST} deep, and this one would be deeper.")
         self.waited = waited
         """The seconds that its journal took to open, which count as its first."""
         self.request = request
@@ -70,6 +79,13 @@ class Run:
         self.refused = False
         """The policy turned it down, and may not another time."""
         self.draft_numbers = itertools.count(1)
+        self.nested: list[NestedRun] = []
+        """The runs that were started inside it, and have ended."""
+        self.ended = False
+        self.spend: SpendTracker = SpendTracker(request.budget.usd, request.spend or (parent.spend if parent else None))
+        self.priority: Priority = Priority.BULK if request.bulk else parent.priority if parent else Priority.INTERACTIVE
+        self.exporters: tuple[Exporter, ...] = (*config.exporters, *(parent.exporters if parent else ()))
+        """All that will get its spans, in its own trace or that of a run around it."""
 
         self.loop = asyncio.get_running_loop()
         self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
@@ -85,6 +101,10 @@ class Run:
         self.listener = listener
         if listener and self._first_text_budget is not None:
             self.listener = partial(self._watch_for_text, listener)
+        self.guards = Guards.of(request, config, caller, self.listener)
+        self.listener = self.listener and (self.guards or self.listener)
+        self.signals = [each for each in (self.confirmation, self.guards and self.guards.signal) if each]
+        """What must happen before it has any effect, or teaches the router anything."""
         self.output_drafts: OutputDrafts | None = None
         if self.listener and request.output.schema:
             self.listener = self.output_drafts = OutputDrafts(request.output, self.listener)
@@ -92,10 +112,12 @@ class Run:
         self.span = self.recorder.span
         self.log = RunLog(request.run_id)
         self.recorder.observers.append(self.log.span)
+        if parent:
+            self.recorder.observers.append(parent.bill_nested)
 
     @property
     def confirmed(self) -> bool:
-        return self.confirmation is None or self.confirmation.event.is_set()
+        return all(signal.event.is_set() for signal in self.signals)
 
     def confirm(self, asked: float) -> None:
         """A provisional run is wanted, and has been since `asked` on the loop's clock. Its budget counts from then."""
@@ -113,9 +135,19 @@ class Run:
             self.instructions = await instructions_for(self.request.instructions, context)
             self.config = replace(config, instructions=paragraphs(config.instructions, shared, self.instructions))
 
+    def bill_nested(self, span: Span) -> None:
+        """A span has ended in a run inside this one, which may be on another thread's loop."""
+        if span.usage and not self.loop.is_closed():
+            if asyncio.get_running_loop() is self.loop:
+                self.checkpoints.bill(span)
+            else:
+                self.loop.call_soon_threadsafe(self.checkpoints.bill, span)
+            if self.caller:
+                self.caller.run.bill_nested(span)
+
     def release(self) -> None:
         """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""
-        self.listener = self.output_drafts = None
+        self.listener = self.output_drafts = self.guards = None
         self.recorder.observers.clear()
 
     def seconds_left(self) -> float:
@@ -148,6 +180,7 @@ class Run:
         self.log.notice(kind, text, current_step())
 
     def context(self, step_id: str, call_id: str = "", fork: TrackedFork | None = None) -> Context[Any]:
+        caller = current_caller.get()
         return Context(
             deps=self.request.deps,
             workspace=fork.workspace if fork else None,
@@ -155,6 +188,7 @@ class Run:
             step_id=step_id,
             idempotency_key=f"{self.request.run_id}/{call_id}",
             _seconds_left=self.seconds_left,
+            _caller=caller if caller and caller.run is self else Caller(self),
         )
 
     def _waited(self) -> float:

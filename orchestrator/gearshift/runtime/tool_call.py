@@ -29,6 +29,19 @@ class StepPaused(BaseException):
     """Unwinds a step whose calls are held, as a cancellation would. So no route takes a pause for a failure."""
 
 
+class Resumable:
+    """A tool's function that keeps a journal inside its run's. So a call of it that was cut off is made again."""
+
+
+class CallPaused(BaseException):
+    """Raised by a `Resumable` that cannot go on until these calls of its own are answered."""
+
+    def __init__(self, pending: Sequence[PendingCall], *, begun: bool) -> None:
+        self.pending = pending
+        self.begun = begun
+        """It has had effects already."""
+
+
 class CallState(Enum):
     """Where a tool call stands. It only moves down this list, so a call runs at most once."""
 
@@ -110,6 +123,10 @@ class ToolExecution:
         return self.tool is not None and self.tool.background
 
     @property
+    def resumable(self) -> bool:
+        return self.has_effects and not self.background and isinstance(self.tool and self.tool.function, Resumable)
+
+    @property
     def canonical_arguments(self) -> str:
         return json.dumps(self.arguments, sort_keys=True)
 
@@ -133,7 +150,8 @@ class ToolExecution:
         return self.step.run.checkpoints.landed(self) if self.background else self.over
 
     async def wait(self) -> None:
-        if not self.over:
+        """Return once it has ended, or is held."""
+        if not (self.over or self.held):
             self._done = self._done or anyio.Event()
             await self._done.wait()
 
@@ -156,7 +174,8 @@ class ToolExecution:
         """Leave it for a later execution. It `awaits` nothing if it is only held behind another call."""
         self.state = CallState.HELD
         self.step.run.pending += awaits
-        self.output = "Not run yet: the run is paused until it has an approval."
+        self.output = "Not finished: the run is paused until it has an approval."
+        self._let_go()
 
     def abandon(self) -> None:
         """Stop it, or see that it never starts."""
@@ -169,14 +188,17 @@ class ToolExecution:
         if not (self.over or self.held):
             self.state = CallState.ENDED
             self.step.run.checkpoints.ended(self)
-            if self.lock:
-                self.lock.release()
-            if self._done:
-                self._done.set()
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if self.lock:
+            self.lock.release()
+        if self._done:
+            self._done.set()
 
 
 running_call: ContextVar[ToolExecution | None] = ContextVar("gearshift_running_call", default=None)
-"""Set inside a tool, so that a run started there can inherit from the run that called it."""
+"""Set inside a tool, and in any run that is started there."""
 
 
 @after_fork

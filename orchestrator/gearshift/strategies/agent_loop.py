@@ -15,6 +15,7 @@ from gearshift.errors import ModelError
 from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
+from gearshift.runtime.handoffs import recipient
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext, Turn
 from gearshift.strategies.forced_answer import ForcedAnswer
@@ -233,6 +234,11 @@ class AgentLoop(Listener):
             session.background.stop_in_fork()
             self._stint.wants_clean_start = False
             self._ctx.fork = attempt.fork = await self._stint.fresh_fork()
+        if name := recipient(calls):
+            self._stint.passed_to = name
+            await session.let_jobs_land()
+            attempt.end("limit", f"It handed the conversation to {name}.")
+            return False
         if trouble := self._trouble():
             attempt.stuck = attempt.outdone = True
             attempt.end("limit", trouble)

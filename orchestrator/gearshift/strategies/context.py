@@ -15,6 +15,7 @@ from gearshift.inference.client import ModelClient
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.gate import EffectGate
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import Attempt, StepScope, StepState, failure_notice
 from gearshift.runtime.tool_call import running_call
@@ -38,9 +39,8 @@ class RunContext:
 
     def step(self, state: StepState, **fields: Any) -> StepContext:
         run = self.run
-        gate = EffectGate((run.confirmation,) if run.confirmation else ())
         return StepContext(
-            run=run, models=self.models, runner=self.runner, state=state, fork=run.fork, gate=gate, **fields
+            run=run, models=self.models, runner=self.runner, state=state, fork=run.fork, gate=EffectGate(), **fields
         )
 
 
@@ -67,6 +67,8 @@ class StepContext(StepScope):
     """None for the orchestrator's or the specialist's own."""
     builtins: Sequence[Callable[..., Any]] = ()
     """Methods of gearshift's own, which are offered as tools if the step has any others."""
+    handoffs: Sequence[str] = ()
+    """The specialists that its model may pass the conversation to."""
     output: OutputType = TEXT
     check: Check | None = None
     live: bool = False
@@ -113,6 +115,9 @@ class StepContext(StepScope):
         config, request = self.run.config, self.run.request
         name = tier if tier in config.specialists else self.state.step.specialist
         usual = config.specialist_tools.get(name or "", config.tools) if request.uses_tools else {}
+        if self.handoffs and request.uses_tools:
+            transfers = (config.handoffs[each] for each in self.handoffs if each != name)
+            usual = {**usual, **{each.name: each for each in transfers}}
         return {**usual, **request.builtin_tools} if request.builtin_tools else usual
 
     def system(self, tier: str | None = None) -> str:
@@ -130,7 +135,7 @@ class StepContext(StepScope):
         async def judge(call_id: str) -> Verdict:
             return await check.judge(value, self.context(call_id), partial(self._check_raised, check, attempt))
 
-        with run.span("check", check.name) as span:
+        with run.span("check", check.name) as span, Caller(run, span):
             verdict = await (
                 hook(f"check_{span.id}", judge) if (hook := run.hooks.check) else judge(f"check_{span.id}")
             )

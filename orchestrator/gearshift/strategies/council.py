@@ -90,6 +90,8 @@ async def _hear_members(drafts: Drafts, clock: StageClock) -> list[ToolExecution
     for call in calls:  # an effect is not cut to make time
         if not call.background:
             await call.wait()
+        if call.held:  # its member is about to pause the step
+            await anyio.sleep_forever()
     return calls
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from gearshift.errors import ConfigError
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.agent_loop import AgentLoop
 from gearshift.strategies.backstop import backstop
 from gearshift.strategies.cascade import cascade
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.council import council
 from gearshift.strategies.ensemble import ensemble
+from gearshift.strategies.handoff import with_handoffs
 from gearshift.strategies.race import race
 from gearshift.strategies.relay import relay
 from gearshift.strategies.single_turn import SingleTurn
@@ -25,7 +25,7 @@ async def execute(route: Route, ctx: StepContext) -> Attempt:
         case Relay() if ctx.run.request.turn:  # a turn leaves no work to hand on
             return await cascade(Cascade(*route.routes), ctx, execute)
         case Single():
-            return await AgentLoop(route, ctx, Stint()).run()
+            return await with_handoffs(route, ctx, Stint())
         case Relay():
             return await relay(route, ctx)
         case Cascade():

@@ -9,8 +9,8 @@ from gearshift.errors import WorkspaceError
 from gearshift.prompts import clip, prompt
 from gearshift.runtime.fork import TrackedFork
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.agent_loop import AgentLoop
 from gearshift.strategies.context import StepContext, keep_changes
+from gearshift.strategies.handoff import with_handoffs
 from gearshift.strategies.stint import Stint
 from gearshift.types.messages import Message
 from gearshift.types.routes import Relay, Single
@@ -59,7 +59,7 @@ class _Relay:
                 helper=any(each.tier != leg.tier for each in legs),
                 fresh_fork=self._fresh_fork if self._base else None,
             )
-            last = await AgentLoop(leg, replace(ctx), stint).run()
+            last = await with_handoffs(leg, replace(ctx), stint)
             if (last.stuck and stint.helper) or last.error:  # more of the same model would not help
                 while legs and legs[0].tier == leg.tier:
                     legs.pop(0)

@@ -25,6 +25,8 @@ class Stint:
     """Discards the relay's fork, and gives a clean one."""
     plea: str | None = None
     wants_clean_start: bool = False
+    passed_to: str | None = None
+    """The specialist that its model has handed the conversation to."""
 
     def tools(self) -> Sequence[Callable[..., Any]]:
         """The same for every stint of a relay, so that a model which takes over from itself keeps its cache."""

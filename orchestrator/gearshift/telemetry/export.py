@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from gearshift._util import threads
@@ -31,25 +31,28 @@ class Exporters:
         self._room = threading.Semaphore(_BACKLOG)
         self._last: Future[None] | None = None
 
-    def send(self, trace: Trace) -> None:
+    def __iter__(self) -> Iterator[Exporter]:
+        return iter(self._exporters)
+
+    def send(self, trace: Trace, but: Sequence[Exporter] = ()) -> None:
         """Exporters see the run's context variables, and so the application's current span."""
-        if not self._exporters:
+        if not (exporters := [each for each in self._exporters if each not in but]):
             return
         if not self._room.acquire(blocking=False):
             warn("export.dropped", run_id=trace.run_id, reason=f"{_BACKLOG} traces are already waiting")
             return
         self._pool = self._pool or ThreadPoolExecutor(1, "gearshift-export")
         try:
-            self._last = self._pool.submit(contextvars.copy_context().run, self._export, trace)
+            self._last = self._pool.submit(contextvars.copy_context().run, self._export, trace, exporters)
         except RuntimeError:  # the interpreter is shutting down
-            self._export(trace)
+            self._export(trace, exporters)
 
     async def flush(self) -> None:
         if (last := self._last) and not last.done():
             await threads.in_thread(lambda: wait([last], _FLUSH_SECONDS))
 
-    def _export(self, trace: Trace) -> None:
-        for exporter in self._exporters:
+    def _export(self, trace: Trace, exporters: Sequence[Exporter]) -> None:
+        for exporter in exporters:
             try:
                 exporter(trace)
             except Exception as error:

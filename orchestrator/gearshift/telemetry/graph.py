@@ -13,7 +13,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from gearshift.telemetry.spans import CONTAINERS, Span
 
@@ -23,6 +23,7 @@ _FREED_BY = dict.fromkeys(("queue", "money", "plan", "choice"), "model")
 _FREED_BY |= dict.fromkeys(
     ("conflict", "tool slot", "shared read", "shared call", "background", "wait_for_job"), "tool"
 )
+_FREED_BY |= {"guard": "check"}
 _end = attrgetter("end")
 
 
@@ -101,11 +102,20 @@ class Graph:
         if span.kind in CONTAINERS:
             end = self._moment(span.end, [start, *self._add_children(span, start)])
         else:
-            end = self._moment(span.end, [start], span)
+            end = self._moment(span.end, [start, *self._add_nested(span, start)], span)
         if wait := self._proposals.get(span.id):
             end = self._starts[wait.id]
         self._ends[span.id] = end
         return end
+
+    def _add_nested(self, caller: Span, start: _Moment) -> list[_Moment]:
+        """The ends of the runs that a call started. Each follows the last that had ended when it began."""
+        ends: list[tuple[float, _Moment]] = []
+        for run in self._children.get(caller.id, ()):
+            over = bisect.bisect(ends, run.start, key=itemgetter(0))
+            begun = self._moment(run.start, [ends[over - 1][1] if over else start], caller)
+            bisect.insort(ends, (run.end, self._add(run, [begun])))
+        return [moment for _, moment in ends]
 
     def _add_children(self, parent: Span, start: _Moment) -> list[_Moment]:
         """Returns the moments that the parent's end waits for."""
@@ -117,7 +127,7 @@ class Graph:
         steps: dict[str | None, Span] = {}
         for child in children:
             call, asker = child.attributes.get("call_id"), steps.get(child.attributes.get("asked_by"))
-            if child.kind == "draft":
+            if child.kind in ("draft", "run"):
                 self._add(child, [start])
             elif child.kind == "step":
                 needs = [latest[name] for name in child.attributes.get("needs", ()) if name in latest]
@@ -163,7 +173,7 @@ class Graph:
     def _link_waits(self, spans: Sequence[Span]) -> None:
         """A wait that nothing in this run ended, such as one behind another run, keeps its length."""
         calls = sorted((s for s in spans if s.kind in ("model", "tool", "check") and s.seconds), key=_end)
-        of_kind = {kind: [span for span in calls if span.kind == kind] for kind in ("model", "tool")}
+        of_kind = {kind: [span for span in calls if span.kind == kind] for kind in ("model", "tool", "check")}
         heard = [span for span in calls if not _was_dropped(span)]
         for wait in spans:
             if wait.kind == "wait" and wait.status == "ok" and wait.name in _FREED_BY:

@@ -65,10 +65,12 @@ class Timing:
 
     @classmethod
     def of(cls, spans: Sequence[Span], wall: float) -> Timing:
-        edges = []
+        edges, nested = [], _nested_stretches(spans)
         for span in spans:
             if (activity := _ACTIVITY.get(span.kind)) is not None:
                 edges += [(span.start, activity, 1), (span.end, activity, -1)]
+                for start, end in nested.get(span.id, ()):  # the call only waited, and the spans inside say for what
+                    edges += [(start, activity, -1), (end, activity, 1)]
         busy = [0, 0, 0]
         inference = tools = overlap = waiting = last = 0.0
         for time, activity, change in sorted(edges):
@@ -88,8 +90,9 @@ class Timing:
 
     @cached_property
     def work(self) -> Work:
-        """Every model call, tool call and check together."""
-        return Work.of(list(self._of_kind("model", "tool", "check")))
+        """Every model call, tool call and check together. One that started runs counts as their calls."""
+        callers = _nested_stretches(self._spans)
+        return Work.of([span for span in self._of_kind("model", "tool", "check") if span.id not in callers])
 
     @property
     def parallelism(self) -> float:
@@ -110,7 +113,7 @@ class Timing:
         """The items of a fan-out count as their step."""
         in_steps = (span for span in self._spans if span.step_id)
         return {
-            name: Timing.of(spans, sum(each.seconds for each in spans if (each.kind, each.name) == ("step", name)))
+            name: Timing.of(spans, sum(each.seconds for each in spans if (each.kind, each.parent) == ("step", 0)))
             for name, spans in _group(in_steps, lambda span: (span.step_id or "").partition("[")[0])
         }
 
@@ -126,6 +129,19 @@ class Timing:
         parts = ((name, getattr(self, name)) for name in _PARTS)
         shares = (f"{name} {seconds:.2f} s ({seconds / (self.wall or 1):.0%})" for name, seconds in parts)
         return f"{self.wall:.2f} s: {', '.join(shares)}"
+
+
+def _nested_stretches(spans: Sequence[Span]) -> dict[int, list[list[float]]]:
+    """By a span's id, the stretches in which some run that it started was at work."""
+    found: dict[int, list[list[float]]] = {}
+    for run in spans:
+        if run.kind == "run" and run.parent is not None:
+            stretches = found.setdefault(run.parent, [])
+            if stretches and run.start <= stretches[-1][1]:
+                stretches[-1][1] = max(stretches[-1][1], run.end)
+            else:
+                stretches.append([run.start, run.end])
+    return found
 
 
 def _group(spans: Iterable[Span], key: Callable[[Span], str]) -> Iterable[tuple[str, list[Span]]]:

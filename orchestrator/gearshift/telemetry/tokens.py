@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gearshift.telemetry.spans import Span
+from gearshift.telemetry.spans import CONTAINERS, Span
 
 
 def sequential_tokens(spans: Sequence[Span]) -> int:
@@ -23,12 +23,18 @@ def sequential_tokens(spans: Sequence[Span]) -> int:
             return max(map(length, children[span.id]), default=0)
         floor = longest = 0
         steps: dict[str, int] = {}
+        beside: list[tuple[float, int]] = []  # nested runs and their callers: when each ended, and its chain
         for child in children[span.id]:
             if child.kind == "step":
                 needs = [*child.attributes.get("needs", ()), child.attributes.get("asked_by", "")]
                 before = max(steps.get(name, 0) for name in needs)
                 steps[child.name] = max(floor, before) + length(child)
                 longest = max(longest, steps[child.name])
+            elif child.kind == "run" or (child.kind not in CONTAINERS and children.get(child.id)):
+                beside.append(
+                    (child.end, max([floor, *(n for end, n in beside if end <= child.start)]) + length(child))
+                )
+                longest = max(longest, beside[-1][1])
             else:
                 floor = longest = longest + length(child)
         return longest

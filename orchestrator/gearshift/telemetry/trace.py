@@ -17,7 +17,7 @@ from gearshift.telemetry.trace_file import read_trace, write_trace
 
 @dataclass(frozen=True, repr=False)
 class Trace:
-    """Every span of a run, in order of starting. The first is the run itself."""
+    """Every span of a run, in order of starting. The first is the run itself, and those of nested runs come last."""
 
     run_id: str
     spans: list[Span]

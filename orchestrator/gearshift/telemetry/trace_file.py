@@ -17,9 +17,10 @@ from gearshift._util.validation import summarize
 from gearshift.errors import StorageError
 from gearshift.telemetry.spans import CONTAINERS, Span
 
-_FORMAT, _VERSION = "gearshift.trace", 1
+_FORMAT, _VERSION = "gearshift.trace", 2
+"""Version 2 adds nested runs, whose parent may be a tool, check or wait."""
 _MOST_BYTES = 2**30
-_DEEPEST = 200
+_DEEPEST = 300
 _ATTRIBUTES: dict[str, Any] = {"call_id": str, "tier": str, "outcome": str, "needs": list, "planned": int | float}
 
 
@@ -67,7 +68,7 @@ def read_trace(path: str | PathLike[str]) -> tuple[str, list[Span], float]:
     except ValidationError as error:
         raise StorageError(f"The trace {path} is damaged: {summarize(error)}.") from None
     run_id, started_at = document.get("run_id"), document.get("started_at")
-    if version != _VERSION or not isinstance(run_id, str) or not isinstance(started_at, int | float):
+    if version not in range(1, _VERSION + 1) or not isinstance(run_id, str) or not isinstance(started_at, int | float):
         raise StorageError(f"The trace {path} is damaged: its version, run_id or started_at is missing.")
     if fault := _fault(spans):
         raise StorageError(f"The trace {path} is damaged: {fault}.")
@@ -105,7 +106,8 @@ def _fault(spans: Sequence[Span]) -> str | None:
             return f"span {number} needs something that is not a step"
         if number:
             parent = spans[span.parent] if span.parent is not None and 0 <= span.parent < number else None
-            if not parent or parent.kind not in CONTAINERS or span.start < parent.start or span.end > parent.end:
+            holds = parent and (parent.kind in CONTAINERS or span.kind == "run")
+            if not (parent and holds) or span.start < parent.start or span.end > parent.end:
                 return f"span {number} is not inside its parent"
             depths[number] = depths[parent.id] + 1
     return "its spans nest too deeply" if max(depths) > _DEEPEST else None

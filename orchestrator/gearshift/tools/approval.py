@@ -6,6 +6,7 @@ import anyio
 
 from gearshift._util import threads
 from gearshift._util.text import to_jsonable
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.run import Run
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.tools.calling import report
@@ -62,7 +63,7 @@ class Approver:
         if (approve := self._run.config.approve) is None:
             return "Refused: this tool needs approval, and there is nobody to give it."
         try:
-            with self._run.span("wait", "approval", tool=call.name):
+            with self._run.span("wait", "approval", tool=call.name) as span, Caller(self._run, span):
                 request = ApprovalRequest(call.name, call.values, call.step.context(call.id), call.id)
                 answer = await threads.call(approve, request)
         except Exception as error:

@@ -86,7 +86,7 @@ class ToolBatch:
             self.guesses.close()
         patience = run.now() + run.limits.background_wait
         for call in self.issued:
-            if not (call.background or call.held):
+            if not call.background:
                 await call.wait()
         going = [call for call in self.issued if not call.held]
         for call in going:

@@ -12,8 +12,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from gearshift.runtime.locks import LockQueue, LockRequest, held_lock
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.step import StepScope
-from gearshift.runtime.tool_call import ToolExecution, running_call
+from gearshift.runtime.tool_call import ToolExecution
 from gearshift.tools.calling import call_tool, is_our_cancellation
 from gearshift.types.tool import Toolset
 
@@ -53,10 +54,12 @@ class Guess:
     async def run(self) -> None:
         call, run = self._call, self._call.step.run
         assert call.tool
-        held_lock.set(call.lock)
-        running_call.set(call)
         try:
-            with self._scope, run.span("tool", f"{call.name} (guess)", **self._attributes) as span:
+            with (
+                self._scope,
+                run.span("tool", f"{call.name} (guess)", **self._attributes) as span,
+                Caller(run, span, call),
+            ):
                 self._attributes = span.attributes
                 context = replace(call.step.context(call.id), _deferred=self._deferred)
                 try:

@@ -6,6 +6,7 @@ import asyncio
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import anyio
@@ -13,10 +14,11 @@ import anyio
 from gearshift._util.validation import unknown
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished, ToolStarted
-from gearshift.runtime.locks import LockQueue, LockRequest, held_lock
+from gearshift.runtime.locks import LockQueue, LockRequest
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.run import Run
 from gearshift.runtime.step import StepScope
-from gearshift.runtime.tool_call import CallState, EffectStatus, StepPaused, ToolExecution, running_call
+from gearshift.runtime.tool_call import CallPaused, CallState, EffectStatus, StepPaused, ToolExecution
 from gearshift.tools.approval import Approver
 from gearshift.tools.calling import call_tool, is_our_cancellation, report, was_being_stopped
 from gearshift.tools.outputs import LongOutputs
@@ -87,7 +89,8 @@ class ToolRunner:
                 elif not await self._share_result(call):
                     await self._wait_for_turn(call)
                     try:
-                        await self._invoke(call)
+                        if not self._holds_behind_others(call, call.lock):
+                            await self._invoke(call)
                     finally:
                         if self._owed:
                             self._owed -= 1
@@ -113,9 +116,7 @@ class ToolRunner:
             return
         if not call.builtin:
             try:
-                lock = _lock_for(call)
-                if self._run.pending and any(each.held and _conflict(_lock_for(each), lock) for each in call.turn):
-                    call.hold()
+                if self._holds_behind_others(call, lock := _lock_for(call)):
                     return
                 self.locks.join(lock)
             except Exception as error:
@@ -131,6 +132,13 @@ class ToolRunner:
             ):
                 call.twin = draft.share((call.tool, call.canonical_arguments, self.locks.writes), call)
         call.state = CallState.QUEUED
+
+    def _holds_behind_others(self, call: ToolExecution, lock: LockRequest | None) -> bool:
+        """Hold a call that must follow one which is held."""
+        earlier = takewhile(lambda each: each is not call, call.turn if self._run.pending else ())
+        if lock and any(each.held and _conflict(_lock_for(each), lock) for each in earlier):
+            call.hold()
+        return call.held
 
     async def _share_result(self, call: ToolExecution) -> bool:
         """Take the result of the same read by another draft, unless that one fails or is stopped."""
@@ -162,9 +170,11 @@ class ToolRunner:
         call.settle(f"Interrupted while running.{doubt}", "unknown")
         call.status = None
         run.emit(ToolStarted(step_id, call.id, call.name, call.arguments))
-        inside = held_lock.set(call.lock), running_call.set(call)
         try:
-            with run.span("wait" if call.builtin else "tool", call.name, call_id=call.id) as span:
+            with (
+                run.span("wait" if call.builtin else "tool", call.name, call_id=call.id) as span,
+                Caller(run, span, call),
+            ):
                 if call.background:
                     span.attributes["background"] = True
                 if call.guessed:
@@ -177,6 +187,9 @@ class ToolRunner:
                     content = result_content(call.value)
                     call.attachments = content.attachments
                     call.settle(content.text, "done", is_error=False)
+                except CallPaused as pause:
+                    call.settle("It waits for an approval.", "unknown" if pause.begun else "not_started")
+                    call.hold(pause.pending)
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if is_our_cancellation(error):
                         raise
@@ -193,8 +206,6 @@ class ToolRunner:
         finally:
             call.seconds = span.seconds + call.head_start
             span.content = {"arguments": call.arguments, "output": call.output}
-            held_lock.reset(inside[0])
-            running_call.reset(inside[1])
             run.emit(ToolFinished(step_id, call.id, call.name, call.output, call.is_error, span.seconds))
 
 

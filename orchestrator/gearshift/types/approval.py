@@ -11,6 +11,7 @@ from gearshift.types.checks import Verdict
 
 Approvals = Mapping[str, bool | str | Verdict]
 """The answers for waiting calls, by id: True to allow one; False, a reason or a failing `Verdict` to refuse it."""
+REFUSED = "Refused: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,4 +47,4 @@ def refusal_in(answer: object) -> str | None:
     if answer is True or (isinstance(answer, Verdict) and answer):
         return None
     reason = answer.feedback if isinstance(answer, Verdict) else answer if isinstance(answer, str) else ""
-    return f"Refused: {reason or 'the user did not approve this call.'}"
+    return f"{REFUSED}{reason or 'the user did not approve this call.'}"

@@ -21,6 +21,8 @@ class Context(Generic[Deps]):
     idempotency_key: str = ""
     """Names this one call, for services that deduplicate requests."""
     _seconds_left: Callable[[], float] = field(default=lambda: float("inf"), repr=False)
+    _caller: Any = field(default=None, repr=False, compare=False)
+    """What a run that is given this as its `parent` becomes part of."""
     _deferred: list[Callable[[], object]] | None = field(default=None, repr=False)
 
     def once_used(self, action: Callable[[], object]) -> None:

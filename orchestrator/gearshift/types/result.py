@@ -80,6 +80,8 @@ class Result(BaseModel, Generic[T]):
     effects: list[Effect] = Field(repr=False)
     pending: list[PendingCall] = Field(default=[], repr=False)
     """When it is "paused": the calls that wait for approval."""
+    specialist: str | None = Field(default=None, repr=False)
+    """The specialist that wrote `output`, if one did."""
     patch: str | None = Field(default=None, repr=False)
     """The run's changes to its workspace, whether or not they were applied."""
     risk: float | None

@@ -21,3 +21,5 @@ class Specialist:
     """Added to the orchestrator's own."""
     tools: Sequence[Callable[..., Any]] | None = None
     """Used in place of the orchestrator's own."""
+    handoff: bool = False
+    """Whether a model may pass the conversation to it."""

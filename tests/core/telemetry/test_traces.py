@@ -21,6 +21,13 @@ async def test_a_saved_trace_loads_whole(seed, tmp_path):
     assert (loaded, loaded.timing, loaded.what_if(tools=2)) == (trace, trace.timing, trace.what_if(tools=2))
 
 
+def test_version_2_opens_with_its_nested_runs():
+    trace = Trace.load(Path(__file__).with_name("trace-v2.json"))
+
+    callers = [trace.spans[span.parent].name for span in trace.spans[1:] if span.kind == "run"]
+    assert (callers, trace.cost.calls, trace.timing.work.calls) == (["guard", "research", "research"], 8, 11)
+
+
 def test_version_1_opens():
     trace = Trace.load(SAMPLE)
     assert trace.timing.wall == pytest.approx(13.67, abs=0.01)
@@ -64,7 +71,7 @@ def edited(**changes):
         (lambda: "", "empty"),
         (lambda: "name,age\n", "not a gearshift trace"),
         (lambda: '{"traceEvents": []}', "not a gearshift trace"),
-        (lambda: edited(version=2), "newer"),
+        (lambda: edited(version=3), "newer"),
         (lambda: edited(spans=[]), "damaged"),
         (lambda: edited(spans=[{"id": 0}]), "damaged"),
         (lambda: SAMPLE.read_text().replace('"parent": 0', '"parent": 99'), "not inside its parent"),

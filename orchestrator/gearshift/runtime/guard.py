@@ -1,0 +1,91 @@
+"""Guards: checks of the task, which run beside its first call while its events and effects are held back."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
+
+import anyio
+
+from gearshift.errors import CheckError
+from gearshift.events import Event, Notice
+from gearshift.runtime.config import AgentConfig
+from gearshift.runtime.gate import Signal
+from gearshift.runtime.nesting import Caller
+from gearshift.runtime.request import RunRequest
+from gearshift.types.checks import Check
+
+if TYPE_CHECKING:
+    from gearshift.runtime.run import Run
+
+
+class Guards:
+    """The guards of one run. They stand in for the run's listener, which hears nothing until they have all passed."""
+
+    def __init__(self, checks: Sequence[Check], listener: Callable[[Event], None] | None) -> None:
+        self.signal = Signal("guard", anyio.Event())
+        self.refusal: str | None = None
+        self._checks = checks
+        self._listener = listener
+        self._held: list[Event] = []
+
+    @classmethod
+    def of(
+        cls, request: RunRequest, config: AgentConfig, caller: Caller | None, listener: Callable[[Event], None] | None
+    ) -> Guards | None:
+        """An orchestrator's guard does not judge the runs that it starts itself, which would never end."""
+        guarding = (
+            caller and caller.span and caller.span.attributes.get("guard") and caller.run.config.same_agent(config)
+        )
+        checks = [each for each in (None if guarding else config.guard, request.guard) if each]
+        return cls(checks, listener) if checks and request.task.role != "notice" else None  # a greeting is no task
+
+    @property
+    def passed(self) -> bool:
+        return self.signal.event.is_set()
+
+    def __call__(self, event: Event) -> None:
+        if not self.passed:
+            self._held.append(event)
+        elif self._listener:
+            self._listener(event)
+
+    async def beside(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:
+        """Do `work` while the task is judged. A refusal cancels it."""
+        async with anyio.create_task_group() as tasks:
+            if run.checkpoints.guards_passed():
+                self._release()
+            else:
+                tasks.start_soon(self._judge_all, run, tasks.cancel_scope)
+            await work()
+        if self.refusal and self._listener:
+            self._listener(Notice("refused", self.refusal))
+
+    async def _judge_all(self, run: Run, whole: anyio.CancelScope) -> None:
+        async with anyio.create_task_group() as tasks:
+            for number, check in enumerate(self._checks):
+                tasks.start_soon(self._judge, run, check, f"guard_{number}", whole)
+        if self.refusal is None:
+            run.checkpoints.pass_guards()
+            self._release()
+
+    async def _judge(self, run: Run, check: Check, call_id: str, whole: anyio.CancelScope) -> None:
+        with run.span("check", check.name, guard=True, background=True) as span, Caller(run, span):
+            verdict = await check.judge(run.request.task.text, run.context("", call_id), partial(_broken, run, check))
+            span.attributes["passed"] = bool(verdict)
+        if not verdict and self.refusal is None:
+            self.refusal = f"The guard refused the task. {verdict.feedback}".strip()
+            whole.cancel()
+
+    def _release(self) -> None:
+        self.signal.event.set()
+        for event in self._held:
+            self(event)
+        self._held.clear()
+
+
+def _broken(run: Run, check: Check, error: Exception) -> NoReturn:
+    """A guard that raises has decided nothing, so the run neither goes on nor is stored as refused."""
+    words = type(error).__name__ if run.config.mask_errors else f"{type(error).__name__}: {error}"
+    raise CheckError(f"Guard {check.name!r} raised {words}") from error
