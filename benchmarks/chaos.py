@@ -22,6 +22,12 @@ from gearshift.events import TextDelta
 
 FAULTS = ("429", "500", "529", "reset", "cut", "stall")
 FAULT_RATE = 0.2
+MODELS = {
+    "chat": {"id": "openai/test"},
+    "messages": {"id": "anthropic/claude-sonnet-5-5"},
+    "responses": {"id": "openai/gpt-6.2-sol"},
+    "websocket": {"id": "openai/gpt-6.2-sol", "transport": "websocket"},
+}
 
 
 @dataclass
@@ -52,10 +58,12 @@ def receipt_of(order: int) -> int:
 def respond(exchange: Exchange, chance: random.Random, report: Report) -> Answer | Failure:
     """Call the tool, or confirm what it returned. A stream may break at any of its deltas, or before the first."""
     report.requests += 1
-    text = json.dumps(exchange.body["messages"])
+    text = json.dumps(exchange.body.get("messages") or exchange.body["input"])
     order, receipt = int(re.findall(r"Book order (\d+)", text)[0]), re.search(r"receipt=(\d+)", text)
     answer = Answer(confirmation(order, int(receipt[1]))) if receipt else Answer(calls=[Call("book", {"order": order})])
     answer = replace(answer, first_token=chance.uniform(0.02, 0.06))
+    if exchange.dialect != "chat":
+        answer.reasoning = "Next."
     if chance.random() >= FAULT_RATE:
         return answer
     fault = chance.choice(FAULTS)
@@ -63,7 +71,7 @@ def respond(exchange: Exchange, chance: random.Random, report: Report) -> Answer
     if fault.isdecimal():
         return Failure(int(fault), headers={"retry-after-ms": "200"} if fault == "429" else {})
     fault = chance.choice(["stall", "keepalive"]) if fault == "stall" else fault
-    return replace(answer, fault=fault, after=chance.randrange(5))
+    return replace(answer, fault=fault, after=chance.randrange(5 + 2 * bool(answer.reasoning)))
 
 
 def open_sockets() -> int:
@@ -81,7 +89,9 @@ async def book_one(agent: Orchestrator, order: int, budget: Budget) -> tuple[Res
     return run.result, shown
 
 
-async def measure(runs: int, width: int, *, seed: int, backend: str = "direct", limits: Limits | None = None) -> Report:
+async def measure(
+    runs: int, width: int, *, seed: int, backend: str = "direct", protocol: str = "chat", limits: Limits | None = None
+) -> Report:
     report, chance, orders = Report(), random.Random(seed), iter(range(runs))
 
     async def book(order: int) -> str:
@@ -104,7 +114,8 @@ async def measure(runs: int, width: int, *, seed: int, backend: str = "direct", 
     first, second = (Provider(respond=lambda each: respond(each, chance, report), record=False) for _ in range(2))
     async with first, second:
         sockets, tasks = open_sockets(), asyncio.all_tasks()
-        models = [Model("openai/test", base_url=f"{each.url}/v1", backend=backend) for each in (first, second)]
+        roots = [each.url + ("" if protocol == "messages" else "/v1") for each in (first, second)]
+        models = [Model(**MODELS[protocol], base_url=root, backend=backend) for root in roots]
         async with Orchestrator(standard=models, tools=[book], limits=limits) as agent:
             await asyncio.gather(*(work(agent) for _ in range(width)))
         await asyncio.sleep(0.3)  # the servers' ends of the connections close in this process too
@@ -117,10 +128,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2_000)
     parser.add_argument("--width", type=int, default=100, help="runs at a time")
     parser.add_argument("--backend", choices=["direct", "litellm"], default="direct")
+    parser.add_argument("--protocol", choices=MODELS, default="chat")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     started = time.perf_counter()
-    report = asyncio.run(measure(options.runs, options.width, seed=options.seed, backend=options.backend))
+    report = asyncio.run(
+        measure(options.runs, options.width, seed=options.seed, backend=options.backend, protocol=options.protocol)
+    )
     cuts = statistics.quantiles(report.seconds, n=100)
     print(f"{report.statuses['ok'] / options.runs:.2%} ok: {dict(report.statuses)}")
     print(f"{report.faults.total():,} of {report.requests:,} requests failed: {dict(report.faults)}")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.speed import deadline, growth
-from benchmarks.speed.compare import ROWS, compare
+from benchmarks.speed.compare import ROWS, compare, compare_protocols
 from benchmarks.speed.processes import ROOT, provider
 
 
@@ -17,7 +17,13 @@ def routing(_: str) -> bool:
     return subprocess.run([sys.executable, "benchmarks/routing_speed.py", "2000"], cwd=ROOT).returncode == 0
 
 
-ALONE = {"growth": growth.report, "memory": growth.report_memory, "deadline": deadline.report, "routing": routing}
+ALONE = {
+    "protocols": compare_protocols,
+    "growth": growth.report,
+    "memory": growth.report_memory,
+    "deadline": deadline.report,
+    "routing": routing,
+}
 
 
 def main() -> int:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -62,6 +63,22 @@ def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | Non
         cells = [row.title, f"{bare * _UNITS[row.unit]:.3g} {row.unit}", f"**{ours:.2f}x**", target]
         cells += [f"{each:.{1 if each >= 2 else 2}f}x" for each in theirs]
         print(f"| {' | '.join(cells + [''] * (len(titles) - len(cells)))} |", flush=True)
+    return met
+
+
+def compare_protocols(url: str, rounds: int = 7) -> bool:
+    """Prints the turn and start rows for Messages and Responses, beside each one's official SDK."""
+    print("| | Bare | gearshift | Target | Official SDK |\n|---|--:|--:|--:|--:|", flush=True)
+    met = True
+    for protocol, row in product(("messages", "responses"), (ROWS["turn"], ROWS["start"])):
+        pythons = {f"{name}_{protocol}": sys.executable for name in ("bare", "gearshift", "sdk")}
+        samples = (_starts if row.case == "start" else _warm)(row.case, pythons, url, rounds)
+        bare, ours, sdk = (median(column) for column in zip(*samples, strict=True))
+        missed = ours / bare > row.target
+        met &= not missed
+        cells = [f"{protocol.title()}: {row.title}", f"{bare * _UNITS[row.unit]:.3g} {row.unit}"]
+        cells += [f"**{ours / bare:.2f}x**", f"{row.target:g}x{', **missed**' * missed}", f"{sdk / bare:.1f}x"]
+        print(f"| {' | '.join(cells)} |", flush=True)
     return met
 
 

@@ -5,6 +5,7 @@ Final answers are built from the tool results that the model was sent, so a righ
 
 import json
 import re
+from dataclasses import replace
 from functools import cache
 
 from benchmarks.speed.tools import PATHS, SECONDS
@@ -21,11 +22,25 @@ _CODING_TURNS = [
 
 
 def respond(exchange: Exchange) -> Answer:
-    messages = exchange.body["messages"]
-    task = [message["content"] for message in messages if message["role"] == "user"][-1]
-    name, numbers = re.search(r"\b(count|words|coding|long_call|steps)((?: \d+)+)", task).groups()
-    results = [message["content"].split("\n[")[0] for message in messages if message["role"] == "tool"]
-    return _SCRIPTS[name](results, *map(int, numbers.split()))
+    """On Messages and Responses a reply also has reasoning, which must be sent back."""
+    tasks, results = _READERS[exchange.dialect](exchange.body)
+    name, numbers = re.findall(r"\b(count|words|coding|long_call|steps)((?: \d+)+)", json.dumps(tasks))[-1]
+    answer = _SCRIPTS[name]([result.split("\n[")[0] for result in results], *map(int, numbers.split()))
+    return answer if exchange.dialect == "chat" else replace(answer, reasoning="One more step.")
+
+
+def _chat(body: dict) -> tuple[list, list[str]]:
+    return tuple([each["content"] for each in body["messages"] if each["role"] == role] for role in ("user", "tool"))
+
+
+def _messages(body: dict) -> tuple[list, list[str]]:
+    blocks = [block for each in body["messages"][1:] for block in each["content"] if block["type"] == "tool_result"]
+    results = [block["content"] for block in blocks]
+    return body["messages"][:1], [each if isinstance(each, str) else each[0]["text"] for each in results]
+
+
+def _responses(body: dict) -> tuple[list, list[str]]:
+    return body["input"][:1], [item["output"] for item in body["input"] if "output" in item]
 
 
 def count(results: list[str], turns: int, milliseconds: int, start: int) -> Answer:
@@ -71,4 +86,5 @@ def _words(number: int) -> list[str]:
     return [f" w{n}" for n in range(number)]
 
 
+_READERS = {"chat": _chat, "anthropic": _messages, "responses": _responses}
 _SCRIPTS = {script.__name__: script for script in (count, words, long_call, steps, coding)}

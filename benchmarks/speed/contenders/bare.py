@@ -5,8 +5,7 @@ import json
 from contextlib import asynccontextmanager
 
 import aiohttp
-
-_TYPES = {int: "integer", str: "string"}
+from benchmarks.speed.contenders.loops import function_spec
 
 
 @asynccontextmanager
@@ -37,7 +36,8 @@ def add_to_call(calls, index, id, name=None, arguments=None):
 
 def tool_loop(turn, tools):
     named = {tool.__name__: tool for tool in tools}
-    options = {"tools": list(map(_spec, tools)), "stream": True, "stream_options": {"include_usage": True}}
+    specs = [{"type": "function", "function": function_spec(tool)} for tool in tools]
+    options = {"tools": specs, "stream": True, "stream_options": {"include_usage": True}}
 
     async def use(call):
         result = named[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
@@ -55,10 +55,3 @@ def tool_loop(turn, tools):
             messages += [await use(calls[0])] if len(calls) == 1 else await asyncio.gather(*map(use, calls))
 
     return ask
-
-
-def _spec(tool):
-    fields = {name: {"type": _TYPES[kind]} for name, kind in tool.__annotations__.items() if name != "return"}
-    parameters = {"type": "object", "properties": fields, "required": list(fields)}
-    function = {"name": tool.__name__, "description": tool.__doc__, "parameters": parameters}
-    return {"type": "function", "function": function}

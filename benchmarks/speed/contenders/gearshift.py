@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from gearshift import Model, Orchestrator, tool
 from gearshift.events import TextDelta
 
+_NAMES = ("openai/fast", "openai/standard")
 _DECLARED = {
     "search": {"read_only": True},
     "read_file": {"reads": "path"},
@@ -14,17 +15,17 @@ _DECLARED = {
 }
 
 
-def orchestrator(url, tools, backend="auto", **options):
+def orchestrator(url, tools, backend="auto", names=_NAMES, **options):
     tiers = {
-        tier: Model(f"openai/{tier}", base_url=url, api_key="none", backend=backend, price=price)
-        for tier, price in (("fast", (0.1, 0.5)), ("standard", (2, 10)))
+        tier: Model(name, base_url=url, api_key="none", backend=backend, price=price)
+        for tier, name, price in zip(("fast", "standard"), names, ((0.1, 0.5), (2, 10)), strict=True)
     }
     return Orchestrator(**tiers, tools=[tool(each, **_DECLARED.get(each.__name__, {})) for each in tools], **options)
 
 
 @asynccontextmanager
-async def connect(url, tools, backend="auto"):
-    async with orchestrator(url, tools, backend) as agent:
+async def connect(url, tools, backend="auto", names=_NAMES):
+    async with orchestrator(url, tools, backend, names) as agent:
 
         async def ask(task, streamed):
             if not streamed:

@@ -176,9 +176,10 @@ async def test_a_full_lane_falls_back_to_standard(link):
     assert (result.output, notices(events)) == ("ok", ["lane", "retry"])
 
 
-@pytest.mark.parametrize("backend", ["direct", "litellm"])
-async def test_chaos(backend):
-    report = await chaos.measure(60, 20, seed=1, backend=backend, limits=Limits(silence=1, first_content=3, attempts=5))
+@pytest.mark.parametrize(("backend", "protocol"), [*(("direct", each) for each in chaos.MODELS), ("litellm", "chat")])
+async def test_chaos(backend, protocol):
+    limits = Limits(silence=1, first_content=3, attempts=5)
+    report = await chaos.measure(60, 20, seed=1, backend=backend, protocol=protocol, limits=limits)
     assert report.faults.total() >= 10
     assert (report.statuses, report.wrong, report.repeated) == ({"ok": 60}, 0, 0)
     assert (report.sockets_left, report.tasks_left) == (0, 0)
