@@ -74,6 +74,7 @@ def frames(answer, exchange):
     for index, call in enumerate(answer.calls):
         item = {"type": "function_call", "name": call.name, "arguments": "".join(call.fragments())}
         item["call_id"] = call.id or f"call_{exchange.number}_{index}"
+        item["status"] = "incomplete" if answer.finish == "length" and call is answer.calls[-1] else "completed"
         items.append((item, {"arguments": ""}, "function_call_arguments", call.fragments()))
     deltas = []
     for index, (item, blank, kind, parts) in enumerate(items):

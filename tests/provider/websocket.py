@@ -18,7 +18,8 @@ class Session:
         self._request = request
         self._receive = receive
         self._choose = choose
-        self._socket = web.WebSocketResponse(max_msg_size=2**26, compress=False)
+        self._socket = web.WebSocketResponse(max_msg_size=2**26, compress=False, autoping=False)
+        self._ponged = asyncio.Event()
         self._exchange = None
 
     async def serve(self):
@@ -26,7 +27,11 @@ class Session:
         playing = None
         try:
             async for message in self._socket:
-                if message.type is WSMsgType.TEXT:
+                if message.type is WSMsgType.PING:
+                    await self._socket.pong(message.data)
+                elif message.type is WSMsgType.PONG:
+                    self._ponged.set()
+                elif message.type is WSMsgType.TEXT:
                     await (playing or asyncio.sleep(0))
                     playing = asyncio.create_task(self._answer(json.loads(message.data)))
         finally:
@@ -35,6 +40,12 @@ class Session:
                 if self._exchange:
                     self._exchange.disconnected.set()
         return self._socket
+
+    async def ping(self):
+        """Returns when the client has answered."""
+        self._ponged.clear()
+        await self._socket.ping()
+        await self._ponged.wait()
 
     def drop(self):
         self._request.transport.abort()

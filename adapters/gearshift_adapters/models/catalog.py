@@ -17,6 +17,8 @@ from gearshift.internal import Lane
 from gearshift_adapters.models.providers import CORRECTIONS, PROVIDERS, provider_of, split_id
 
 _TABLE = "model_prices_and_context_window_backup.json"
+_ENTRY_BYTES = 2**17
+"""Far more than any entry has."""
 _RATES = (
     "input_cost_per_token",
     "output_cost_per_token",
@@ -77,13 +79,14 @@ def entry(model: Model) -> Mapping[str, Any]:
 def _look_up(prefix: str, name: str) -> Mapping[str, Any]:
     spec = find_spec("litellm")
     try:
-        table = Path(spec.origin).with_name(_TABLE).read_text("utf-8") if spec and spec.origin else ""
+        table = Path(spec.origin).with_name(_TABLE).read_bytes() if spec and spec.origin else b""
     except OSError:
         return {}
     # Decoding one entry is many times quicker than decoding all five megabytes.
     for key in (f"{prefix}/{name}", name):
-        for match in re.finditer(re.escape(json.dumps(key)) + r"\s*:\s*(?=\{)", table):
-            found: dict[str, Any] = json.JSONDecoder().raw_decode(table, match.end())[0]
+        for match in re.finditer(re.escape(json.dumps(key).encode()) + rb"\s*:\s*(?=\{)", table):
+            text = table[match.end() : match.end() + _ENTRY_BYTES].decode(errors="replace")
+            found: dict[str, Any] = json.JSONDecoder().raw_decode(text)[0]
             if "litellm_provider" in found and (key != name or found["litellm_provider"].startswith(prefix)):
                 return found
     return {}

@@ -19,6 +19,7 @@ from gearshift_adapters.models.protocols import DirectModel
 from gearshift_adapters.models.response_body import read_response
 from gearshift_adapters.models.responses_stream import ResponsesReader
 from gearshift_adapters.models.websocket import UpgradeRefusedError, WebSockets
+from gearshift_adapters.models.wire_log import note_request
 
 _UNREADABLE_REASONING = re.compile(r"encrypted content.{0,200}could not be|item with id '\w+' not found", re.I)
 """What OpenAI says of reasoning that has expired, or that was written under another account's key."""
@@ -73,6 +74,7 @@ class DirectBackend(Backend):
         target = prepared.target.for_request(request)
         body = prepared.body(request, target, reply)
         address, reader = prepared.address(target, body), prepared.protocol.reader(reply, target)
+        note_request(prepared.protocol.path, address.headers, body, reader, target)
         try:
             if isinstance(reader, ResponsesReader) and self._uses_sockets(request.model):
                 try:

@@ -23,6 +23,7 @@ PLAIN_REASONING = ("reasoning_content", "reasoning")
 MESSAGE_FIELDS = ("thinking_blocks", "reasoning_details", "provider_specific_fields", *PLAIN_REASONING)
 CALL_FIELDS = ("extra_content", "provider_specific_fields")
 _PREFIX = "prefix"
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _AFTER_RESULTS = "I have the results."
 
 
@@ -81,7 +82,7 @@ class _Prefix:
 
     def digest(self) -> str:
         for entry in self._chat[self._read :]:
-            self._hash.update(json.dumps(entry, sort_keys=True).encode())
+            self._hash.update(_canonical(entry).encode())
         self._read = len(self._chat)
         return self._hash.hexdigest()[:16]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,36 +10,22 @@ from functools import partial
 from typing import Any
 
 import anyio
-from pydantic_core import from_json
 from yarl import URL
 
 from gearshift import ConfigError, GearshiftError, Model
 from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.internal import Lane, LoopLocal, in_thread
 from gearshift_adapters.models import catalog, litellm_runtime
-from gearshift_adapters.models.chat_request import ask_for_lane, chat_request, encode, take_token_limit
 from gearshift_adapters.models.chat_stream import ChatReader
 from gearshift_adapters.models.connections import WARM_SECONDS
-from gearshift_adapters.models.history import MESSAGE_FIELDS, Json
+from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.litellm_errors import is_hangup, translate
-from gearshift_adapters.models.messages_request import default_tokens, output_format
+from gearshift_adapters.models.litellm_request import NO_KEY, OWN_ADDRESS, litellm_arguments
 from gearshift_adapters.models.providers import PROVIDERS, address_of
-from gearshift_adapters.models.responses_request import ENCRYPTED, REASONING
-from gearshift_adapters.models.selection import needs_responses, untranslatable
+from gearshift_adapters.models.selection import untranslatable
 from gearshift_adapters.models.target import MissingKeyError, ProviderTarget
-from gearshift_adapters.models.thinking import (
-    BUDGETS,
-    FORGIVING,
-    fit_budget,
-    is_adaptive,
-    thinking_fields,
-    thinks_by_default,
-)
+from gearshift_adapters.models.wire_log import note_request
 
-_NO_KEY = "no-key"  # given no key, litellm would send one from the environment
-_OWN_ADDRESS = ("azure", "azure_ai", "bedrock", "databricks", "sagemaker", "vertex_ai", "watsonx")
-"""Providers that give each customer an address, so that a base_url is still theirs."""
-_NO_TIMEOUT = 86_400
 _CLOSE_SECONDS = 0.05
 
 
@@ -120,15 +105,16 @@ class _StaleConnectionError(Exception):
 
 
 async def _send(request: Request, prepared: _LitellmModel, reply: Reply, *, reused: bool) -> None:
-    arguments = _arguments(request, prepared, reply)
+    arguments = litellm_arguments(request, prepared.target, prepared.lanes, prepared.base_url, reply)
     reader = ChatReader(reply, prepared.target)
+    note_request("litellm", {}, arguments, reader, prepared.target)
     stream, started = None, False
     try:
         stream = await prepared.litellm.acompletion(**arguments)
         source = await stream.fetch_stream()  # Gemini's request is sent only now
         started, headers = True, getattr(source, "response_headers", None) or {}
         reader.read({"service_tier": headers.get("x-gemini-service-tier")})  # litellm leaves it out of the chunks
-        await _read(stream, reader)
+        await _read(stream, reader, reply)
     except GearshiftError:
         raise
     except Exception as error:
@@ -154,7 +140,7 @@ def _other_target(litellm: Any, target: ProviderTarget) -> ProviderTarget:
             "or give Model('openai/NAME', base_url=...) for an OpenAI-compatible server."
         )
     target = replace(target, prefix=prefix)
-    if model.api_key or target.key or model.base_url or prefix in _OWN_ADDRESS:  # those also sign in without a key
+    if model.api_key or target.key or model.base_url or prefix in OWN_ADDRESS:  # those also sign in without a key
         return target
     variable = f"{prefix.upper()}_API_KEY"
     needed = litellm.validate_environment(model.id)
@@ -163,105 +149,40 @@ def _other_target(litellm: Any, target: ProviderTarget) -> ProviderTarget:
         raise MissingKeyError(f"{model.id} needs a key. Set {names}, or pass Model(api_key=...).")
     key = litellm.get_llm_provider(model.id)[2] or os.environ.get(variable)
     if not key and prefix in litellm.openai_compatible_providers:
-        key = _NO_KEY
+        key = NO_KEY
     return replace(target, key=key, key_source=variable)
 
 
-def _arguments(request: Request, prepared: _LitellmModel, reply: Reply) -> Json:
-    target, model = prepared.target, request.model
-    if not _enforces_schemas(target):
-        request = replace(request, schema=None)
-    bridged = _is_bridged(request, target)
-    arguments = chat_request(request, target, reply, (*MESSAGE_FIELDS, REASONING) if bridged else MESSAGE_FIELDS)
-    # litellm edits what it is given, and fails on text that is not valid Unicode. A copy through JSON prevents both.
-    arguments |= from_json(encode({name: arguments[name] for name in ("messages", "tools") if name in arguments}))
-    lane = ask_for_lane(request, prepared.lanes, reply)
-    if target.provider.direct:  # litellm refuses these providers a lane unless it is passed through
-        if lane:
-            arguments["extra_body"] = {**lane, **arguments.get("extra_body", {})}
-    else:
-        arguments = {**lane, **arguments}
-    if bridged:
-        _make_stateless(arguments, target)
-    if target.provider.own_url:
-        arguments["client"] = litellm_runtime.http_client()
-    if target.is_claude:
-        _adapt_for_claude(arguments, target)
-    if prepared.base_url:
-        _set_address(arguments, prepared.base_url, target)
-    keyless = (model.base_url and target.prefix not in _OWN_ADDRESS) or target.provider.self_hosted
-    if key := target.key or (keyless and _NO_KEY):
-        arguments["api_key"] = key
-    arguments.pop("num_retries", None)
-    name = f"openai/responses/{target.name}" if bridged and needs_responses(model) else model.id
-    return {**arguments, "model": name, "max_retries": 0, "timeout": _NO_TIMEOUT}
-
-
-def _is_bridged(request: Request, target: ProviderTarget) -> bool:
-    """Whether the call goes to the Responses API. With a custom address, litellm would not send gpt-6 there."""
-    if target.name.startswith("responses/"):
-        return True
-    if needs_responses(request.model):
-        return bool(request.tools) and target.reasons(request.params)
-    # For Azure and older models litellm chooses, and the reasoning that it brought back shows its choice.
-    return bool(request.tools) and any(REASONING in m.opaque and m.model == request.model.id for m in request.messages)
-
-
-def _make_stateless(arguments: Json, target: ProviderTarget) -> None:
-    """litellm gives no id to the item after reasoning, so the reasoning must go without its own."""
-    for message in arguments["messages"]:
-        if items := message.get(REASONING):
-            message[REASONING] = [{**item, "id": None} for item in items if item.get("encrypted_content")]
-    arguments.setdefault("store", False)
-    if target.reasons(arguments):
-        arguments["extra_body"] = {"include": ENCRYPTED, **arguments.get("extra_body", {})}
-
-
-def _adapt_for_claude(arguments: Json, target: ProviderTarget) -> None:
-    facts, limit = target.facts, take_token_limit(arguments)
-    if target.prefix == "anthropic":
-        limit = limit or default_tokens(facts)
-        if thinks_by_default(facts) and arguments.get("reasoning_effort") != "none":
-            arguments.setdefault("thinking", FORGIVING)
-        if "json_schema" in arguments.get("response_format", ()):  # litellm would send the older `output_format`
-            effort = thinking_fields(arguments.get("reasoning_effort"), facts).get("output_config", {})
-            shape = output_format(arguments.pop("response_format"))
-            arguments["output_config"] = {**effort, **arguments.get("output_config", {}), "format": shape}
-    if limit:
-        arguments["max_tokens"] = limit
-        if not is_adaptive(facts) and BUDGETS.get(str(arguments.get("reasoning_effort")), 0) >= limit:
-            arguments |= thinking_fields(arguments.pop("reasoning_effort"), facts)
-        fit_budget(arguments, limit)
-
-
-def _set_address(arguments: Json, base_url: str, target: ProviderTarget) -> None:
-    """litellm fails on a password in an address. It goes in a header, unless the key needs that header."""
-    url = URL(base_url)
-    arguments["api_base"] = str(url.with_user(None)) if url.user or url.password else base_url
-    if (url.user or url.password) and (target.provider.own_url or not target.key):
-        basic = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
-        arguments["extra_headers"] = {"Authorization": f"Basic {basic}", **arguments.get("extra_headers", {})}
-
-
-def _enforces_schemas(target: ProviderTarget) -> bool:
-    """Where a model cannot, litellm forces a made-up tool on it, which hides the text and shuts out real tools."""
-    ability = "supports_native_structured_output" if target.is_claude else "supports_response_schema"
-    return bool(target.facts.get(ability, target.provider.self_hosted))
-
-
-async def _read(stream: Any, reader: ChatReader) -> None:
-    usage = None
+async def _read(stream: Any, reader: ChatReader, reply: Reply) -> None:
+    usage, commentary = None, list[str]()
     async for chunk in stream:
         usage = getattr(chunk, "usage", None) or usage
         choices = [
             {"delta": _delta(choice.delta), "finish_reason": choice.finish_reason} for choice in chunk.choices[:1]
         ]
+        phase = (getattr(chunk, "provider_specific_fields", None) or {}).get("phase")
+        if choices and (phase or commentary):
+            _hold_commentary(choices[0], phase, commentary, reply)
         reader.read({"choices": choices, "service_tier": getattr(chunk, "service_tier", None)})
     # Where the provider sent no finish reason or no usage, litellm makes one up.
     if not (stream.received_any_finish_reason or stream.received_finish_reason or stream.intermittent_finish_reason):
         reader.finish = None
     if usage and any(getattr(chunk, "usage", None) for chunk in reversed(stream.chunks)):
         reader.read_usage(usage.model_dump())
+
+
+def _hold_commentary(choice: Json, phase: str | None, held: list[str], reply: Reply) -> None:
+    """As on the direct backend, commentary is the reply's text only where no final answer follows it."""
+    delta = choice["delta"]
+    reply.opaque["phase"] = phase or "commentary"
+    if phase == "commentary":
+        held.append(delta.pop("content", ""))
+        reply.add_reasoning(held[-1])
+    elif delta.get("content"):
+        held.clear()
+    elif delta.get("tool_calls") or choice["finish_reason"]:
+        delta["content"] = "".join(held)
+        held.clear()
 
 
 def _delta(delta: Any) -> Json:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from gearshift import ModelError
 from gearshift_adapters.models.failures import failure, http_failure
 from gearshift_adapters.models.target import ProviderTarget
@@ -25,10 +27,11 @@ def translate(error: Exception, target: ProviderTarget, *, started: bool) -> Mod
     # litellm rewrites some statuses (402, 529), so take the one nearest the wire.
     statuses = [status for cause in causes if isinstance(status := getattr(cause, "status_code", None), int)]
     status = next((status for status in reversed(statuses) if status >= 300), 500 if started else 400)
+    bodies = (body for cause in causes if isinstance(body := getattr(cause, "body", None), dict))
+    if body := next((body for body in bodies if body.get("message")), None):  # litellm's own text leaves out the code
+        text = json.dumps({"error": body}, default=str)
     if any(type(cause).__name__ == "ContextWindowExceededError" for cause in causes):
         text = f"the context window is too small: {text}"
-    if any(getattr(cause, "code", None) == "insufficient_quota" for cause in causes):
-        text = f"insufficient_quota: {text}"  # its words alone are also those of Gemini's rate limit
     headers = getattr(error, "litellm_response_headers", None)
     return http_failure(target, status, text, headers or getattr(getattr(error, "response", None), "headers", None))
 

@@ -22,7 +22,7 @@ from gearshift_adapters.models.network import proxy_for, trust_for
 from gearshift_adapters.models.providers import address_of, is_home
 from gearshift_adapters.models.responses_request import responses_request
 from gearshift_adapters.models.responses_stream import ResponsesReader
-from gearshift_adapters.models.selection import ProtocolName, insists_on_responses, protocol_of
+from gearshift_adapters.models.selection import ProtocolName, insists_on_responses, protocol_of, untranslatable
 from gearshift_adapters.models.stream_reader import StreamReader
 from gearshift_adapters.models.target import ProviderTarget
 
@@ -65,6 +65,11 @@ class DirectModel:
         target, name = ProviderTarget.of(model), name or protocol_of(model)
         if model.transport == "websocket" and name != "responses":
             raise ConfigError(f"{model.id} cannot use a WebSocket, which only the Responses API of openai/ models has.")
+        if name != "chat" and (unknown := untranslatable(model)):
+            raise ConfigError(
+                f"The direct backend cannot translate the params {', '.join(unknown)} of {model.id}. "
+                "Use backend='auto', or put them in extra_body as the provider spells them."
+            )
         try:
             encode(dict(model.params))
         except (TypeError, ValueError) as error:

@@ -124,11 +124,12 @@ PROVIDERS: Mapping[str, Provider] = {
 _COMPATIBLE = Provider(direct=True, self_hosted=True, lanes=_SERVICE_TIERS)
 _OTHER = Provider()
 _FAMILIES: Mapping[str, Mapping[str, Any]] = {
-    r"^deepseek/|^(openai|hosted_vllm)/(.*/)?deepseek-(v[4-9]|reasoner|chat|flash|pro)": {"reasoning": "required"},
+    r"^deepseek/|^(openai|hosted_vllm)/(.*/)?deepseek-(v[4-9]|reasoner|flash|pro)": {"reasoning": "required"},
+    r"^(deepseek|openai)/deepseek-chat": {"reasoning": "taken"},  # it thinks only when asked to
     r"^(mistral|codestral)/|(mis|mix|codes|devs|magis|minis|pix)tral": {"user_after_tool": False},
     r"^(gemini|vertex_ai)/gemini-[3-9]": {"schemas": "always"},
 }
-"""What differs for the models whose id matches, whoever serves them."""
+"""What differs for the models whose id matches, whoever serves them. A later row wins."""
 CORRECTIONS: Mapping[str, Mapping[str, Any]] = {"deepseek-reasoner": {"supports_function_calling": True}}
 """Where litellm's price table is wrong, by the model's name."""
 _OPENAI_NAMES = ("gpt-", "chatgpt-", "o1", "o3", "o4", "responses/")

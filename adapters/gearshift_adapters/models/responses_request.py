@@ -28,16 +28,14 @@ def responses_request(request: Request, target: ProviderTarget, reply: Reply) ->
         body["instructions"] = chat.pop(0)["content"]
     if limit := take_token_limit(body):
         body["max_output_tokens"] = max(limit, _FEWEST_TOKENS)
-    if target.reasons(body):
+    if reasons := target.reasons(body):
         body["include"] = ENCRYPTED
-    else:  # nothing will refer to it, and a chat completion is not stored either
+    if not reasons or callable(target.model.api_key):  # only reasoning refers to a stored response, and by one key
         body.setdefault("store", False)
     if effort := body.pop("reasoning_effort", None):
         body["reasoning"] = effort if isinstance(effort, Mapping) else {"effort": effort}
-    if verbosity := body.pop("verbosity", None):
-        body["text"] = {"verbosity": verbosity}
-    if shape := body.pop("response_format", None):
-        body["text"] = {**body.get("text", {}), "format": {"type": shape["type"], **shape.get("json_schema", {})}}
+    if text := take_text_options(body):
+        body["text"] = text
     if "tools" in body:  # left unsaid, `strict` makes every optional argument required
         body["tools"] = [{"type": "function", **each["function"], "strict": False} for each in body["tools"]]
         if isinstance(choice := body.get("tool_choice"), Mapping) and "function" in choice:
@@ -47,6 +45,14 @@ def responses_request(request: Request, target: ProviderTarget, reply: Reply) ->
         body["input"] = [without_id(item) for item in body["input"]]
         body.setdefault("store", False)
     return body
+
+
+def take_text_options(body: Json) -> Json:
+    """Remove a chat request's verbosity and format, and return them as this API has them."""
+    text = {"verbosity": verbosity} if (verbosity := body.pop("verbosity", None)) else {}
+    if shape := body.pop("response_format", None):
+        text["format"] = {"type": shape["type"], **shape.get("json_schema", {})}
+    return text
 
 
 def reply_items(text: str, calls: Sequence[Json], opaque: Mapping[str, Any]) -> list[Json]:

@@ -108,7 +108,8 @@ class ResponsesReader(StreamReader):
             self._reasoning.append({**kept, "summary": item.get("summary") or []})
         elif item["type"] == "function_call":
             if index not in self._streamed:
-                self._reply.add_call(index=index, arguments=item.get("arguments"))
+                is_whole = item.get("status") == "completed"
+                self._reply.add_call(index=index, arguments=item.get("arguments") or ("{}" if is_whole else None))
         elif item["type"] == "message":
             entry.update({name: item[name] for name in ("id", "phase") if item.get(name)})
             parts = item.get("content") or ()

@@ -26,9 +26,9 @@ def backend_name(model: Model) -> str:
     """The backend that `backend="auto"` stands for."""
     if model.id.startswith("local/") or (model.id.endswith(".gguf") and not model.base_url):
         return "local"
-    prefix, name = split_id(model.id)
+    prefix = split_id(model.id)[0]
     if prefix == "openai":
-        gateway = model.base_url and not name.startswith("responses/")
+        gateway = model.base_url and not insists_on_responses(model)
         streams = catalog.entry(model).get("supports_native_streaming", True)
         return "direct" if gateway or (streams and not untranslatable(model)) else "litellm"
     return "direct" if provider_of(model).direct or (prefix == "anthropic" and not untranslatable(model)) else "litellm"
@@ -37,8 +37,10 @@ def backend_name(model: Model) -> str:
 def protocol_of(model: Model) -> ProtocolName:
     """The protocol in which the direct backend speaks to a model."""
     prefix, name = split_id(model.id)
+    if prefix == "anthropic":
+        return "chat" if model.base_url and untranslatable(model) else "messages"
     if prefix != "openai":
-        return "messages" if prefix == "anthropic" else "chat"
+        return "chat"
     if insists_on_responses(model):
         return "responses"
     if not is_openais(name) or _CHAT_ONLY.search(name) or untranslatable(model):
