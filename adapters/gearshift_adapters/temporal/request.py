@@ -55,6 +55,11 @@ class RemoteRequest:
 
     @classmethod
     def of(cls, task: TaskInput, output: Any, options: Mapping[str, Any]) -> RemoteRequest:
+        if own := options.keys() & {"instructions", "tools"}:
+            raise ConfigError(
+                f"{min(own)} stay on the worker. Give them to its orchestrator. "
+                "For one run's instructions, put a system message in history."
+            )
         if stray := options.keys() - _OPTIONS:
             raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
         budget, plan, deps = options.get("budget"), options.get("plan", "auto"), options.get("deps")

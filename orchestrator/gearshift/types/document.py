@@ -57,7 +57,7 @@ class Document:
             return cls(_PDF_URL + base64.b64encode(data).decode(), name, _count_pages(data))
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := data.decode(json.detect_encoding(data))):
-                return cls(_TEXT_URL + base64.b64encode(text.replace("\r\n", "\n").encode()).decode(), name)
+                return cls(_TEXT_URL + base64.b64encode(re.sub(r"\r\n?", "\n", text).encode()).decode(), name)
         raise ConfigError(f"The document {name} is not a PDF or UTF-8 text. Save it as one; for a picture, use Image.")
 
     @classmethod

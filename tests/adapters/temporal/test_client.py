@@ -113,6 +113,7 @@ async def test_bad_input_is_refused_once_and_costs_nothing(serving, client, prov
     [
         (" ", {}, "task is empty"),
         ("tea", {"deps": {"a": 1}}, "deps stay on the worker"),
+        ("tea", {"instructions": "Be brief."}, "instructions stay on the worker"),
         ("tea", {"check": lambda answer: True}, "no name to send"),
         ("tea", {"route": Cascade(Race("fast", "fast", key=len))}, "key is code"),
         ("tea", {"budget": 5}, "Give a Budget"),

@@ -80,9 +80,9 @@ async def test_the_planner_and_its_steps_see_the_tasks_document_and_those_of_ear
     assert (shown(planner.requests[0]), shown(model.requests[0])) == ([order], [order, RECEIPT])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-async def test_a_text_file_joins_the_text_so_any_model_reads_it(tmp_path, encoding):
-    (tmp_path / "stock.csv").write_bytes("item,price\r\ncafé,$3".encode(encoding))
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+async def test_a_text_file_joins_the_text_so_any_model_reads_it(tmp_path, encoding, newline):
+    (tmp_path / "stock.csv").write_bytes(f"item,price{newline}café,$3".encode(encoding))
     stock = Document.from_file(tmp_path / "stock.csv")
     model = ScriptedBackend(Call("fetch"), "ok")
 
