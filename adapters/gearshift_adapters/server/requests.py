@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import from_json
 
 from gearshift import Budget, ConfigError
-from gearshift.internal import TurnOptions, schema_output
+from gearshift.internal import TurnOptions, schema_output, unknown
 from gearshift_adapters.server.errors import ApiError, invalid
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -81,6 +81,18 @@ class ChatRequest(Strict):
     reasoning_effort: _Word | None = None
     verbosity: _Word | None = None
 
+    @field_validator("messages")
+    @classmethod
+    def _refuse_image_detail(cls, messages: list[Any]) -> list[Any]:
+        """Each provider reads an image at its usual resolution, so one that asks for less or more is refused."""
+        contents = (each.get("content") for each in messages if isinstance(each, dict))
+        for part in (part for content in contents if isinstance(content, list) for part in content):
+            match part:
+                case {"image_url": {"detail": detail}} if detail not in (None, "auto", "high"):
+                    said = f"An image's detail cannot be {detail!r:.80}. Leave it out, or scale the image."
+                    raise ApiError(400, "unsupported_parameter", said, "detail")
+        return messages
+
     def output(self) -> Any:
         form = self.response_format
         if form is None or form.type == "text":
@@ -131,8 +143,10 @@ def read_feedback(body: bytes) -> Feedback:
 def read_budget(headers: Mapping[str, str], default: Budget) -> Budget:
     """The server's budget, with what the headers change. Its `usd` can only be lowered."""
     budget = default
-    for header, name in _BUDGET_HEADERS.items():
-        if (text := headers.get(header)) is not None:
+    for given, text in headers.items():
+        if (header := given.lower()).startswith("x-gearshift-"):
+            if (name := _BUDGET_HEADERS.get(header)) is None:
+                raise invalid(header[:100], unknown("header", header[:100], _BUDGET_HEADERS))
             try:
                 if not math.isfinite(value := float(text)):
                     raise ValueError

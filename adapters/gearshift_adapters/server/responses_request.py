@@ -93,7 +93,7 @@ def _part(part: Any, where: str) -> Json:
         case {"type": "input_text" | "output_text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return {"type": "text", "text": text}
         case {"type": "input_image", "image_url": str(url)}:
-            return {"type": "image_url", "image_url": url}
+            return {"type": "image_url", "image_url": {"url": url, "detail": part.get("detail")}}
         case {"type": "input_file", "file_data": str()}:
             return {"type": "file", "file": part}
     raise invalid(where, f"{where} has a part that is not text, an image_url or file_data.")

@@ -110,7 +110,7 @@ class Run:
             self.listener = self.output_drafts = OutputDrafts(request.output, self.listener)
         self.recorder = SpanRecorder(self.now, waited)
         self.span = self.recorder.span
-        self.log = RunLog(request.run_id)
+        self.log = RunLog(request.run_id, causes=request.turn is None)
         self.recorder.observers.append(self.log.span)
         if parent:
             self.recorder.observers.append(parent.bill_nested)

@@ -15,10 +15,11 @@ _FAILURES = (*_WITH_CAUSE, "journal", "plan_abandoned", "member_missing", "disti
 
 
 class RunLog:
-    """A logger bound to one run's id."""
+    """A logger bound to one run's id. Without `causes` it leaves out providers' errors, which may quote a prompt."""
 
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, run_id: str, *, causes: bool) -> None:
         self._run_id = run_id
+        self._causes = causes
         self._info = log.bind(run_id=run_id).info if (log := logger()) else None
 
     def write(self, event: str, step_id: str | None, *, failure: bool = False, **fields: Any) -> None:
@@ -28,7 +29,7 @@ class RunLog:
             self._info(event, step_id=step_id, **fields)
 
     def notice(self, kind: str, text: str, step_id: str | None) -> None:
-        cause = {"reason": text} if kind in _WITH_CAUSE else {}
+        cause = {"reason": text} if self._causes and kind in _WITH_CAUSE else {}
         self.write("notice", step_id, failure=kind in _FAILURES, kind=kind, **cause)
 
     def span(self, span: Span) -> None:

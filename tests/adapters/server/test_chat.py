@@ -10,7 +10,7 @@ from tests.adapters.server.helpers import ASK, CITY, WEATHER, at, metrics, reply
 from tests.provider import Answer, Call, Failure, Tokens
 from tests.support import agent_of
 
-from gearshift import Backstop, Budget, Limits, ModelError, Orchestrator, Prior, Race, testing
+from gearshift import Backstop, Budget, Limits, Model, ModelError, Orchestrator, Prior, Race, testing
 from gearshift.testing import Turn
 
 both = pytest.mark.parametrize("stream", [False, True])
@@ -180,6 +180,9 @@ async def test_what_cannot_be_honoured_is_named(serve, provider):
     cases = [(name, {"extra_body": {name: each}}) for name, each in fields.items()]
     cases += [("messages[0].role", {"messages": [{"role": "robot", "content": "Hi"}]})]
     cases += [("x-gearshift-usd", {"extra_headers": {"x-gearshift-usd": each}}) for each in ("nan", "inf", "-1", "$1")]
+    cases += [("x-gearshift-second", {"extra_headers": {"X-Gearshift-Second": "2"}})]
+    small = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}
+    cases += [("detail", {"messages": [{"role": "user", "content": [small]}]})]
 
     for name, case in cases:
         with pytest.raises(openai.BadRequestError) as raised:
@@ -221,6 +224,15 @@ async def test_neither_a_providers_key_nor_a_prompt_is_given_away(serve, provide
     assert "upstream-secret" not in raised.value.response.text
     assert "client-key" not in str(provider.last.headers)
     assert ("openai/large" in caplog.text, "Oslo" in caplog.text) == (True, False)
+
+
+async def test_a_failover_is_logged_without_the_providers_words(serve, caplog):
+    quoting = served(ModelError("Cannot take 'Weather in Oslo?'", fault="bad_request"))
+
+    completion = await reply(await serve(agent_of(quoting, fast=served("Dry."))), False, model="gearshift/standard")
+
+    assert completion.choices[0].message.content == "Dry."
+    assert ("failover" in caplog.text, "bad_request" in caplog.text, "Oslo" in caplog.text) == (True, True, False)
 
 
 @both
@@ -283,21 +295,37 @@ async def test_a_client_that_hangs_up_cancels_its_call_and_is_still_counted(serv
     assert counts["gearshift_model_calls_total", "cancelled", "openai/large"] == 1
 
 
-async def test_signed_reasoning_and_the_model_survive_a_client_that_drops_them(serve):
-    class Signing(testing.ScriptedBackend):
-        async def stream(self, request, reply):
-            reply.opaque["signature"] = "signed"
-            await super().stream(request, reply)
-
-    fast, standard = Signing(testing.Call("weather", city="Oslo"), "From fast."), served("From standard.")
-    client, restarted = await serve(agent_of(standard, fast=fast)), await serve(agent_of(standard, fast=fast))
+async def test_a_tool_loop_keeps_its_model(serve):
+    client = await serve(agent_of(served(), fast=served(testing.Call("weather", city="Oslo"), "From fast.")))
     first = await reply(client, False, model="gearshift/fast", tools=[WEATHER])
-    messages = with_results(ASK["messages"], first)
 
-    answers = [await reply(each, False, messages=messages, tools=[WEATHER]) for each in (client, restarted)]
+    last = await reply(client, False, messages=with_results(ASK["messages"], first), tools=[WEATHER])
 
-    assert [each.choices[0].message.content for each in answers] == ["From fast.", "From standard."]
-    assert fast.requests[-1].messages[1].opaque["signature"] == "signed"
+    assert last.choices[0].message.content == "From fast."
+
+
+@pytest.mark.parametrize(
+    ("model", "path", "signed"),
+    [
+        ("anthropic/claude-sonnet-5-5", "", '"signature"'),
+        ("openai/gpt-6.2-sol", "/v1", '"encrypted_content":'),
+        ("hosted_vllm/deepseek-v4-pro", "/v1", "Thought"),
+    ],
+)
+async def test_signed_reasoning_survives_a_client_that_drops_it_and_losing_it_breaks_nothing(
+    serve, provider, model, path, signed
+):
+    provider.play(*(Answer(calls=[Call("weather", {"city": str(n)})], reasoning=f"Thought {n}.") for n in range(4)))
+    served_model = Model(model, base_url=provider.url + path, api_key="key")
+    client, restarted = [await serve(Orchestrator(standard=served_model)) for _ in range(2)]
+    messages = [{"role": "system", "content": "Be brief."}, *ASK["messages"]]
+
+    for each in (client, client, client, restarted):
+        messages = with_results(messages, await reply(each, True, messages=messages, tools=[WEATHER], temperature=0))
+
+    assert [(json.dumps(each.body).count(signed), each.refusal) for each in provider.exchanges] == [
+        (count, None) for count in (0, 1, 2, 0)
+    ]
 
 
 async def test_the_memory_of_replies_is_bounded(serve):

@@ -6,6 +6,7 @@ import io
 import json
 import signal
 import sys
+from contextlib import asynccontextmanager
 
 import openai
 import pytest
@@ -187,28 +188,53 @@ async def test_a_stream_that_outlasts_the_grace_is_told_so():
             _ = [chunk async for chunk in stream]
 
 
-async def test_the_command_serves_until_sigterm_and_its_runs_can_be_reported(provider, tmp_path):
-    provider.play(Answer(calls=[Call("weather", {"city": "Oslo"})]), Answer("It is dry in Oslo.", gap=0.1))
-    options = "--port", "0", "--base-url", f"{provider.url}/v1", "--standard", "large", "--state", tmp_path
-    command = sys.executable, "-m", "gearshift_adapters.cli", "serve", *options, "--first-token", "30"
-    process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
+@asynccontextmanager
+async def command(*options):
+    """`gearshift serve` in a process of its own, and the official client of it."""
+    arguments = sys.executable, "-m", "gearshift_adapters.cli", "serve", "--port", "0", *options
+    process = await asyncio.create_subprocess_exec(*arguments, stderr=asyncio.subprocess.PIPE)
     try:
         await process.stderr.readuntil(b"Serving ")
-        async with openai.AsyncOpenAI(
-            base_url=(await process.stderr.readline()).decode().strip(), api_key="-"
-        ) as client:
-            messages = with_results(ASK["messages"], await reply(client, True, tools=[WEATHER]))
-            await asyncio.sleep(0.2)
-            last = asyncio.create_task(reply(client, True, tools=[WEATHER], messages=messages))
-            await until(lambda: len(provider.exchanges) >= 2)
-            process.send_signal(signal.SIGTERM)
-
-            assert (await last).choices[0].message.content == "It is dry in Oslo."
-        assert (await process.stderr.read(), await process.wait()) == (b"", 0)
+        url = (await process.stderr.readline()).decode().strip()
+        async with openai.AsyncOpenAI(base_url=url, api_key="right", max_retries=0) as client:
+            yield process, client
     finally:
         if process.returncode is None:
             process.kill()
-            await process.wait()
+        await process.communicate()
+
+
+async def test_the_command_obeys_its_options_and_its_settings_file(provider, tmp_path):
+    provider.play("Dry.", Answer("Late.", first_token=600))
+    model = f'id = "openai/large", base_url = "{provider.url}/v1", price = [10, 30]'
+    (settings := tmp_path / "agent.toml").write_text(f'instructions = "Be brief."\nstandard = {{ {model} }}\n')
+    options = "--config", settings, "--state", tmp_path, "--seconds", "0.3", "--usd", "0.003", "--key", "right"
+    page = "https://app.example"
+
+    async with command(*options, "--alias", "gpt-4o", "--allow-origin", page, "--max-body-mb", "1") as (_, client):
+        await reply(client, False, model="gpt-4o", extra_headers={"Origin": page, "x-gearshift-seconds": "30"})
+        sent = provider.last.body
+        for status, asker, fields in [(401, "wrong", {}), (413, "right", {"user": "x" * 2**20}), (504, "right", {})]:
+            with pytest.raises(openai.APIStatusError) as raised:
+                await reply(client.with_options(api_key=asker), False, **fields)
+            assert raised.value.status_code == status
+
+    assert sent["messages"][0]["content"] == "Be brief."
+    assert sent["max_tokens"] * 30e-6 <= 0.003
+
+
+async def test_the_command_serves_until_sigterm_and_its_runs_can_be_reported(provider, tmp_path):
+    provider.play(Answer(calls=[Call("weather", {"city": "Oslo"})]), Answer("It is dry in Oslo.", gap=0.1))
+    options = "--base-url", f"{provider.url}/v1", "--standard", "large", "--state", tmp_path, "--first-token", "30"
+    async with command(*options) as (process, client):
+        messages = with_results(ASK["messages"], await reply(client, True, tools=[WEATHER]))
+        await asyncio.sleep(0.2)
+        last = asyncio.create_task(reply(client, True, tools=[WEATHER], messages=messages))
+        await until(lambda: len(provider.exchanges) >= 2)
+        process.send_signal(signal.SIGTERM)
+
+        assert (await last).choices[0].message.content == "It is dry in Oslo."
+        assert (await process.stderr.read(), await process.wait()) == (b"", 0)
 
     report = CliRunner().invoke(build(), ["report", "--last", "5", "--state", str(tmp_path)]).stdout
     assert ("2 runs" in report, "weather" in report) == (True, True)

@@ -111,3 +111,6 @@ async def test_what_cannot_be_honoured_is_named(serve):
         with pytest.raises(openai.BadRequestError) as raised:
             await respond(client, False, **{name: value})
         assert raised.value.param.startswith(name)
+    small = {"type": "input_image", "image_url": PICTURE, "detail": "low"}
+    with pytest.raises(openai.BadRequestError, match="detail cannot be 'low'"):
+        await respond(client, False, input=[{"role": "user", "content": [small]}])
