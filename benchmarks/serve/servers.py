@@ -105,7 +105,8 @@ async def _running(command: Callable[[Path], list[str]]) -> AsyncIterator[Served
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         own = {"XDG_STATE_HOME": folder, "XDG_CONFIG_HOME": folder, "GEARSHIFT_SERVER_KEY": _KEY}
-        own |= {"LITELLM_LOG": "ERROR", **{f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL}}
+        own |= {"LITELLM_LOG": "ERROR", "LITELLM_TELEMETRY_DISABLED": "true"}
+        own |= {f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL}
         own |= {"PYTHONPATH": os.environ["PYTHONPATH"]} if "PYTHONPATH" in os.environ else {}
         arguments = [*command(Path(folder)), "--host", "127.0.0.1", "--port", str(port)]
         child = subprocess.Popen(arguments, cwd=folder, env=ENVIRONMENT | own, stdout=log, stderr=log)
