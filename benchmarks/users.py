@@ -1,9 +1,10 @@
 """Memory over many runs on one orchestrator, each with a key, instructions and a tool of its own.
 
-    python -m benchmarks.users [--runs 10000] [--backend direct]
+    python -m benchmarks.users [--runs 10000] [--backend direct] [--state]
 
 The provider is in another process, and answers with the key that it was sent. One key in fifty is refused, and one is
-told to wait. Memory is what Python's allocator holds after a collection, and the process's resident size.
+told to wait. With --state, every run is journalled, and what is learned is stored.
+Memory is what Python's allocator holds after a collection, and the process's resident size.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import asyncio
 import gc
 import resource
 import sys
+from tempfile import TemporaryDirectory
 
 from benchmarks.speed.processes import Process
 from tests.provider import Answer, Call, Exchange, Failure
@@ -39,7 +41,7 @@ async def serve(agent: Orchestrator, user: int) -> None:
 
     own = {"tools": [tool(orders, name=f"orders_of_{user}", read_only=True)], "instructions": f"Serve user {user}."}
     try:
-        result = await agent.run(f"What has user {user} ordered?", deps=user, **own)
+        result = await agent.run(f"What has user {user} ordered?", deps=user, run_id=f"run-{user}", **own)
     except ModelError:
         if user % 50 not in (1, 2):
             raise
@@ -48,14 +50,14 @@ async def serve(agent: Orchestrator, user: int) -> None:
             raise SystemExit(f"User {user} was given {result.output!r}: {result.reason}")
 
 
-async def measure(url: str, runs: int, backend: str) -> bool:
+async def measure(url: str, runs: int, backend: str, state: str | None) -> bool:
     async def key(context) -> str:
         return f"sk-{context.deps}"
 
     tiers = {tier: Model(f"openai/{tier}", base_url=url, api_key=key, backend=backend) for tier in ("fast", "standard")}
     rows = []
     print("| Runs | Allocated blocks | Peak resident |\n|--:|--:|--:|")
-    async with Orchestrator(**tiers) as agent:
+    async with Orchestrator(**tiers, state=state) as agent:
         for done in range(_AT_ONCE, runs + 1, _AT_ONCE):
             await asyncio.gather(*(serve(agent, user) for user in range(done - _AT_ONCE, done)))
             if done % (runs // 4) < _AT_ONCE:
@@ -72,9 +74,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--backend", default="direct")
+    parser.add_argument("--state", action="store_true")
     arguments = parser.parse_args()
-    with Process("tests.provider", "--respond", "benchmarks.users:respond") as provider:
-        return not asyncio.run(measure(f"{provider.read()}/v1", arguments.runs, arguments.backend))
+    with Process("tests.provider", "--respond", "benchmarks.users:respond") as provider, TemporaryDirectory() as state:
+        url = f"{provider.read()}/v1"
+        return not asyncio.run(measure(url, arguments.runs, arguments.backend, state if arguments.state else None))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from gearshift._util import registry
 from gearshift.bulk.results import Results
-from gearshift.bulk.runner import LocalRunner
+from gearshift.bulk.runner import LocalRunner, MapOptions
 from gearshift.engine.agent_tool import agent_tool
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from gearshift.conversation.chat import Conversation
 
 T = TypeVar("T")
+_Tasks = Iterable[TaskInput | Task] | AsyncIterable[TaskInput | Task]
 
 
 class Orchestrator:
@@ -315,9 +316,15 @@ class Orchestrator:
         decision, *_ = await decide(whole_task(preview).ctx, Position())
         return decision
 
+    @overload
+    def map(self, tasks: _Tasks, **options: Unpack[MapOptions]) -> Results[str]: ...
+    @overload
+    def map(self, tasks: _Tasks, *, output: type[T], **options: Unpack[MapOptions]) -> Results[T]: ...
+    @overload
+    def map(self, tasks: _Tasks, *, output: Any, **options: Unpack[MapOptions]) -> Results[Any]: ...
     def map(
         self,
-        tasks: Iterable[TaskInput | Task] | AsyncIterable[TaskInput | Task],
+        tasks: _Tasks,
         *,
         output: Any = str,
         usd: float | None = None,

@@ -15,6 +15,8 @@ async def outputs() -> None:
     async with agent.stream("Hello.", output=Reply) as run:
         assert_type([event.to_json() async for event in run], list[str])
     assert_type(run.result.output, Reply | None)
+    async with agent.map(["Hello."], output=Reply, concurrency=2) as results:
+        assert_type([result.output async for result in results], list[Reply | None])
 
 
 def key(context: Context[User]) -> str:

@@ -32,6 +32,16 @@ _SPARE = 0.25
 _MOST_RUNNING = 2_048
 
 
+class MapOptions(RunOptions, total=False):
+    """The options of `Orchestrator.map`, apart from `output`."""
+
+    usd: float | None
+    job_usd: float | None
+    retry_failed: bool
+    concurrency: int | None
+    flex: bool
+
+
 class LocalRunner:
     """The `TaskRunner` of `Orchestrator.map`."""
 
