@@ -219,8 +219,11 @@ class InFlightRequest:
         )
 
     def _reserve(self) -> bool:
-        price, kind = self.target.endpoint.price(self.target.lane), (self.target.endpoint, self._call.purpose)
-        if reservation := self._client.spend.reserve(price, self._needs.tokens, self._most_tokens, kind, self._cut_at):
+        call, endpoint, spend = self._call, self.target.endpoint, self._client.spend
+        state = call.scope and call.scope.state
+        fan_out, among = (state.step.id, state.item.among) if state and state.item else (None, 1)
+        price, kind = endpoint.price(self.target.lane), (endpoint, call.purpose, fan_out)
+        if reservation := spend.reserve(price, self._needs.tokens, self._most_tokens, kind, self._cut_at, among):
             self._reservation = reservation
         return reservation is not None
 

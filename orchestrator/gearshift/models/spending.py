@@ -16,6 +16,8 @@ _PROMPT_MARGIN = 1.25
 """Our count of a prompt's tokens is an estimate."""
 _AMPLE_TOKENS = 8_192
 """A request waits for others to settle sooner than take less than this."""
+_UNTRIED_TOKENS = 2_048
+"""The same for an item of a fan-out, until another's reply has shown what is needed."""
 _FEWEST_TOKENS = 16
 """Providers refuse a lower limit. As many again are held back for the chunk that crosses a limit."""
 _SHARE = 0.25
@@ -77,6 +79,7 @@ class SpendTracker:
         self._spent = 0.0
         self._held: set[Reservation] = set()
         self._held_usd = 0.0
+        self._sizes = ReplySizes()
         self._waiting: set[asyncio.Future[None]] = parent._waiting if parent else set()
         self._queue: deque[asyncio.Future[None]] = deque()
         """The requests that wait for this cap's money. They are woken one at a time, until one must wait again."""
@@ -101,11 +104,17 @@ class SpendTracker:
         return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
 
     def reserve(
-        self, price: Price | None, prompt_tokens: int, most_tokens: float, kind: Hashable = None, cut_at: int = 0
+        self,
+        price: Price | None,
+        prompt_tokens: int,
+        most_tokens: float,
+        kind: Hashable = None,
+        cut_at: int = 0,
+        among: int = 1,
     ) -> Reservation | None:
         """None means that other requests hold the money for now. Raises `OverBudget` when it is gone.
 
-        `cut_at` is the limit that an earlier reply to the same call ran into.
+        `cut_at` is the limit that an earlier reply to the same call ran into. `among` like calls run side by side.
         """
         if not self._capped or price is None or not (price.input or price.output):
             return _NO_LIMIT
@@ -116,7 +125,12 @@ class SpendTracker:
             raise OverBudget(f"The usd budget has ${self.left:.4f} left, too little for another call.")
         free = min(map(SpendTracker._free, self._capped))
         affordable, shared = _tokens(price, prompt_tokens, free), self._shared
-        needed, spare = shared._ration(price, prompt_tokens, kind) if shared else (_AMPLE_TOKENS, _SHARE * affordable)
+        if shared:
+            needed, spare = shared._ration(price, prompt_tokens, kind)
+        elif among > 1:
+            needed, spare = self._even_share(price, prompt_tokens, kind, among)
+        else:
+            needed, spare = _AMPLE_TOKENS, _SHARE * affordable
         needed = min(most_tokens, max(needed, _FEWEST_TOKENS, 4 * cut_at))
         if free < self.left and affordable < needed:
             return None
@@ -156,8 +170,9 @@ class SpendTracker:
         usd = (span.usd or 0.0) if span else 0.0
         for account in self.accounts:
             account.settle(reservation.usd, span)
-            if span and span.usage and span.attributes.get("finish"):
-                account.sizes.add(reservation.kind, span.usage.output)
+        if span and span.usage and span.attributes.get("finish"):
+            for sizes in (self._sizes, *(account.sizes for account in self.accounts)):
+                sizes.add(reservation.kind, span.usage.output)
         for each in self._capped:
             if reservation in each._held:
                 each._held.remove(reservation)
@@ -172,6 +187,11 @@ class SpendTracker:
         if (enough := self.accounts[-1].sizes.enough(kind)) is None:
             return min(_AMPLE_TOKENS, _SHARE * _tokens(price, prompt_tokens, self.left)), spare
         return enough, spare
+
+    def _even_share(self, price: Price, prompt_tokens: int, kind: Hashable, among: int) -> tuple[float, float]:
+        """The same for one of a fan-out's items. They all fit at once, unless a share is too little for a reply."""
+        share = _tokens(price, prompt_tokens, self.left / (among + 1))
+        return min(_AMPLE_TOKENS, max(share, self._sizes.enough(kind) or _UNTRIED_TOKENS)), share
 
     def _stakes_too_much(self, reservation: Reservation) -> bool:
         """Until a reply of their kind has come, requests leave most of the shared money alone."""

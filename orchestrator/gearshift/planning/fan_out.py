@@ -34,7 +34,7 @@ class FanOut:
     def __init__(
         self, run: Run, state: StepState, inputs: StepInputs, workload: Workload, earlier: Sequence[StepState]
     ) -> None:
-        self._earlier = earlier
+        self._tries = _tries_at(state.step, earlier)
         self._run = run
         self._state = state
         self._inputs = inputs
@@ -65,13 +65,13 @@ class FanOut:
             raise PlanError(f"Its each must be a list, and {each} is a {type(values).__name__}: {quote}")
         if len(values) > limit:
             raise PlanError(f"Its list has {len(values):,} items, and the most is {limit:,} (Limits.items).")
-        return values
+        return _with_finished(values, self._tries[-1].items) if self._tries and not isinstance(each, str) else values
 
     async def _do_each(self, values: Sequence[Any], perform: Perform) -> None:
-        run, state, earlier = self._run, self._state, self._earlier_items()
-        shared = self._shared_inputs()
+        run, state, shared = self._run, self._state, self._shared_inputs()
+        earlier = {value: items for other in self._tries for value, items in _by_value(other.items).items()}
         state.items = [
-            StepState(state.step, StepResult(f"{state.id}[{place}]", "cancelled"), item=Item(place, value))
+            StepState(state.step, StepResult(f"{state.id}[{place}]", "cancelled"), item=Item(place, value, len(values)))
             for place, value in enumerate(values)
         ]
         self._workload.remove([state])
@@ -104,14 +104,6 @@ class FanOut:
         outputs = {name: each for name, each in self._inputs.outputs.items() if name not in hidden}
         return replace(self._inputs, outputs=outputs, final=False)
 
-    def _earlier_items(self) -> dict[Content, deque[StepState]]:
-        """By value, the items of the fan-outs that fell short and that this one is another try at."""
-        found: dict[Content, deque[StepState]] = {}
-        for other in self._earlier:
-            if _is_same_work(other.step, self._state.step):
-                found = {} if _ok(other) else found | _by_value(other.items)
-        return found
-
     def _conclude(self, values: Sequence[Any]) -> None:
         state, result = self._state, self._state.result
         failed = [(item.result, value) for item, value in zip(state.items, values, strict=True) if not _ok(item)]
@@ -134,6 +126,27 @@ def _ok(state: StepState) -> bool:
     return state.result.status == "ok"
 
 
+def _tries_at(step: Step, earlier: Sequence[StepState]) -> list[StepState]:
+    """The fan-outs that fell short and that this one is another try at, oldest first."""
+    tries: list[StepState] = []
+    for other in earlier:
+        if _is_same_work(other.step, step):
+            tries = [] if _ok(other) else [*tries, other]
+    return tries
+
+
+def _with_finished(values: Sequence[Any], before: Sequence[StepState]) -> Sequence[Any]:
+    """The whole list, where a revision lists only what is left of it. The finished results would be lost otherwise."""
+    finished = [_value(item) for item in before if _ok(item)]
+    dropped = len(before) - len(finished) - len(values)
+    if dropped < 0 or not set(map(Content.of, finished)).isdisjoint(map(Content.of, values)):
+        return values
+    if dropped:
+        return [*finished, *values]
+    left = iter(values)
+    return [_value(item) if _ok(item) else next(left) for item in before]
+
+
 def _is_same_work(first: Step, second: Step) -> bool:
     """A planner that mends a fan-out keeps its id, or else what it does to each item."""
     same_kind = (first.tool, first.output) == (second.tool, second.output)
@@ -143,8 +156,12 @@ def _is_same_work(first: Step, second: Step) -> bool:
 def _by_value(items: Sequence[StepState]) -> dict[Content, deque[StepState]]:
     found: dict[Content, deque[StepState]] = defaultdict(deque)
     for state in sorted(items, key=_ok, reverse=True):
-        found[Content.of(state.item and state.item.value)].append(state)
+        found[Content.of(_value(state))].append(state)
     return found
+
+
+def _value(state: StepState) -> Any:
+    return state.item and state.item.value
 
 
 def _quoted(value: Any, room: int = _QUOTE_CHARACTERS) -> str:

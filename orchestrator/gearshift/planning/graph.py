@@ -36,6 +36,13 @@ class StepGraph:
     def unfinished(self) -> list[StepState]:
         return [state for name in self.needs if (state := self._steps[name]).result.status != "ok"]
 
+    def standing(self) -> dict[str, StepState]:
+        """The steps that a round may build on: all but those that fell short in a plan which has been revised."""
+        counting = self.finished().keys() | self.needs.keys()
+        return {
+            name: state for name, state in self._steps.items() if all(each.id in counting for each in state.sources())
+        }
+
     def remember_fan_outs(self) -> None:
         self.fan_outs += [state for state in self._steps.values() if state.items and state not in self.fan_outs]
 

@@ -88,7 +88,7 @@ class Planner:
                 result.status = "limit"
                 result.reason = f"The planner was asked to go on more than {most} times (Limits.plan_rounds)."
                 return
-            self._said.append(round_notice(run, state, last=self._rounds == most))
+            self._said.append(round_notice(run, state, self.graph.standing(), last=self._rounds == most))
             written = await self._write_with_repair(scheduler, "replan", state)
         if isinstance(written, Schedule):
             result.status = "ok"
@@ -171,6 +171,8 @@ class _PlanListener(Listener):
                     raise PlanError(f"The plan has more than {limit} steps. Use fewer.")
                 vet(step := read(data, self._ids()), self._run.config)
                 self.schedule.add(step)
+            if self._reader.expects_more:
+                self.schedule.expect_more()
         except PlanError as error:
             self._fault = error
             self.scope.cancel()

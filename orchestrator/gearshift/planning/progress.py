@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from itertools import count
 
 from gearshift.planning.steps import written_call
@@ -20,16 +21,18 @@ def revision_notice(run: Run) -> Message:
     return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
 
 
-def round_notice(run: Run, replan: StepState, *, last: bool) -> Message:
-    """The outputs that the replan step asked to see get more room. Failures elsewhere are left to a revision."""
+def round_notice(run: Run, replan: StepState, standing: Collection[str], *, last: bool) -> Message:
+    """The outputs that the replan step asked to see get more room. Failures in this plan are left to a revision."""
     room = max(_OUTPUT_CHARACTERS, run.limits.tool_output // max(1, len(replan.needs)))
-    lines = [
-        _finished(each, room if each.id in replan.needs else _OUTPUT_CHARACTERS, _work(each))
-        if _is_ok(each)
-        else f"- Step {each.id}{_work(each)} is in the plan already, and has no result yet."
-        for each in run.steps.values()
-        if each is not replan
-    ]
+
+    def line(state: StepState) -> str:
+        if _is_ok(state):
+            return _finished(state, room if state.id in replan.needs else _OUTPUT_CHARACTERS, _work(state))
+        if state.id in standing:
+            return f"- Step {state.id}{_work(state)} is in the plan already, and has no result yet."
+        return _unfinished(state, _work(state))
+
+    lines = [line(each) for each in run.steps.values() if each is not replan]
     fresh_id = next(name for number in count(2) if (name := f"next{number}") not in run.steps)
     text = prompt(
         "plan_go_on",
@@ -61,7 +64,11 @@ def _finished(state: StepState, room: int = _OUTPUT_CHARACTERS, work: str = "") 
     return f"{finished}\n  The final check refused that answer: {clip(state.rejection, _OUTPUT_CHARACTERS)}"
 
 
-def _failed(state: StepState) -> str:
+def _unfinished(state: StepState, work: str = "") -> str:
     result = state.result
-    failed = f"- Step {result.id} did not finish: {clip(result.reason or result.status, _OUTPUT_CHARACTERS)}"
+    return f"- Step {result.id}{work} did not finish: {clip(result.reason or result.status, _OUTPUT_CHARACTERS)}"
+
+
+def _failed(state: StepState) -> str:
+    failed = _unfinished(state)
     return f"{failed}\n  {prompt('plan_items_kept')}" if any(map(_is_ok, state.items)) else failed

@@ -21,6 +21,8 @@ class PlanReader:
     """One reply, split into its steps and what stands around them."""
 
     def __init__(self) -> None:
+        self.expects_more = False
+        """A comma has followed the latest step."""
         self._before: str | None = ""
         """The latest text, until the list of steps opens."""
         self._around: list[str] = []
@@ -41,7 +43,8 @@ class PlanReader:
         position = 0
         while position < len(text) and not self._closed:
             if self._scanner is None:
-                position = between.end() if (between := _BETWEEN.match(text, position)) else position
+                start, position = position, between.end() if (between := _BETWEEN.match(text, position)) else position
+                self.expects_more |= "," in text[start:position]
                 if text[position : position + 1] != "{":
                     self._between_steps(text[position : position + 1])
                     break
@@ -51,7 +54,7 @@ class PlanReader:
             if end is None:
                 return
             written, position = "".join(self._fragments), end
-            self._scanner, self._fragments = None, []
+            self._scanner, self._fragments, self.expects_more = None, [], False
             try:
                 yield decode(written)
             except ValueError as error:

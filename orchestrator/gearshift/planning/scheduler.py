@@ -74,12 +74,13 @@ class Schedule:
         self.known = scheduler.graph.finished()
         """The steps from before that these may need."""
         if replan:
-            self.known |= {name: state for name, state in scheduler.ctx.run.steps.items() if state.stands_for}
-            self.known |= {state.id: state for state in scheduler.graph.unfinished()}
+            self.known = scheduler.graph.standing()
         self._scheduler = scheduler
         self._replan = replan
         self._run = scheduler.ctx.run
         self._nodes: dict[str, _ScheduledStep] = {}
+        self._maybe_last: Step | None = None
+        """A round's model step waits a token or two to learn if it gives the answer, which is then typed or live."""
         self._sealed = anyio.Event()
         self._grown = anyio.Event()
 
@@ -106,8 +107,15 @@ class Schedule:
         scheduler.workload.add([node.state])
         scheduler.running[node.state] = anyio.Event()
         run.emit(StepPlanned(step.id, step))
+        self._maybe_last = step if self._replan and step.tool is None else None
         scheduler.tasks.start_soon(self._work, node)
         self._wake()
+
+    def expect_more(self) -> None:
+        """Another step follows the latest."""
+        if self._maybe_last:
+            self._maybe_last = None
+            self._wake()
 
     def seal(self) -> None:
         """The plan is complete. Raises `PlanError` if it cannot run."""
@@ -184,8 +192,8 @@ class Schedule:
             if state := self._nodes[name].state if name in self._nodes else self.known.get(name):
                 await self._scheduler.wait_for_output(state)
                 inputs.append(state)
-        if step.replan:
-            await self._sealed.wait()
+        while (step.replan or step is self._maybe_last) and not self._sealed.is_set():
+            await self._grown.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
         return inputs
 

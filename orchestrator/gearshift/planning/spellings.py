@@ -18,7 +18,7 @@ _SPELLING = re.compile(
        | \$\((?P<round>[^()]{{1,200}})\)
        | \$(?P<dollar>{_PATH})
        | (?P<weak><<?(?P<angle>[^<>]{{1,200}})>>?|\[(?P<square>[^\[\]]{{1,200}})\]|\#(?P<hash>{_PATH}))
-       | \A(?P<bare>[\w-]++\.(?:result|output))\Z""",
+       | \A(?P<bare>[\w-]++\.(?:result|output)|(?i:(?:the\ )?(?:result|output)\ (?:of|from)\ (?:step\ )?)[\w-]++)\Z""",
     re.VERBOSE,
 )
 _INNER = ("double", "braces", "round", "dollar", "angle", "square", "hash", "bare")
@@ -44,11 +44,19 @@ def respelled(fields: Mapping[str, Any], ids: Collection[str]) -> dict[str, Any]
 def require_sound_references(step: Step, ids: Collection[str], unfinished: Collection[str]) -> None:
     """The check of a step once every id is known. `unfinished` are those of an earlier plan that are gone."""
     fields = {name: getattr(step, name) for name in ("id", "needs", *_FIELDS)}
-    reader = _References(fields, ids)
+    reader = _References(fields, {*ids, *unfinished})
     for text in _strings([fields[name] for name in _FIELDS]):
         for match in _SPELLING.finditer(text):
             if name := reader.meant(match):
-                raise reader.fault(match[0], name)
+                raise reader.fault(match[0], name) if name in ids or name not in unfinished else _gone(step, name)
+    if key := next((key for key in _keys([step.args, step.check_args]) if any(map(reader.knows, mentions(key)))), None):
+        raise PlanError(f"Step {step.id!r} has {key} as a key. A result can be filled in only as a value.")
+    listed = () if isinstance(step.each, str) else step.each or ()
+    if listed and all(isinstance(item, str) and reader.knows(item) for item in listed):
+        raise PlanError(
+            f'The each of step {step.id!r} lists the ids of steps. For the items of a result, write "each": '
+            f'"${{{listed[0]}}}". If they are plain text, give those steps other ids.'
+        )
     whole = set(mentions([text for text in _strings([step.args, step.check_args]) if is_reference(text)]))
     for name in names_in(step):
         if name in ids or (name.isupper() and name not in unfinished):
@@ -56,9 +64,13 @@ def require_sound_references(step: Step, ids: Collection[str], unfinished: Colle
         if name == ITEM:
             raise PlanError(f'Step {step.id!r} uses ${{item}}, and has no "each" to take items from.')
         if name in unfinished:
-            raise PlanError(f"Step {step.id!r} uses the result of step {name!r}, which did not finish.")
+            raise _gone(step, name)
         if name in whole or get_close_matches(name, [each for each in ids if each != step.id], 1, 0.8):
             raise PlanError(f"Step {step.id!r} uses ${{{name}}}, and there is no such step.")
+
+
+def _gone(step: Step, name: str) -> PlanError:
+    return PlanError(f"Step {step.id!r} uses the result of step {name!r}, which did not finish.")
 
 
 class _References:
@@ -92,13 +104,14 @@ class _References:
     def meant(self, match: re.Match[str]) -> str | None:
         """The step that this stands for, unless it is plain text or a reference that is spelled rightly."""
         inner = _inner(match)
-        if is_reference(match[0]) and self._knows(next(mentions(match[0]))):
+        if is_reference(match[0]) and self.knows(next(mentions(match[0]))):
             return None
         if _BY_POSITION.match(inner):
             return "id"
         in_words = _LEAD.match(inner) and " " in inner
-        known = filter(self._knows, _possible_ids(inner))
-        return next((name for name in known if in_words or name in self._unused or not _is_weak(match, name)), None)
+        known = filter(self.knows, _possible_ids(inner, any_case=not _is_shell_variable(match)))
+        likely = (name for name in known if in_words or name in self._unused or not _is_weak(match, name))
+        return next(likely, None) or next((name for name in self._unused if _stands_in_for(match, name)), None)
 
     def fault(self, written: str, name: str) -> PlanError:
         return PlanError(
@@ -106,7 +119,7 @@ class _References:
             f"If it is plain text, give no step the id {name!r}."
         )
 
-    def _knows(self, name: str) -> bool:
+    def knows(self, name: str) -> bool:
         return (name in self._ids and name != self._id) or (name == ITEM and self._has_items)
 
 
@@ -114,11 +127,23 @@ def _inner(match: re.Match[str]) -> str:
     return next(filter(None, match.group(*_INNER))).strip()
 
 
-def _possible_ids(inner: str) -> Iterator[str]:
-    """What "steps.inv", "result of inv", "inv_output" or "Inv" may mean. A name in capitals is a shell's."""
+def _is_shell_variable(match: re.Match[str]) -> bool:
+    return match[0].startswith("$") and _root(_inner(match)).isupper() and "." not in _inner(match)
+
+
+def _stands_in_for(match: re.Match[str], name: str) -> bool:
+    """Whether this is a placeholder for the step under another name, as `{{previous}}` or `${invoice.total}` is."""
+    path = _inner(match)
+    if not (match["double"] or match["braces"]) or _is_shell_variable(match) or not re.fullmatch(_PATH, path):
+        return False
+    return match[0] == match.string or (match[0].startswith("$") and _root(path) in re.split("[_-]", name))
+
+
+def _possible_ids(inner: str, *, any_case: bool) -> Iterator[str]:
+    """What "steps.inv", "result of inv", "inv_output" or "Inv" may mean."""
     while True:
         root = _root(inner)
-        yield from (root, _TRAIL.sub("", root), root.partition("-")[0], root if root.isupper() else root.lower())
+        yield from (root, _TRAIL.sub("", root), root.partition("-")[0], root.lower() if any_case else root)
         if not (lead := _LEAD.match(inner)):
             return
         inner = inner[lead.end() :]
@@ -131,6 +156,14 @@ def _root(path: str) -> str:
 def _is_weak(match: re.Match[str], name: str) -> bool:
     """Whether ordinary text often reads so, as a price, a tag or a channel does."""
     return bool(match["weak"]) or (name.isdecimal() and _root(_inner(match)).startswith(name) and not match["double"])
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from (*value, *_keys(list(value.values())))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _keys(each)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from gearshift.errors import PlanError
 from gearshift.planning.spellings import respelled
-from gearshift.types.plan import Step
+from gearshift.types.plan import ITEM, Step, names_in
+from gearshift.types.references import mentions
 
 _FIRST_KEYS = (
     "id",
@@ -51,7 +52,13 @@ def read_step(data: Mapping[str, Any], ids: Collection[str]) -> Step:
         raise PlanError(f'The output of step {fields["id"]!r} must be a JSON schema, such as {{"type": "integer"}}.')
     if fields.get("replan") and not fields.get("needs"):
         raise PlanError(f"{step} must name in its needs the steps whose results you want to see.")
-    return Step(**respelled(fields, ids))
+    fields = respelled(fields, ids)
+    if fields.get("each") == [] and ITEM not in mentions([fields.get("task"), fields.get("args")]):
+        del fields["each"]  # it is a blank that was filled in, and the step is meant to run
+    read = Step(**fields)
+    if read.tool and not set(names_in(read)).issuperset(name for name in mentions(data.get("task")) if name in ids):
+        raise PlanError(f'{step} has a "tool", so no worker would read its "task". Give it only one of them.')
+    return read
 
 
 def read_step_loosely(data: Mapping[str, Any], _ids: Collection[str]) -> Step:

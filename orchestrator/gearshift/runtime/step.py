@@ -91,6 +91,8 @@ class Item(NamedTuple):
 
     position: int
     value: Any
+    among: int
+    """The length of the list."""
 
 
 @dataclass(slots=True, eq=False)

@@ -30,12 +30,14 @@ def step_output(schema: Mapping[str, Any]) -> OutputType:
 def _compiled(written: str) -> OutputType:
     if (schema := json.loads(written)) == {"type": "string"}:
         return output_type(str)
+    if '"$ref":' in written or '"$dynamicRef":' in written:
+        raise ConfigError(f"Its output schema cannot have '$ref'. Write it out in full, as in {_EXAMPLE}.")
     judge = schema_output({"type": "object", "properties": {"value": schema}})
 
     def fitting(value: Any) -> Any:
         try:
             return judge.convert({"value": value})["value"]
-        except InvalidOutput as error:
+        except (InvalidOutput, ConfigError) as error:  # a bad pattern fails the step, and not the whole run
             raise ValueError(str(error).replace("$.value", "$", 1)) from None
 
     return output_type(Annotated[Any, AfterValidator(fitting), WithJsonSchema(schema)])
@@ -45,7 +47,7 @@ def _completed(schema: Any) -> Any:
     """The schema with all fields required, unless it says which. A sketch, which would check nothing, is refused."""
     if not isinstance(schema, Mapping) or (schema and not _KINDS & schema.keys()):
         raise ConfigError(f"Its output must be a JSON schema with a type in every part, such as {_EXAMPLE}.")
-    if stray := schema.keys() - _KEYWORDS or schema.keys() & {"$ref", "$dynamicRef"}:
+    if stray := schema.keys() - _KEYWORDS:
         raise ConfigError(f"Its output schema cannot have {min(stray)!r}. Write it out in full, as in {_EXAMPLE}.")
     completed = dict(schema)
     if isinstance(fields := schema.get("properties"), Mapping):
@@ -53,4 +55,9 @@ def _completed(schema: Any) -> Any:
         completed["properties"] = {name: _completed(each) for name, each in fields.items()}
     if "items" in schema:
         completed["items"] = _completed(schema["items"])
+    for key in ("anyOf", "oneOf"):
+        if isinstance(options := schema.get(key), list):
+            completed[key] = [
+                _completed(each) if isinstance(each, Mapping) and _KINDS & each.keys() else each for each in options
+            ]
     return completed

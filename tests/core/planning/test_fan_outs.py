@@ -85,6 +85,23 @@ async def test_items_share_the_money_the_risk_and_the_time():
     assert contexts[0].risk == pytest.approx(1 - 0.5 ** (1 / 5)) and contexts[0].seconds_left < 59
 
 
+@pytest.mark.parametrize(("usd", "seconds"), [(0.2, 2), (0.1, 4), (0.03, 8)])
+async def test_under_a_usd_cap_items_still_run_side_by_side(usd, seconds):
+    model = ScriptedBackend(then=Turn("word " * 100, first_token=2)).model(price=(1, 4))
+    steps = [Step(id="r", task="Read.", each=list(range(20)))]
+    result = await Orchestrator(standard=model).run("go", plan=Plan(steps), budget=Budget(usd=usd))
+    assert (result.status, result.cost.calls) == ("ok", 20)
+    assert result.timing.wall <= seconds + 0.05
+
+
+async def test_an_item_whose_reply_is_over_its_share_is_given_more():
+    model = ScriptedBackend(then=lambda request: "word " * (4_000 if request.step_id == "r[0]" else 10))
+    steps = [Step(id="r", task="Read.", each=list(range(20)))]
+    agent = Orchestrator(standard=model.model(price=(1, 4)))
+    result = await agent.run("go", plan=Plan(steps), budget=Budget(usd=0.1), output=list[str])
+    assert (result.status, len(result.output[0].split())) == ("ok", 4_000)
+
+
 async def test_an_empty_list_gives_an_empty_list():
     steps = [found(0), Step(id="r", task="Read.", each="${found}")]
     result = await agent_of(ScriptedBackend()).run("go", plan=Plan(steps), output=list[str])
@@ -148,6 +165,22 @@ async def test_revisions_do_not_run_finished_items_again(id):
     planner = ScriptedBackend(first, broken, again, plan(use(id, "send", each=["bo", "al", "al", "di"], to="${item}")))
     result = await planned(planner, tools=[post.send]).run("go", plan=True)
     assert (result.status, result.output, post.sent) == ("ok", "answer done", ["al", "al", "bo", "di"])
+
+
+@pytest.mark.parametrize(
+    ("left", "whole"), [(["bo"], ["al", "bo", "cy"]), (["bob"], ["al", "bob", "cy"]), ([], ["al", "cy"])]
+)
+async def test_a_revision_that_lists_only_what_is_left_keeps_the_finished_results(left, whole):
+    post = Post(bo=1)
+
+    async def send(to: str) -> str:
+        """Send a letter."""
+        await post.send(to)
+        return to
+
+    planner = ScriptedBackend(*(plan(use("s", "send", each=each, to="${item}")) for each in (["al", "bo", "cy"], left)))
+    result = await planned(planner, tools=[send]).run("go", plan=True, output=list[str])
+    assert (result.output, post.sent) == (whole, ["al", "cy", *left])
 
 
 async def test_a_fan_out_whose_answer_was_refused_is_done_afresh():

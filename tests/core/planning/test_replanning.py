@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 from tests.core.planning.plans import asked, plan, planned, replan, slowly, starts, step, use
-from tests.support import about, nap, notices, spoken, statuses, watch
+from tests.support import about, nap, notices, only, spoken, statuses, watch
 
-from gearshift import Budget, Limits, ModelError, Plan, Step, tool
+from gearshift import Budget, Limits, ModelError, Plan, Step, ToolError, tool
+from gearshift.events import TextDelta
 from gearshift.testing import ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -130,3 +131,30 @@ async def test_a_deadline_during_a_round_is_a_deadline():
     planner = ScriptedBackend(FIRST, slowly(use("w", "nap", seconds=1)))
     result = await planned(planner, tools=[look, nap]).run("go", plan=True, budget=Budget(seconds=8))
     assert result.status == "deadline" and all(each.status == "not_started" for each in result.effects)
+
+
+@pytest.mark.parametrize("answer", ["one two three", [1, 2, 3]])
+async def test_a_rounds_last_step_gives_the_answer_itself_though_the_planner_is_still_writing(answer):
+    planner = ScriptedBackend(FIRST, Turn('{"steps": [{"id": "b", "task": "Say ${a}."} ] }', seconds=1))
+    model = ScriptedBackend(Turn(answer, seconds=3))
+    output = str if isinstance(answer, str) else list[int]
+    result, events = await watch(planned(planner, model, tools=[look]), "go", plan=True, output=output)
+    assert result.output == answer
+    assert len(only(TextDelta, events)) == 3 if output is str else model.requests[0].schema
+
+
+async def test_a_rounds_other_steps_do_not_wait_for_its_end():
+    planner = ScriptedBackend(FIRST, slowly(step("b", "a")))
+    assert starts(await planned(planner, tools=[look]).run("go", plan=True), "model")["b"] < 5
+
+
+async def test_a_round_after_a_revision_hears_what_failed_and_cannot_build_on_it():
+    def broken() -> str:
+        """Fail."""
+        raise ToolError("No route.")
+
+    revision = plan(step("c"), replan("again", "c"))
+    planner = ScriptedBackend(FIRST, plan(use("b", "broken")), revision, plan(step("d", "next")), plan(step("d")))
+    result = await planned(planner, tools=[look, broken]).run("go", plan=True)
+    assert "Step b (broken({})) did not finish: No route." in told(planner, 3)
+    assert "'next', which did not finish" in told(planner, 4) and result.status == "ok"

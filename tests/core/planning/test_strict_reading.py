@@ -72,6 +72,10 @@ async def test_a_whole_reference_in_another_spelling_is_filled_in(written):
         "Pay {inv.total} now.",
         "Pay $inv.",
         "Pay ${invs.total} now.",
+        "{{INV}}",
+        "${INV.total}",
+        "The result of step inv",
+        {"${inv.total}": "due"},
     ],
 )
 async def test_a_doubtful_reference_reaches_no_tool(written):
@@ -90,6 +94,22 @@ async def test_plain_text_stays_text(text):
     assert office.sent == [text]
 
 
+@pytest.mark.parametrize(
+    ("written", "repaired"),
+    [("{{previous_result}}", True), ("Pay ${invoice.total}.", True), ("Dear {{name}},", False), ("${HOME}", False)],
+)
+async def test_a_placeholder_for_a_step_that_is_needed_and_not_used_reaches_no_tool(written, repaired):
+    office = Office()
+    await office.follow(plan(use("get_invoice", "fetch"), use("out", "send", "get_invoice", body=written)))
+    assert office.sent == ([] if repaired else [written])
+
+
+async def test_a_blank_each_does_not_drop_its_step():
+    office = Office()
+    assert await office.follow(plan(step("a", each=[]))) is None
+    assert office.result.output == "a done"
+
+
 async def test_a_users_own_plan_is_taken_as_it_is_written():
     office = Office()
     steps = [Step(id="inv", tool="fetch"), Step(id="out", tool="send", args={"body": "{inv} ${item}"}, needs=["inv"])]
@@ -97,10 +117,11 @@ async def test_a_users_own_plan_is_taken_as_it_is_written():
     assert office.sent == ["{inv} ${item}"]
 
 
-async def test_a_revision_cannot_use_a_step_that_failed():
+@pytest.mark.parametrize("written", ["It is ${sum}.", "{{sum}}", "$sum"])
+async def test_a_revision_cannot_use_a_step_that_failed(written):
     office = Office()
     first = plan(use("inv", "fetch"), use("sum", "send", body="${inv.lost}"))
-    planner = ScriptedBackend(first, plan(use("out", "send", body="It is ${sum}.")), REPAIRED)
+    planner = ScriptedBackend(first, plan(use("out", "send", body=written)), REPAIRED)
     _, events = await watch(planned(planner, tools=office.tools), "go", plan=True)
     assert (office.sent, notices(events)) == ([], ["replan", "plan_repair"])
 
@@ -113,6 +134,9 @@ async def test_a_revision_cannot_use_a_step_that_failed():
         (letter("x", arguments={"body": "y"}), "twice"),
         (letter("x", description={"copy": "boss"}), "'description'"),
         (letter("x", output={"type": "string"}), '"output"'),
+        (letter("x", task="Only if ${inv.total} is over 100."), '"task"'),
+        (letter("${item}", each=["inv"]), '"each": "${inv}"'),
+        (plan(step("a", output={"anyOf": [{"$ref": "#/x"}]})), "$ref"),
         (plan(step("a", args={"to": "boss"})), '"args"'),
         (plan(step("a", check_args={"word": "tea"})), '"check_args"'),
         (plan(step("a"), {"id": "next", "replan": True}), "needs"),

@@ -98,3 +98,18 @@ async def test_text_a_wanted_type_and_a_users_own_plan_need_no_writer():
     assert (await agent.run("go", plan=True)).output == "Hello"
     assert (await agent.run("go", plan=True, output=list[int])).output == [1]
     assert (await agent.run("go", plan=Plan([Step(id="c", tool="count")]))).output == "[1]"
+
+
+async def test_a_schema_that_cannot_be_applied_fails_its_step_and_not_the_run():
+    planner = ScriptedBackend(plan(step("a", output={"type": "string", "pattern": "("})), plan(step("b")))
+    model = ScriptedBackend(then=lambda request: {"value": "x"} if request.schema else "b done")
+    result = await planned(planner, model).run("go", plan=True, route="standard")
+    assert result.output == "b done" and "pattern" in planner.requests[1].messages[-1].text
+
+
+async def test_the_fields_of_an_alternative_are_required_too():
+    either = {"anyOf": [{"properties": {"total": {"type": "number"}}}, {"type": "null"}]}
+    typed = step("a", output={"properties": {"bill": either}})
+    model = ScriptedBackend({"bill": {}}, {"bill": {"total": 4}}, "Four.")
+    result = await planned(ScriptedBackend(plan(typed)), model).run("go", plan=True, route="standard")
+    assert result.steps[0].output == {"bill": {"total": 4}}
