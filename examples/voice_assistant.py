@@ -38,16 +38,19 @@ async def take_call(utterances: list[str], preset: str, first_token: float) -> N
         budget=Budget(first_token=first_token, seconds=120), replies=REPLIES, route=Council(*DESKS), thinking=False
     )
     async with agent, conversation as chat:
-        for utterance in utterances:
-            # Speech-to-text goes here. While the guest is still talking, give its guesses to chat.partial.
-            print(f"Guest: {printable(utterance)}", flush=True)
-            async with chat.say(utterance) as turn:
-                async for event in turn:
-                    if isinstance(event, Sentence):
-                        speak(event.text)
-            turn.result.raise_for_status()
-            speakers = (span.name for span in turn.result.trace.spans if span.kind == "attempt")
-            print(f"  [first text in {(turn.first_text or 0) * 1e3:,.0f} ms, {', '.join(speakers) or 'prepared'}]")
+        try:
+            for utterance in utterances:
+                # Speech-to-text goes here. While the guest is still talking, give its guesses to chat.partial.
+                print(f"Guest: {printable(utterance)}", flush=True)
+                async with chat.say(utterance) as turn:
+                    async for event in turn:
+                        if isinstance(event, Sentence):
+                            speak(event.text)
+                turn.result.raise_for_status()
+                speakers = (span.name for span in turn.result.trace.spans if span.kind == "attempt")
+                print(f"  [first text in {(turn.first_text or 0) * 1e3:,.0f} ms, {', '.join(speakers) or 'prepared'}]")
+        finally:
+            await chat.drain(10)  # a hang-up must not cut a tool short in the middle of its write
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ class TableOptions:
         return found
 
 
-def load(option: str, name: str | None, form: str = "module:function") -> Any:
+def load(option: str, name: str | None, form: str = "module:name") -> Any:
     import pkgutil
 
     from gearshift import ConfigError
@@ -47,6 +47,8 @@ def load(option: str, name: str | None, form: str = "module:function") -> Any:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)  # last, so that no file here stands in for an installed module
     try:
-        return pkgutil.resolve_name(name)
+        if (found := pkgutil.resolve_name(name)) is None:
+            raise ValueError("it is None")
+        return found
     except Exception as error:
         raise ConfigError(f"Cannot load {option} {name!r}: {type(error).__name__}: {error}. Give {form}.") from error

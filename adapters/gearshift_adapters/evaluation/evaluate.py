@@ -38,6 +38,7 @@ async def evaluate(
     budgets: Sequence[Budget] = (Budget(),),
     scorer: Callable[..., Any] | None = None,
     check: Callable[..., Any] | None = None,
+    output: Any = str,
     record: _Path | None = None,
     replay: _Path | None = None,
     state: _Path | None = None,
@@ -52,12 +53,13 @@ async def evaluate(
         models: `fast`, `standard`, `planner` and `preset`, as `Orchestrator` takes them. A replay needs none.
         agent: In place of `models`: an orchestrator, with its instructions, plans and tools, which really run.
             Without it, each task runs as one step with no tools.
-        deps: With `agent`, a function of a task's row that gives the run's `deps`.
+        deps: With `agent`, a function of a task's row that gives the run's `deps`. By default, its other columns.
         contenders: Policies by name or "module:attribute", the routes "fast", "standard", "planner" and "ensemble",
             and "agent" for the agent's own policy. By default "adaptive" or "agent", "fast" and "standard".
         budgets: One for each deadline.
         scorer: Says whether an answer is right, in place of `matches`. No run sees it.
         check: The check of every run.
+        output: The type of each answer.
         record: A file to keep calls in. A call that it holds already is not made again.
         replay: A recording to take every call from.
         state: The folder of what the router has learned; by default, the agent's. Each contender starts from a copy.
@@ -114,6 +116,7 @@ async def evaluate(
             tiers=tiers,
             scorer=scoring,
             check=checking,
+            output=output,
             concurrency=1 if clock else concurrency,
             advance=lambda: progress(next(done), total),
             clock=clock,

@@ -61,8 +61,10 @@ class OwnAgent:
         return agent
 
     async def deps(self, row: Row) -> Any:
+        if self._deps is None:
+            return {name: value for name, value in known_columns(row).items() if name not in ("id", "task")} or None
         try:
-            return self._deps and await threads.call(self._deps, known_columns(row))
+            return await threads.call(self._deps, known_columns(row))
         except Exception as error:
             raise ConfigError(f"The deps function raised {type(error).__name__} on task {row.id!r}: {error}") from error
 

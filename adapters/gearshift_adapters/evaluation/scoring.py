@@ -7,11 +7,12 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from gearshift import CheckError, ConfigError, Verdict
-from gearshift.internal import threads
+from gearshift import CheckError, ConfigError, Context, Verdict
+from gearshift.internal import as_text, threads, to_jsonable
 from gearshift_adapters.task_files import Row
 
 _MARKED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|(?:\banswer(?: is\b ?:?| ?:)|####(?= *-?\d[\d,.]*$))\s*(.+)")
@@ -47,6 +48,33 @@ def matches(answer: str, expected: Any) -> bool:
     return lead != last_line and lead[-1] in " \"'“(" and not _DOUBT.search(_CLAUSE_END.split(lead)[-1])
 
 
+def equals(answer: Any, row: Row) -> bool:
+    """Whether a typed answer is the expected value. Of an object, only the fields that are expected count."""
+    given, expected = to_jsonable(answer), row.expected
+    if isinstance(given, list | dict) and isinstance(expected, str) and expected[0] in "[{":
+        with suppress(ValueError, RecursionError):
+            expected = json.loads(expected)
+    if isinstance(given, dict) and not isinstance(expected, dict):
+        if len(given) != 1:
+            raise ConfigError(
+                f"Task {row.id!r} expects one value, and its answer has the fields {', '.join(given)}. "
+                f'Name the field, as in {{"{next(iter(given), "name")}": ...}}, or give a scorer.'
+            )
+        (given,) = given.values()
+    if isinstance(expected, dict):
+        return isinstance(given, dict) and all(
+            name in given and _same(given[name], expected[name]) for name in expected
+        )
+    return _same(given, expected)
+
+
+def _same(given: Any, expected: Any) -> bool:
+    if isinstance(given, list | dict):
+        return bool(given == expected)
+    one, other = _plain(as_text(given)), _plain(as_text(expected))
+    return _value(one) == _value(other) if _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other) else one == other
+
+
 def _plain(text: str) -> str:
     """Without case, Markdown emphasis, currency signs or uneven spacing."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
@@ -72,17 +100,19 @@ class Judge:
         self._name = f"The {role} {getattr(function, '__name__', function)!r}"
         for self._arguments in (2, 1):
             try:
-                inspect.signature(function).bind(*range(self._arguments))
+                bound = inspect.signature(function).bind(*range(self._arguments))
+                hints = (str(bound.signature.parameters[name].annotation) for name in list(bound.arguments)[1:])
+                self._takes_context = any(re.search(r"\bContext\b", hint) for hint in hints)
                 return
             except (TypeError, ValueError):
                 continue
         raise ConfigError(f"{self._name} must be a function of (answer) or (answer, row).")
 
-    async def check(self, answer: str, row: Row) -> Any:
+    async def check(self, answer: Any, row: Row, context: Context[Any]) -> Any:
         """Its verdict, reached without the expected answer."""
-        return await self._call(answer, known_columns(row))
+        return await self._call(answer, context if self._takes_context else known_columns(row))
 
-    async def score(self, answer: str, row: Row) -> bool:
+    async def score(self, answer: Any, row: Row) -> bool:
         try:
             verdict = await self._call(answer, {**row.extra, "id": row.id, "task": row.task, "expected": row.expected})
         except Exception as error:
@@ -94,5 +124,5 @@ class Judge:
             raise CheckError(f"{self._name} returned {type(verdict).__name__} on task {row.id!r}. Return a bool.")
         return bool(verdict)
 
-    async def _call(self, answer: str, columns: dict[str, Any]) -> Any:
+    async def _call(self, answer: Any, columns: object) -> Any:
         return await threads.call(self._function, *(answer, columns)[: self._arguments])

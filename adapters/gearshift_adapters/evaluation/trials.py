@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import anyio
 
-from gearshift import Budget, Model, ModelError, Orchestrator, Result
-from gearshift.internal import TIERS, registry
+from gearshift import Budget, Context, Model, ModelError, Orchestrator, Result
+from gearshift.internal import TIERS, as_text, registry
 from gearshift_adapters.evaluation.clock import Pace, VirtualClock
 from gearshift_adapters.evaluation.own_agent import OWN_POLICY, OwnAgent
 from gearshift_adapters.evaluation.report import Score, Trial
-from gearshift_adapters.evaluation.scoring import Judge, matches
+from gearshift_adapters.evaluation.scoring import Judge, equals, matches
 from gearshift_adapters.models.replay import NotRecorded, playback
 from gearshift_adapters.task_files import Row
 
@@ -33,6 +33,7 @@ class TrialSetup:
     tiers: Mapping[str, Sequence[Model]]
     scorer: Judge | None
     check: Judge | None
+    output: Any = str
     concurrency: int
     advance: Callable[[], None]
     """Called after each task."""
@@ -58,7 +59,7 @@ class TrialSetup:
         async def ask(row: Row) -> None:
             with playback():
                 for _ in range(samples):
-                    await _settled(agent.run(row.task, plan=False, **self._pin(tier)))
+                    await _settled(agent.run(row.task, output=self.output, plan=False, **self._pin(tier)))
             self.advance()
 
         async with self._agent(tier, None) as agent:
@@ -86,7 +87,7 @@ class TrialSetup:
     async def _trial(self, agent: Orchestrator, contender: str, budget: Budget, row: Row, teach: bool) -> Trial:
         options = self._pin(contender) | ({"deps": await self.own.deps(row)} if self.own else {"plan": False})
         with playback() as played:
-            running = agent.run(row.task, budget=budget, check=self._check_for(row), **options)
+            running = agent.run(row.task, output=self.output, budget=budget, check=self._check_for(row), **options)
             result, error = await _settled(running)
         outcome: Any
         if isinstance(error, NotRecorded):
@@ -102,7 +103,7 @@ class TrialSetup:
         return Trial(
             id=row.id,
             outcome=outcome,
-            answer=result.output,
+            answer=None if result.output is None else as_text(result.output),
             route=str(decision.route) if decision else None,
             seconds=round(result.timing.wall, 4),
             usd=result.cost.usd,
@@ -110,22 +111,22 @@ class TrialSetup:
             stand_ins=played.stand_ins,
         )
 
-    async def _is_right(self, answer: str, row: Row) -> bool:
+    async def _is_right(self, answer: Any, row: Row) -> bool:
         if self.scorer is None:
-            return matches(answer, row.expected)
+            return matches(answer, row.expected) if self.output is str else equals(answer, row)
         if self.clock:
             return await self.clock.outside(self.scorer.score, answer, row)
         return await self.scorer.score(answer, row)
 
-    def _check_for(self, row: Row) -> Callable[[str], Awaitable[Any]] | None:
+    def _check_for(self, row: Row) -> Callable[..., Awaitable[Any]] | None:
         if (judge := self.check) is None:
             return None
 
-        async def check(answer: str) -> Any:
+        async def check(answer: Any, context: Context[Any]) -> Any:
             if self.clock is None:
-                return await judge.check(answer, row)
+                return await judge.check(answer, row, context)
             started = time.perf_counter()
-            verdict = await self.clock.outside(judge.check, answer, row)
+            verdict = await self.clock.outside(judge.check, answer, row, context)
             await anyio.sleep(round(time.perf_counter() - started, 1))  # coarsely, so that replays agree
             return verdict
 

@@ -6,8 +6,8 @@ import anyio
 
 from gearshift import Orchestrator
 from gearshift.backend import Usage
+from gearshift.models.call import measure
 from gearshift.testing import ScriptedBackend
-from gearshift.types.messages import message_tokens, text_tokens
 
 PRICE = (2, 10)
 
@@ -18,7 +18,7 @@ class Billing(ScriptedBackend):
     usd = 0.0
 
     async def stream(self, request, reply):
-        prompt = text_tokens(request.system) + message_tokens(request.messages)
+        prompt = measure(request.system, request.messages, request.tools).tokens
         try:
             await super().stream(request, reply)
             reply.usage = Usage(input=prompt, output=(reply.size + 3) // 4)

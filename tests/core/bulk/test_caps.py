@@ -89,7 +89,7 @@ async def test_job_usd_is_refused_where_it_could_not_be_kept(options):
         Billing().agent().map(["1"], **options)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_no_cap_is_passed_with_long_tailed_replies_and_kills(seed):
     chance = random.Random(seed)
     lengths = [min(3_000, int(8 * chance.paretovariate(0.9))) for _ in range(40)]

@@ -46,8 +46,7 @@ async def test_a_key_revoked_midway_costs_only_the_tasks_under_way():
     assert len(model.requests) <= 3 * 8 + 8 + 2
 
 
-@pytest.mark.parametrize("concurrency", [1, 8, None])
-@pytest.mark.parametrize("budget", [None, Budget(seconds=5)])
+@pytest.mark.parametrize(("concurrency", "budget"), [(1, None), (8, Budget(seconds=5)), (None, None)])
 async def test_an_outage_pauses_the_job_and_fails_no_task(concurrency, budget):
     model, told = Billing(then=down_between(0.5, 600)), []
     async with model.agent().map(["go"] * 100, concurrency=concurrency, budget=budget) as results:

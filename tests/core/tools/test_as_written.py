@@ -348,7 +348,7 @@ def buggy(answer=None):
 
 
 def tracebacks(caplog):
-    return [each.exc_info[0] for each in caplog.records if each.levelno == logging.WARNING]
+    return [each.exc_info[0] for each in caplog.records if each.levelno == logging.WARNING and each.exc_info]
 
 
 @pytest.mark.parametrize("mask", [False, True])

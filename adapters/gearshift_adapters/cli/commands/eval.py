@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
 from gearshift_adapters.cli.options import Json, ModelOptions, state_folder, tell
+from gearshift_adapters.cli.table_options import TableOptions, load
 
 if TYPE_CHECKING:
     from gearshift import Budget
@@ -68,6 +69,7 @@ class Comparison:
 def eval(
     tasks: Annotated[Path, Argument(metavar="TASKS", help="JSON Lines or CSV with task and expected, or lines.")],
     comparison: Comparison,
+    table: TableOptions,
     options: ModelOptions,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the calls here. Those it holds are not made again.")
@@ -98,10 +100,10 @@ def eval(
 
     if plot:
         require_plottable(plot)
-    rows = list(read_tasks(tasks, tell))
+    rows = list(read_tasks(tasks, tell, template=table.task_template()))
     sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
     only_seed = seed and not comparison.compare and not comparison.seconds
-    agent = _load("--agent", comparison.agent)
+    agent = load("--agent", comparison.agent)
     if agent is not None:
         tell("The agent's tools really run, for every task, contender and deadline, even in a replay.")
     with progress_bar() as progress:
@@ -109,11 +111,12 @@ def eval(
             rows,
             models=None if (replay or agent) and options == ModelOptions() else options.models(),
             agent=agent,
-            deps=_load("--deps", comparison.deps),
+            deps=load("--deps", comparison.deps),
             contenders=() if only_seed else _split(comparison.compare) or None,
             budgets=comparison.budgets(),
-            scorer=_load("--scorer", comparison.scorer),
-            check=_load("--check", comparison.check),
+            scorer=load("--scorer", comparison.scorer),
+            check=load("--check", comparison.check),
+            output=table.output_type(),
             record=record,
             replay=replay,
             state=state if agent else state_folder(state),
@@ -135,20 +138,3 @@ def _split(values: list[str] | None) -> list[str]:
     """The items of an option that may be repeated, or hold commas."""
     items = (item.strip() for value in values or () for item in value.split(","))
     return list(dict.fromkeys(filter(None, items)))
-
-
-def _load(option: str, name: str | None) -> Any:
-    import pkgutil
-
-    from gearshift import ConfigError
-
-    if name is None:
-        return None
-    try:
-        if (found := pkgutil.resolve_name(name)) is None:
-            raise ValueError("it is None")
-        return found
-    except Exception as error:
-        raise ConfigError(
-            f"Cannot load {option} {name!r}: {type(error).__name__}: {error}. Give module:name."
-        ) from error
