@@ -57,6 +57,7 @@ class OwnAgent:
             stats=ours.stats,
             state=ours.state,
             journal=None,
+            exporters=ours.exporters,
         )
         return agent
 

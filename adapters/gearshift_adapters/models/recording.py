@@ -62,7 +62,7 @@ _TIERS, _TAKE = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
 
 
 def fingerprint(request: Request) -> str:
-    """Equal for requests that tell a model the same, apart from the time."""
+    """Equal for requests that tell a model the same, apart from the time and whether it leaves room to plan."""
     messages = [
         (
             each.role,
@@ -72,7 +72,7 @@ def fingerprint(request: Request) -> str:
         )
         for each in request.messages
     ]
-    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools if tool.name != "make_plan"]
     settings = [request.settings.as_params()] if request.settings else []
     told = json.dumps([request.system, messages, tools, request.schema, request.max_tokens, *settings], sort_keys=True)
     return hashlib.sha256(told.encode()).hexdigest()[:32]

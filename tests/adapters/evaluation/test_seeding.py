@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gearshift import Orchestrator, StorageError
+from gearshift import Orchestrator, Result, StorageError
 from gearshift.testing import ScriptedBackend
 from gearshift_adapters.evaluation import evaluate
 from gearshift_adapters.evaluation.learned_state import copy_of
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.looptime
 
 async def test_the_router_is_told_the_truth_only_when_seeded(rows, pair, tmp_path, monkeypatch):
     told = []
-    monkeypatch.setattr(Orchestrator, "feedback", lambda self, run_id, *, correct: told.append(correct))
+    monkeypatch.setattr(Result, "feedback", lambda self, *, correct: told.append(correct))
     await evaluate(rows, models=pair()[1], state=tmp_path)
     assert (told, list(tmp_path.iterdir())) == ([], [])
 
