@@ -34,7 +34,7 @@ async def evaluate(
     models: Mapping[str, Any] | None = None,
     agent: Orchestrator | None = None,
     deps: Callable[[dict[str, Any]], Any] | None = None,
-    contenders: Sequence[str] | None = None,
+    contenders: Sequence[str] = CONTENDERS,
     budgets: Sequence[Budget] = (Budget(),),
     scorer: Callable[..., Any] | None = None,
     check: Callable[..., Any] | None = None,
@@ -75,8 +75,8 @@ async def evaluate(
     if agent is None and deps is not None:
         raise ConfigError("deps are for an agent's tools and instructions. Give the agent too.")
     subject = None if agent is None else OwnAgent(agent, deps)
-    if contenders is None:
-        contenders = (OWN_POLICY, *CONTENDERS[1:]) if subject else CONTENDERS
+    if subject and contenders is CONTENDERS:
+        contenders = (OWN_POLICY, *CONTENDERS[1:])
     for contender in contenders:
         if not (subject and contender == OWN_POLICY):
             LoadedPolicy(fresh_policy(contender))

@@ -95,6 +95,7 @@ def eval(
     from gearshift_adapters.cli.running import print_json
     from gearshift_adapters.evaluation import evaluate, plot_deadlines
     from gearshift_adapters.evaluation.display import print_scores, print_warnings, progress_bar
+    from gearshift_adapters.evaluation.evaluate import CONTENDERS
     from gearshift_adapters.evaluation.plot import require_plottable
     from gearshift_adapters.task_files import read_tasks
 
@@ -112,7 +113,7 @@ def eval(
             models=None if (replay or agent) and options == ModelOptions() else options.models(),
             agent=agent,
             deps=load("--deps", comparison.deps),
-            contenders=() if only_seed else _split(comparison.compare) or None,
+            contenders=() if only_seed else _split(comparison.compare) or CONTENDERS,
             budgets=comparison.budgets(),
             scorer=load("--scorer", comparison.scorer),
             check=load("--check", comparison.check),
