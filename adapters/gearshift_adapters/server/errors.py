@@ -73,6 +73,13 @@ def from_result(result: Result[Any]) -> ApiError:
             return ApiError(504, "deadline_exceeded", reason, headers=_NO_RETRY)
         case "limit":
             return ApiError(429, "insufficient_quota", reason, headers=_NO_RETRY)
+        case "check_failed" if _guard_refused(result):
+            return ApiError(400, "content_policy_violation", reason)
         case "check_failed":
             return ApiError(502, "invalid_model_output", reason)
     return ApiError(502, "provider_failed", reason)
+
+
+def _guard_refused(result: Result[Any]) -> bool:
+    own = (span.attributes for span in result.trace.spans if span.parent == 0)
+    return any(each.get("guard") and each.get("passed") is False for each in own)

@@ -6,7 +6,6 @@ import asyncio
 import math
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ from gearshift.journal.resume import JournalHolds, finish, keep_request, stored_
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
-from gearshift.runtime.nesting import caller_of
+from gearshift.runtime.nesting import caller_of, inside
 from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.runtime.run import Run
 from gearshift.strategies.context import RunContext
@@ -92,8 +91,7 @@ class Engine:
         keep: Callable[[Result[Any]], None] = lambda result: None,
     ) -> Result[Any]:
         """`keep` is given the result even when the run fails or is cancelled."""
-        caller = request.parent and caller_of(request.parent)
-        with replace(caller) if caller else nullcontext():  # so a thread takes on the locks and fork of its tool too
+        with inside(request.parent):
             return await self._run(request, listener, keep)
 
     async def _run(

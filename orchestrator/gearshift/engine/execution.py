@@ -14,6 +14,7 @@ from gearshift.planning.steps import best_answer
 from gearshift.prompts import clip
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
+from gearshift.runtime.nesting import Caller
 from gearshift.runtime.step import Attempt, StepState, effects_notice, with_items
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.nested import with_nested
@@ -35,6 +36,11 @@ class Execution:
         self._solver = Solver(ctx)
         self._patch: str | None = None
 
+    @property
+    def _withheld(self) -> bool:
+        """The task has not passed its guards, so nothing that was written for it may be given out."""
+        return self._run.guards is not None and not self._run.guards.passed
+
     async def go(self, *, locked_out: bool = False) -> None:
         """With `locked_out` the deadline passed before the journal could be opened, so nothing may be done."""
         run, solver = self._run, self._solver
@@ -55,8 +61,9 @@ class Execution:
                 with run.scope as scope:
                     run.checkpoints.begin()
                     await self._fork()
-                    await run.read_instructions()
-                    await self._ctx.models.read_keys()
+                    with Caller(run):
+                        await run.read_instructions()
+                        await self._ctx.models.read_keys()
                     await (run.guards.beside(run, self._solve) if run.guards else self._solve())
                     if run.guards and run.guards.refusal:
                         solver.status, solver.reason = "check_failed", run.guards.refusal
@@ -94,9 +101,10 @@ class Execution:
                 run.emit(TextDelta(apart + as_text(answer.value)))
 
     def result(self) -> Result[Any]:
-        run, solver = self._run, self._solver
-        withheld = run.guards is not None and not run.guards.passed
+        run, solver, withheld = self._run, self._solver, self._withheld
         answer, spans = None if withheld else solver.answer(), with_nested(run.recorder.spans, run.nested)
+        for span in spans if withheld else ():
+            span.content = None
         spans[0].content = {"task": run.request.task.text, "output": answer.value if answer else None}
         return Result.model_construct(
             output=answer.value if answer else None,

@@ -133,6 +133,8 @@ class TurnExecution(Execution):
         result, terms, request = super().result(), self._terms, self._run.request
         best, last, whole = self._solver.best(), terms.last_calls, result.trace.spans[0]
         whole.attributes.pop("reason", None)  # it goes to the log, and may quote the caller's messages
+        if self._withheld:
+            return result
         if best and (best.accepted or best.cut) and not self._solver.has_said_other_than(best):
             *before, reply = best.messages
             result.messages = [*before, _stamped(reply)]

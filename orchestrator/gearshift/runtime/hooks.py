@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from gearshift._util.threads import is_async
 from gearshift.errors import ConfigError
 from gearshift.models.call import Completion, ModelCall
+from gearshift.runtime.nesting import inside
 from gearshift.types.checks import Verdict
 from gearshift.types.tool import ToolInvocation
 
@@ -69,7 +70,9 @@ async def _checked(
         asked = True
         return next(call)
 
-    if not isinstance(completion := await hook(call, ask), Completion):
+    with inside(call.context):
+        completion = await hook(call, ask)
+    if not isinstance(completion, Completion):
         raise ConfigError(
             f"{type(owner).__name__}.model_call returned {type(completion).__name__}. "
             "Return a Completion, such as the one from `await next(call)`."

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, Token
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from gearshift._util.forking import after_fork
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, eq=False)
 class Caller:
-    """A run's call of the user's code: a tool, check, approver or guard. That code runs in a `with` block of this."""
+    """A run's call of the user's code, such as a tool, check or guard. That code runs in a `with` block of this."""
 
     run: Run
     span: Span | None = None
@@ -43,6 +44,11 @@ current_caller: ContextVar[Caller | None] = ContextVar("gearshift_caller", defau
 def caller_of(context: Context[Any] | None) -> Caller | None:
     """The caller that `context` was made for, or else the one that the current code is inside."""
     return getattr(context, "_caller", None) or current_caller.get()
+
+
+def inside(context: Context[Any] | None) -> AbstractContextManager[None]:
+    """A block of the caller that `context` was made for, with the locks and fork of its tool."""
+    return replace(caller) if (caller := context and caller_of(context)) else nullcontext()
 
 
 @after_fork

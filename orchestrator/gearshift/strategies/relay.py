@@ -48,10 +48,14 @@ class _Relay:
 
     async def run(self) -> Attempt:
         legs, last = list(self._legs), self.ctx.resumable()
+        before: str | None = None
         while True:
-            leg, ctx = legs.pop(0), self.ctx
+            leg = worker = legs.pop(0)
+            ctx = self.ctx
+            if last and leg.tier == before and last.tier in ctx.handoffs:  # the work to mend is a specialist's
+                worker, ctx = Single(last.tier), replace(ctx, tools=None, builtins=(), choose_tier=None)
             if last:
-                ctx = self._hand_over(last, leg)
+                ctx = _hand_over(ctx, last, worker)
             stint = Stint(
                 successor=legs[0].tier if legs else None,
                 earlier_turns=last.earlier_turns + last.turns if last else 0,
@@ -59,21 +63,12 @@ class _Relay:
                 helper=any(each.tier != leg.tier for each in legs),
                 fresh_fork=self._fresh_fork if self._base else None,
             )
-            last = await with_handoffs(leg, replace(ctx), stint)
+            last, before = await with_handoffs(worker, replace(ctx), stint), leg.tier
             if (last.stuck and stint.helper) or last.error:  # more of the same model would not help
                 while legs and legs[0].tier == leg.tier:
                     legs.pop(0)
             if last.accepted or last.final or not legs or (last.error and self.ctx.exhausted(legs[0], last)):
                 return last
-
-    def _hand_over(self, last: Attempt, leg: Single) -> StepContext:
-        ctx = self.ctx
-        last.handed_on = True
-        if last.span:
-            last.span.attributes |= {"outcome": "handed_on", "reason": clip(last.reason, 500)}
-        ctx.run.notice("handover", f"Handing over from {last.tier} to {leg}: {last.reason}")
-        notice = Message("notice", prompt("handover", reason=clip(last.reason, _QUOTE_CHARACTERS)))
-        return replace(ctx, messages=(*last.messages, notice))
 
     async def _fresh_fork(self) -> TrackedFork:
         assert self._base and self.ctx.fork
@@ -81,3 +76,12 @@ class _Relay:
         self.ctx.fork = await self._base.branch()
         self.ctx.run.notice("start_over", "The changes to the workspace are discarded.")
         return self.ctx.fork
+
+
+def _hand_over(ctx: StepContext, last: Attempt, leg: Single) -> StepContext:
+    last.handed_on = True
+    if last.span:
+        last.span.attributes |= {"outcome": "handed_on", "reason": clip(last.reason, 500)}
+    ctx.run.notice("handover", f"Handing over from {last.tier} to {leg}: {last.reason}")
+    notice = Message("notice", prompt("handover", reason=clip(last.reason, _QUOTE_CHARACTERS)))
+    return replace(ctx, messages=(*last.messages, notice))

@@ -79,8 +79,24 @@ async def test_after_a_refusal_no_text_or_effect_escapes(reply, options):
     assert (result.status, result.reason) == ("check_failed", "The guard refused the task. It is off topic.")
     assert (result.output, result.messages, result.timing.wall) == (None, history, about(5))
     assert events == [Notice("refused", result.reason)]
-    assert "secret" not in result.model_dump_json()
+    assert "secret" not in result.model_dump_json() + repr([span.content for span in result.trace.spans])
     assert world.sent == notes.lines == asked == []
+
+
+@pytest.mark.parametrize("reply", ["A secret.", Call("send", to="secret")])
+async def test_a_refused_turn_gives_neither_its_text_nor_its_calls(reply):
+    agent, events = agent_of(ScriptedBackend(reply), tools=[World().send], guard=taking(5, False)), []
+    result = await agent.complete([Message("user", "Tell me.")], on_event=events.append)
+
+    assert (result.status, result.calls, events) == ("check_failed", (), [Notice("refused", result.reason)])
+    assert "secret" not in result.model_dump_json()
+
+
+async def test_each_task_of_a_map_is_judged():
+    async with agent_of(ScriptedBackend(then="Yes.")).map(
+        ["good", "bad"], guard=lambda task: task == "good"
+    ) as results:
+        assert {each.status: each.output async for each in results} == {"ok": "Yes.", "check_failed": None}
 
 
 async def test_both_guards_must_pass_and_the_first_refusal_ends_the_run():

@@ -118,6 +118,20 @@ async def test_a_pause_inside_pauses_the_caller_and_its_answers_are_passed_down(
     assert (len(shop.backend.requests), result.cost.calls) == (4, 4 + len(backend.requests))
 
 
+async def test_a_pause_passes_up_through_a_fan_out_and_two_agents():
+    shop = Shop()
+    desk = front_desk(shop, ScriptedBackend(then=desk_reply)).as_tool("desk", "Helps.")
+    agent, plan = (
+        agent_of(ScriptedBackend(), tools=[desk]),
+        Plan([Step(id="a", tool="desk", each=["x", "y"], args={"task": "${item}"})]),
+    )
+    paused = await agent.run("Go.", plan=plan, run_id="r", journal=shop.journal)
+    result = await agent.resume("r", yes(paused), journal=shop.journal)
+
+    assert [(call.step_id, call.call_id.count("/")) for call in paused.pending] == [("a[0]", 2)] * 2 + [("a[1]", 2)] * 2
+    assert (result.status, len(shop.refunds), result.cost.calls) == ("ok", 4, 12)
+
+
 async def test_a_pause_inside_with_no_journal_is_an_error_that_the_caller_hears():
     result = await front_desk(Shop(), ScriptedBackend(then=desk_reply)).run("Refund.")
 
@@ -145,8 +159,8 @@ async def test_after_a_crash_anywhere_the_inner_agent_goes_on_and_repeats_no_eff
     assert writes > 8
 
 
-@pytest.mark.parametrize("place", ["tool", "check", "approve", "guard"])
-async def test_the_parents_cap_holds_for_runs_side_by_side(place):
+@pytest.mark.parametrize("place", ["tool", "check", "approve", "guard", "instructions", "hook"])
+async def test_the_parents_cap_holds_for_runs_side_by_side(place, tmp_path):
     inner, results = spender(), []
 
     async def spend(_: str = "") -> bool:
@@ -156,11 +170,22 @@ async def test_the_parents_cap_holds_for_runs_side_by_side(place):
     async def act(text: str) -> bool:
         return await spend() if place == "tool" else True
 
+    async def instructions(context) -> str:
+        return f"Spent: {await spend()}"
+
+    class Screen:
+        async def model_call(self, call, next):
+            if not results:
+                await spend()
+            return await next(call)
+
     outer = priced(
         ScriptedBackend(Call("act", text="a"), "Done."),
         "free",
         tools=[tool(act, approval=place == "approve")],
         approve=spend,
+        hooks=[Screen()] if place == "hook" else [],
+        instructions=instructions if place == "instructions" else "",
     )
     options = {place: spend} if place in ("check", "guard") else {}
     result = await outer.run("Go.", budget=Budget(usd=0.6), **options)
@@ -168,6 +193,8 @@ async def test_the_parents_cap_holds_for_runs_side_by_side(place):
     assert [each.status for each in results].count("ok") == 2
     assert 0.5 <= result.cost.usd == pytest.approx(sum(each.cost.usd for each in results))
     assert result.cost.usd <= 0.6
+    result.trace.save(tmp_path / "trace.json")
+    assert Trace.load(tmp_path / "trace.json").what_if(inference=1) == about(result.timing.wall)
 
 
 @pytest.mark.looptime(False)

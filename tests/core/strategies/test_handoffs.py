@@ -76,6 +76,14 @@ async def test_a_specialist_pauses_and_is_resumed_on_any_route(route):
     assert len(front.requests) + len(billing.requests) == paid + 1
 
 
+async def test_a_specialist_mends_its_own_answer():
+    front, billing = ScriptedBackend(Call("transfer_to_billing")), ScriptedBackend("Some money.", "$30.")
+    result = await desk(front, billing).run("Refund me.", check=lambda answer: "$" in answer)
+
+    assert (result.output, result.specialist, len(front.requests)) == ("$30.", "billing", 1)
+    assert "Be exact." in billing.requests[1].system
+
+
 async def test_the_steps_of_a_plan_are_assigned_and_not_handed_off():
     billing = ScriptedBackend("Refunded.")
     result = await desk(ScriptedBackend(), billing).run(
