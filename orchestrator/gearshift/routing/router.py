@@ -100,10 +100,10 @@ async def _follow(
         return answer
     finally:
         span.usd = Cost.of(run.recorder.since(span)).usd
-        span.attributes["outcome"] = answer.status if answer else "cancelled"
+        paused = answer is None and any(call.step_id == ctx.step_id for call in run.pending)
+        span.attributes["outcome"] = answer.status if answer else "paused" if paused else "cancelled"
         accepted = bool(answer and answer.accepted)
         outcome = Outcome(decision, accepted, None, span.seconds, span.usd, run.request.run_id, run.request.deps)
-        paused = answer is None and any(call.step_id == ctx.step_id for call in run.pending)
         if run.checkpoints.replayed(span):
             outcomes.after_replay(forecaster, outcome)
         elif run.confirmed and not paused:  # neither a pause nor an unwanted answer says anything of the route

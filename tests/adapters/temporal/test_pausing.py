@@ -6,8 +6,10 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 from tests.adapters.temporal import cluster, shop
 from tests.provider import Failure
+from tests.support import agent_of
 
 from gearshift import ConfigError, ModelError, Task, Verdict
+from gearshift.testing import Call, ScriptedBackend
 
 
 @pytest.fixture
@@ -53,6 +55,22 @@ async def test_a_task_of_a_map_that_fails_after_its_approval_is_resumed(client, 
         result = await client.resume(paused.run_id, {"call_2": True})
 
     assert (result.output, shop.effects(ledger)) == ("Sent tea.", [("charge", "tea"), ("ship", "tea")])
+
+
+async def test_an_agent_that_is_a_tool_pauses_its_guarded_caller(client, serving, provider, ledger, run_id):
+    models, judged = ScriptedBackend(Call("shop", task="tea"), "Done."), []
+
+    def desk():
+        inner = shop.shop(provider.url, ledger, pauses=["ship"]).as_tool("shop", "Sells.")
+        return agent_of(models, tools=[inner], guard=lambda task: not judged.append(task))
+
+    async with serving(desk()):
+        paused = await client.run("Some tea.", run_id=run_id)
+    async with serving(desk()):
+        result = await client.resume(run_id, {paused.pending[0].call_id: True})
+
+    assert (result.output, shop.effects(ledger)) == ("Done.", [("charge", "tea"), ("ship", "tea")])
+    assert (judged, len(provider.exchanges), result.cost.calls) == (["Some tea."], 3, 5)
 
 
 async def test_the_command_line_answers(client, address, pausing, ledger, run_id):

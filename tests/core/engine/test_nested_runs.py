@@ -105,6 +105,7 @@ async def test_a_pause_inside_pauses_the_caller_and_its_answers_are_passed_down(
     first, second = paused.pending
     assert (paused.status, first.name, first.arguments) == ("paused", "refund", {"order": 7, "amount": 30})
     assert [each.status for each in paused.effects] == ["not_started"] * 2
+    assert {span.attributes["outcome"] for span in paused.trace.spans if span.kind in ("run", "route")} == {"paused"}
     assert_valid_history(paused.messages)
 
     with pytest.raises(ConfigError, match="no such tool here"):
