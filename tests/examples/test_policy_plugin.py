@@ -4,11 +4,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import anyio
 import pytest
+from tests.core.bulk.jobs import PRICE, Billing
+from tests.core.planning.plans import plan, step
 from tests.core.strategies.jobs import Files, worker
 
 from gearshift import Budget, ConfigError, Orchestrator, Prior, Single
-from gearshift.testing import ScriptedBackend
+from gearshift.testing import ScriptedBackend, Turn
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "policy_plugin"
 
@@ -43,3 +46,41 @@ async def test_the_example_that_routes_by_turn_gives_repetition_to_the_fast_mode
     result = await Orchestrator(**tiers, workspace=Files(), policy="gearshift_by_turn:ByTurn").run("Go.", plan=False)
 
     assert "".join(each.model for each in result.messages if each.model) == "sssfff"
+
+
+@pytest.fixture
+def allowance(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(PLUGIN)
+    from gearshift_allowance import DailyAllowance
+
+    return lambda **options: DailyAllowance(str(tmp_path / "spent.sqlite"), **options)
+
+
+@pytest.mark.looptime
+async def test_the_allowance_counts_what_the_provider_bills_for_plans_hedges_and_cancelled_runs(allowance):
+    usual, stall = Turn("Done.", first_token=0.5), Turn("Stalled.", first_token=100)
+    long = Turn("word " * 200, first_token=0.5, seconds=20)
+    model = Billing(*[usual] * 20, stall, usual, plan(step("a")), usual, long, hedged=True)
+    policy = allowance()
+    async with Orchestrator(standard=model.model(price=PRICE), policy=policy) as agent:
+        for _ in range(20):
+            await agent.run("Go.", deps="early", route="standard")
+        early = model.usd
+        hedged = await agent.run("Go.", deps="acme", route="standard")
+        planned = await agent.run("Go.", deps="acme", route="standard", plan=True)
+        with anyio.move_on_after(10):
+            await agent.run("Go.", deps="acme", route="standard")
+    assert (hedged.cost.calls, planned.cost.calls, len(model.requests)) == (2, 2, 25)
+    assert await policy.spent("early") == pytest.approx(early)
+    assert await policy.spent("acme") == pytest.approx(model.usd - early)
+
+
+async def test_the_allowance_refuses_only_the_customer_who_has_used_it_even_after_a_restart(allowance):
+    model = Billing(then="word " * 100)
+    assert (await model.agent(policy=allowance(usd=0.001)).run("Go.", deps="acme")).status == "ok"
+    agent = model.agent(policy=allowance(usd=0.001))
+    for planned in (False, True):
+        refused = await agent.run("Go.", deps="acme", plan=planned)
+        assert (refused.status, refused.reason) == ("limit", "acme has used today's allowance of $0.001.")
+    assert len(model.requests) == 1
+    assert (await agent.run("Go.", deps="other")).status == "ok"

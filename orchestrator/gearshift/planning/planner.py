@@ -19,6 +19,7 @@ from gearshift.planning.progress import revision_notice, round_notice
 from gearshift.planning.reader import PlanReader
 from gearshift.planning.scheduler import Schedule, Scheduler, scheduling
 from gearshift.planning.spellings import require_sound_references
+from gearshift.planning.tier import PlanDeclined, planning_tier
 from gearshift.planning.written_step import read_step, read_step_loosely
 from gearshift.prompts import prompt
 from gearshift.runtime.checkpoints import PinnedChoice
@@ -28,8 +29,9 @@ from gearshift.runtime.vetting import vet
 from gearshift.strategies.context import RunContext
 from gearshift.types.messages import Message
 from gearshift.types.plan import Step
+from gearshift.types.policy import PlanPurpose
 
-NoPlan = PlanError | ModelError | OverBudget
+NoPlan = PlanError | ModelError | OverBudget | PlanDeclined
 """Why the planner gave no plan that can run."""
 
 
@@ -72,7 +74,8 @@ class Planner:
         self._said.append(revision_notice(self._run))
         async with scheduling(self._ctx, self.graph, self._go_on) as scheduler:
             if not isinstance(written := await self._write_with_repair(scheduler, "revise"), Schedule):
-                self._run.notice("plan_abandoned", f"The plan could not be revised. {written}")
+                if not isinstance(written, PlanDeclined):
+                    self._run.notice("plan_abandoned", f"The plan could not be revised. {written}")
                 return False
         return written.added > 0
 
@@ -93,7 +96,7 @@ class Planner:
         if isinstance(written, Schedule):
             result.status = "ok"
         else:
-            result.status = "limit" if isinstance(written, OverBudget) else "failed"
+            result.status = "limit" if isinstance(written, OverBudget | PlanDeclined) else "failed"
             result.reason = f"The planner could not go on. {written}"
 
     async def _follow_earlier_rounds(self, scheduler: Scheduler, name: str) -> None:
@@ -106,23 +109,27 @@ class Planner:
                 await scheduler.wait_for(self._run.steps[step_id])
 
     async def _write_with_repair(
-        self, scheduler: Scheduler, kind: str, asker: StepState | None = None
+        self, scheduler: Scheduler, kind: PlanPurpose, asker: StepState | None = None
     ) -> Schedule | NoPlan:
         if isinstance(written := await self._write(scheduler, kind, asker), PlanError):
             self._run.notice("plan_repair", f"The plan cannot run, so the planner is repairing it. {written}")
             self._said.append(Message("notice", prompt("plan_repair", reason=written)))
-            return await self._write(scheduler, kind, asker)
+            return await self._write(scheduler, kind, asker, repair=True)
         return written
 
-    async def _write(self, scheduler: Scheduler, kind: str, asker: StepState | None) -> Schedule | NoPlan:
+    async def _write(
+        self, scheduler: Scheduler, kind: PlanPurpose, asker: StepState | None, *, repair: bool = False
+    ) -> Schedule | NoPlan:
         """One reply. Its steps are still running when this returns them."""
         run, replan = self._run, asker if kind == "replan" else None
+        if isinstance(tier := await planning_tier(self._ctx, "repair" if repair else kind), PlanDeclined):
+            return tier
         try:
             with run.span("plan", kind, **({"asked_by": asker.id} if asker and not replan else {})) as span:
                 run.checkpoints.enter(span, kind == "revise")
                 strict = run.checkpoints.pin(PinnedChoice.STRICT, not run.checkpoints.replays_turn())
                 reading = _PlanListener(run, lambda: Schedule(scheduler, replan), strict=strict)
-                span.content = {"system": self._call.system, "messages": await self._listen(reading)}
+                span.content = {"system": self._call.system, "messages": await self._listen(reading, tier)}
                 reading.finish(may_be_empty=kind != "plan")
         except (PlanError, ModelError, OverBudget) as error:
             for state in reading.schedule.withdraw():
@@ -130,11 +137,11 @@ class Planner:
             return error
         return reading.schedule
 
-    async def _listen(self, reading: _PlanListener) -> list[Message]:
+    async def _listen(self, reading: _PlanListener, tier: str) -> list[Message]:
         messages, reply = [*self._call.messages, *self._said], None
         self._run.checkpoints.before_turn(messages)
         with reading.scope:
-            call = replace(self._call, messages=messages, listener=reading)
+            call = replace(self._call, tier=tier, messages=messages, listener=reading)
             reply = (await self._ctx.models.complete(call)).as_message()
         if reply is None:
             self._run.checkpoints.hung_up("".join(reading.written))

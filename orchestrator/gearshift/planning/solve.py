@@ -14,6 +14,7 @@ from gearshift.errors import ModelError
 from gearshift.planning.handover import Handover
 from gearshift.planning.planner import NoPlan, Planner
 from gearshift.planning.steps import PreparedStep, best_answer, is_text, perform, whole_task
+from gearshift.planning.tier import PlanDeclined
 from gearshift.planning.triage import triage
 from gearshift.prompts import prompt
 from gearshift.routing.context import Position
@@ -114,7 +115,8 @@ class Solver:
                 tasks.cancel_scope.cancel()
 
     def _abandon_plan(self, failure: NoPlan) -> None:
-        self._run.notice("plan_abandoned", f"There is no usable plan, so the task runs as one step. {failure}")
+        if not isinstance(failure, PlanDeclined):
+            self._run.notice("plan_abandoned", f"There is no usable plan, so the task runs as one step. {failure}")
 
     async def _by_planner(
         self, asker: StepState | None = None, notes: str = "", on_valid: Callable[[], None] | None = None

@@ -27,6 +27,7 @@ class PinnedChoice(StrEnum):
 
     PLANNED = "planned"
     TIME_TO_PLAN = "time to plan"
+    PLANNING_TIER = "planning tier"
     STRICT = "strict"
     DRAFT_SUMMARIES = "accounts"
     LAST_ROUND = "last round"

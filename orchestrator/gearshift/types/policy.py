@@ -149,13 +149,16 @@ class TurnContext:
     """The rest of the loop on a tier. Another model has not cached the transcript, and pays to read it."""
 
 
+PlanPurpose = Literal["plan", "revise", "replan", "repair"]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PlanContext:
     """What a policy knows before a call to the planner."""
 
     task: str
-    purpose: Literal["plan", "revise", "replan"]
-    """A first plan, a new one after a step has failed, or the next round of a plan that asked for one."""
+    purpose: PlanPurpose
+    """A first plan, a new one after a failure, a replan step's round, or a second try at one that cannot run."""
     history: Sequence[Message]
     deps: Any
     tools: Sequence[Tool[..., Any]]
