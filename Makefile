@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo support test lint constraints bench
+.PHONY: demo support test lint docs constraints bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fix_tests.py
@@ -21,6 +21,10 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. A broken link fails it. ruff is on the path to lay out signatures.
+docs: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" zensical build --clean --strict
 
 # `make bench CASES="turn chunk"` runs some cases, and `make bench PEERS=` leaves out the other frameworks.
 bench: $(VENV)/.installed $(PEERS:%=%/.installed)

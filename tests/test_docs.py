@@ -1,4 +1,7 @@
-"""Every Python example in the manual runs, and prints what its `# >` lines say. Presets are scripted."""
+"""Every `python` example in the manual runs, and prints what its `# >` lines say. Presets are scripted.
+
+The one `py` example needs a server, and is run by the tests of Temporal.
+"""
 
 import contextlib
 import io
@@ -6,15 +9,25 @@ import re
 from pathlib import Path
 
 import pytest
+from tests.compatibility.public_api import MODULES, returned
 
 from gearshift.testing import ScriptedBackend
 
 ROOT = Path(__file__).parents[1]
+
+
+def programs(page):
+    """Each example with its line. The tutorial's are parts of one program."""
+    text = page.read_text(encoding="utf-8")
+    blocks = re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    found = [(text[: block.start()].count("\n") + 1, block[1]) for block in blocks]
+    return [(1, "\n".join(source for _, source in found))] if page.name == "tutorial.md" else found
+
+
 EXAMPLES = [
-    pytest.param(match[1], id=f"{page.name}:{text[: match.start()].count(chr(10)) + 1}")
+    pytest.param(source, id=f"{page.name}:{line}")
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for text in [page.read_text(encoding="utf-8")]
-    for match in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    for line, source in programs(page)
 ]
 
 
@@ -27,3 +40,9 @@ def test_example(source, tmp_path, monkeypatch):
         exec(compile(source, "example", "exec"), {"__name__": "__main__"})
     if promised := re.findall(r"^\s*# ?> ?(.*)$", source, re.MULTILINE):
         assert printed.getvalue().splitlines() == promised
+
+
+def test_the_reference_covers_every_public_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in returned().values()}
+    assert set(re.findall(r"^::: (.+)", pages, re.MULTILINE)) >= {*MODULES, *kinds}

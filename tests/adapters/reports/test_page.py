@@ -14,7 +14,7 @@ from gearshift import Plan, Step
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="chromium is not on the PATH")
+pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="No browser: install chromium.")
 
 
 @pytest.fixture

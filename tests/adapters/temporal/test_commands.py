@@ -36,7 +36,7 @@ async def test_batch_does_each_task_once(serving, address, ledger, tmp_path):
 
 
 def test_the_manuals_example_runs(address, capsys):
-    source = (ROOT / "docs/temporal.md").read_text().split('```python test="skip"\n')[1].split("```")[0]
+    source = (ROOT / "docs/temporal.md").read_text().split("```py\n")[1].split("```")[0]
     exec(source.replace("localhost:7233", address), {"__name__": "__main__"})
     assert capsys.readouterr().out == "usd=20\n"
 
