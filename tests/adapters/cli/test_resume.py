@@ -55,7 +55,8 @@ def test_a_batch_leaves_its_paused_tasks_to_be_resumed(invoke, monkeypatch):
 
     invoke(*batch)
     assert json.loads(Path("out.jsonl").read_text())["status"] == "paused"
-    invoke("resume", json.loads(invoke("runs", "--json").out)["run_id"], *tools, "--approve", "call_1")
+    (waiting,) = (run for run in map(json.loads, invoke("runs", "--json").out.splitlines()) if run["pending"])
+    invoke("resume", waiting["run_id"], *tools, "--approve", "call_1")
 
     assert invoke(*batch).status == 0
     assert (json.loads(Path("out.jsonl").read_text())["output"], len(models.requests)) == ("Done.", 2)
