@@ -14,7 +14,8 @@ class DailyAllowance:
     def __init__(self, path: str = "allowance.sqlite", usd: float = 1.0) -> None:
         self._path, self._usd, self._inner = path, usd, Adaptive()
         self.route_turn = self._inner.route_turn
-        self._sql("CREATE TABLE IF NOT EXISTS spent (customer TEXT, day TEXT, usd REAL, PRIMARY KEY (customer, day))")
+        self._sql("CREATE TABLE IF NOT EXISTS spent (customer TEXT, day TEXT, run TEXT, usd REAL)")
+        self._sql("CREATE INDEX IF NOT EXISTS by_day ON spent (customer, day)")
 
     async def spent(self, customer: str) -> float:
         query = "SELECT total(usd) FROM spent WHERE customer = ? AND day = ?"
@@ -28,9 +29,11 @@ class DailyAllowance:
         return "planner" if await self._left(context.deps) > self._usd / 2 else "standard"
 
     async def observe_run(self, result: Result[Any], customer: str) -> None:
-        """`trace.cost` is this execution's alone, so a run that is resumed is not counted twice."""
-        add = "INSERT INTO spent VALUES (?, ?, ?) ON CONFLICT (customer, day) DO UPDATE SET usd = usd + excluded.usd"
-        await asyncio.to_thread(self._sql, add, customer, str(date.today()), result.trace.cost.usd or 0.0)
+        """`trace.cost` is this execution's, with that of the runs nested in it, whose own rows therefore go."""
+        key, usd = (customer, str(date.today())), result.trace.cost.usd
+        await asyncio.to_thread(self._sql, "INSERT INTO spent VALUES (?, ?, ?, ?)", *key, result.run_id, usd)
+        for run in (span.attributes["run_id"] for span in result.trace.spans[1:] if span.kind == "run"):
+            await asyncio.to_thread(self._sql, "DELETE FROM spent WHERE (customer, day, run) = (?, ?, ?)", *key, run)
 
     async def _left(self, customer: str | None) -> float:
         if not customer:

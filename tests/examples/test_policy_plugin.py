@@ -11,7 +11,7 @@ from tests.core.planning.plans import plan, step
 from tests.core.strategies.jobs import Files, worker
 
 from gearshift import Budget, ConfigError, Orchestrator, Prior, Single
-from gearshift.testing import ScriptedBackend, Turn
+from gearshift.testing import Call, ScriptedBackend, Turn
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "policy_plugin"
 
@@ -73,6 +73,15 @@ async def test_the_allowance_counts_what_the_provider_bills_for_plans_hedges_and
     assert (hedged.cost.calls, planned.cost.calls, len(model.requests)) == (2, 2, 25)
     assert await policy.spent("early") == pytest.approx(early)
     assert await policy.spent("acme") == pytest.approx(model.usd - early)
+
+
+@pytest.mark.parametrize("governed", [("outer",), ("inner",), ("outer", "inner")])
+async def test_the_allowance_counts_a_nested_run_once(allowance, governed):
+    inner, outer = Billing("Found."), Billing(Call("ask", task="Look."), "Done.")
+    policies = {name: allowance() if name in governed else "adaptive" for name in ("outer", "inner")}
+    ask = inner.agent(policy=policies["inner"]).as_tool("ask", "Ask a colleague.")
+    await outer.agent(policy=policies["outer"], tools=[ask]).run("Go.", deps="acme")
+    assert await allowance().spent("acme") == pytest.approx(inner.usd + outer.usd * ("outer" in governed))
 
 
 async def test_the_allowance_refuses_only_the_customer_who_has_used_it_even_after_a_restart(allowance):
