@@ -26,6 +26,7 @@ Perform = Callable[[StepState, StepInputs], Awaitable[None]]
 
 _NAMED_FAILURES = 5
 _QUOTE_CHARACTERS = 200
+_IN_DOUBT = "Its call may have taken effect, so it was not made again. Only a step of its own can repeat it."
 
 
 class FanOut:
@@ -83,6 +84,8 @@ class FanOut:
                     item.result, item.risk, before.risk = replace(before.result, id=item.id), before.risk, 0.0
                     self._done += 1
                     self._workload.end(item)
+                elif before and _may_have_taken_effect(before):
+                    item.result, item.effects = replace(before.result, id=item.id, reason=_IN_DOUBT), before.effects
                 else:
                     item.planned = run.recorder.elapsed()
                     run.checkpoints.step(item, [state], None, False)
@@ -124,6 +127,11 @@ class FanOut:
 
 def _ok(state: StepState) -> bool:
     return state.result.status == "ok"
+
+
+def _may_have_taken_effect(state: StepState) -> bool:
+    """Whether a tool item's call was cut short. A model is told of such a call, and decides for itself."""
+    return state.step.tool is not None and any(each.status == "unknown" for each in state.effects)
 
 
 def _tries_at(step: Step, earlier: Sequence[StepState]) -> list[StepState]:

@@ -183,6 +183,21 @@ async def test_a_revision_that_lists_only_what_is_left_keeps_the_finished_result
     assert (result.output, post.sent) == (whole, ["al", "cy", *left])
 
 
+async def test_a_revision_does_not_repeat_an_item_that_may_have_taken_effect():
+    sent = []
+
+    @tool(timeout=1)
+    async def send(to: str) -> None:
+        """Send a letter."""
+        sent.append(to)
+        await anyio.sleep(5 * (to == "bo"))
+
+    planner = ScriptedBackend(then=plan(use("s", "send", each=["al", "bo", "cy"], to="${item}")))
+    result = await planned(planner, tools=[send]).run("go", plan=True)
+    assert (result.status, sent) == ("partial", ["al", "bo", "cy"])
+    assert "s[1] (bo): Its call may have taken effect" in result.reason
+
+
 async def test_a_fan_out_whose_answer_was_refused_is_done_afresh():
     model = ScriptedBackend(then=lambda request: "second" if "Better" in seen(request) else "first")
     planner = ScriptedBackend(*(plan(step("r", each=["a"], task=task)) for task in ("Say.", "Better.")))
