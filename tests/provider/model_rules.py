@@ -18,6 +18,8 @@ def check(exchange):
         require(
             not any(each.keys() & {"reasoning", "reasoning_content"} for each in replies), "reasoning is unsupported"
         )
+    if model.startswith(("gpt-5", "gpt-6")):
+        require(not body.keys() & {"frequency_penalty", "presence_penalty"}, f"{model} takes no penalties")
     if model.startswith("deepseek-v4"):
         passed_back = all(each.get("reasoning_content") for each in replies)
         require(passed_back or "tools" not in body, "the reasoning_content in the thinking mode must be passed back")
@@ -26,10 +28,14 @@ def check(exchange):
         require(("tool", "user") not in roles, "Unexpected role 'user' after role 'tool'")
     elif model.startswith("gpt-4"):
         require(not effort and not body.get("include"), f"{model} does not reason")
-    elif model.startswith("claude-haiku-4"):
-        thinking = body.get("thinking", {}).get("type")
-        require(thinking != "adaptive" and "effort" not in body.get("output_config", ()), f"{model} takes a budget")
-        require(not (thinking == "enabled" and samples), "thinking takes no sampling parameters")
+        require("verbosity" not in {*body, *body.get("text", ())}, f"{model} has no verbosity")
+    elif model.startswith(("claude-haiku-4", "claude-opus-4-6")):
+        thinking, effort = body.get("thinking", {}).get("type"), body.get("output_config", {}).get("effort")
+        require("opus" in model or (thinking != "adaptive" and not effort), f"{model} takes a budget")
+        require(effort != "xhigh", f"{model} has no effort {effort}")
+        require(not (thinking in ("enabled", "adaptive") and samples), "thinking takes no sampling parameters")
+        require(not samples >= {"temperature", "top_p"}, "`temperature` and `top_p` cannot both be specified")
+        require(body.get("temperature", 0) <= 1, "temperature: range: 0..1")
     elif model.startswith("claude-"):
         always_thinks = model.startswith(("claude-opus-5", "claude-sonnet-5"))
         require(not samples, f"{model} takes no sampling parameters")
@@ -47,6 +53,7 @@ def check(exchange):
         require(not samples, f"{model} takes no sampling parameters")
     elif "gpt-oss" in model:
         require(effort in (None, "low", "medium", "high"), f"{model} has no effort {effort}")
+        require("verbosity" not in body, f"{model} has no verbosity")
         on_groq = model.startswith("openai/")
         fits = body.get("max_completion_tokens", 0) < _GROQ_TOKENS_A_MINUTE
         require(fits or not on_groq, "Request too large on tokens per minute (TPM)", 413)

@@ -19,7 +19,7 @@ _FIELDS = {
 _PARAMETERS = {
     *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "seed", "stop"),
     *("response_format", "max_tokens", "max_completion_tokens", "temperature", "top_p", "reasoning_effort", "n"),
-    *("service_tier", "user"),
+    *("service_tier", "user", "verbosity", "frequency_penalty", "presence_penalty"),
 }
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from gearshift.backend import ModelSettings, Reply, Request, ToolSpec
+from gearshift.backend import Reply, Request, ToolSpec
 from gearshift.internal import Lane
+from gearshift_adapters.models.call_settings import fit_settings
 from gearshift_adapters.models.history import MESSAGE_FIELDS, Json, chat_messages
 from gearshift_adapters.models.portable_schema import portable_schema
 from gearshift_adapters.models.schemas import strict_schema
@@ -33,7 +34,7 @@ def chat_request(
     body.update(request.params)
     body.pop(STARTS_THINKING, None)
     if request.settings:
-        _leave_out_refused(body, request.settings, target)
+        fit_settings(body, request.settings, target)
     if request.max_tokens is not None:
         name = next((name for name in TOKEN_LIMITS if name in body), target.provider.token_limit)
         body[name] = min(body.get(name) or request.max_tokens, request.max_tokens)
@@ -74,25 +75,6 @@ def encode(body: Json) -> bytes:
         return to_json(body)
     except ValueError:  # half a surrogate pair, say from a file's name
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
-
-
-def _leave_out_refused(body: Json, settings: ModelSettings, target: ProviderTarget) -> None:
-    """A call's settings go to whichever model is chosen, so one that cannot take them is not sent them."""
-    facts = target.facts
-    if settings.stop and not target.provider.stops:
-        del body["stop"]
-    on_budget = target.is_claude and bool(
-        (body.get("reasoning_effort", "none") != "none" and not facts.get("supports_adaptive_thinking", not facts))
-        or "budget_tokens" in (body.get("thinking") or ())
-    )
-    openai_reasons = target.prefix == "openai" and not target.provider.self_hosted and target.reasons(body)
-    if on_budget or openai_reasons or facts.get("supports_sampling_params") is False:
-        for name in ("temperature", "top_p"):
-            if getattr(settings, name) is not None:
-                del body[name]
-    forced = settings.tool_choice not in (None, "auto", "none")
-    if forced and (on_budget or facts.get("supports_forced_tool_use") is False):
-        body["tool_choice"] = "auto"  # the core asks for the call in words, and holds the reply to it
 
 
 def _parameters(tool: ToolSpec) -> Json:

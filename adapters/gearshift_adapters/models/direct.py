@@ -15,7 +15,7 @@ from gearshift_adapters.models import catalog
 from gearshift_adapters.models.chat_request import encode
 from gearshift_adapters.models.connections import NETWORK_ERRORS, Connections
 from gearshift_adapters.models.failures import failure
-from gearshift_adapters.models.protocols import DirectModel
+from gearshift_adapters.models.protocols import PROTOCOLS, DirectModel
 from gearshift_adapters.models.response_body import read_response
 from gearshift_adapters.models.responses_stream import ResponsesReader
 from gearshift_adapters.models.websocket import UpgradeRefusedError, WebSockets
@@ -54,7 +54,7 @@ class DirectBackend(Backend):
         await self._connections.aclose()
 
     async def stream(self, request: Request, reply: Reply) -> None:
-        model, prepared = request.model, await self._prepare(request.model)
+        prepared = await self._prepare(request.model)
         try:
             await self._send(request, prepared, reply)
         except ModelError as error:
@@ -63,12 +63,21 @@ class DirectBackend(Backend):
             if error.fault == "bad_request" and _UNREADABLE_REASONING.search(str(error)):
                 messages = [replace(each, opaque={}) for each in request.messages]
                 await self._send(replace(request, messages=messages), prepared, reply)
-            elif prepared.may_be_chat_only and _is_unknown_path(error, prepared):
-                prepared = await in_thread(partial(DirectModel.of, model, "chat"))
-                await self._send(request, prepared, reply)
-                self._prepared[model] = prepared
+            elif prepared.may_be_chat_only and (_is_unknown_path(error, prepared) or _wants_bearer(error, prepared)):
+                await self._try_chat(request, reply, error)
             else:
                 raise
+
+    async def _try_chat(self, request: Request, reply: Reply, refusal: ModelError) -> None:
+        """If the address serves the chat protocol, keep to that. If not, its first refusal stands."""
+        prepared = await in_thread(partial(DirectModel.of, request.model, "chat"))
+        try:
+            await self._send(request, prepared, reply)
+        except ModelError as error:
+            if _is_unknown_path(error, prepared):
+                raise refusal from None
+            raise
+        self._prepared[request.model] = prepared
 
     async def _send(self, request: Request, prepared: DirectModel, reply: Reply) -> None:
         target = prepared.target.for_request(request)
@@ -107,6 +116,11 @@ class DirectBackend(Backend):
         if (prepared := self._prepared.get(model)) is None:
             prepared = self._prepared.setdefault(model, await in_thread(partial(DirectModel.of, model)))
         return prepared
+
+
+def _wants_bearer(error: ModelError, prepared: DirectModel) -> bool:
+    """A chat gateway may look for its key before the path, and Messages puts the key in another header."""
+    return error.fault == "auth" and prepared.protocol is PROTOCOLS["messages"]
 
 
 def _is_unknown_path(error: ModelError, prepared: DirectModel) -> bool:

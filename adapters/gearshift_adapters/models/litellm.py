@@ -104,7 +104,16 @@ class _StaleConnectionError(Exception):
     """The server closed an idle connection just as it was used."""
 
 
+def _without_unknown_settings(request: Request, prepared: _LitellmModel) -> Request:
+    """litellm refuses a parameter that a model lacks. Its own switch for that would drop the model's `params` too."""
+    target, settings = prepared.target, request.settings
+    if not settings or not (known := prepared.litellm.get_supported_openai_params(target.name, target.prefix or None)):
+        return request
+    return replace(request, settings=replace(settings, **dict.fromkeys(settings.as_params().keys() - known)))
+
+
 async def _send(request: Request, prepared: _LitellmModel, reply: Reply, *, reused: bool) -> None:
+    request = _without_unknown_settings(request, prepared)
     arguments = litellm_arguments(request, prepared.target, prepared.lanes, prepared.base_url, reply)
     reader = ChatReader(reply, prepared.target)
     note_request("litellm", {}, arguments, reader, prepared.target)

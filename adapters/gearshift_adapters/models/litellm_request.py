@@ -74,7 +74,8 @@ def _is_bridged(request: Request, target: ProviderTarget) -> bool:
     if target.name.startswith("responses/"):
         return True
     if needs_responses(request.model):
-        return bool(request.tools) and target.reasons(request.params)
+        must_reason = not target.facts.get("supports_none_reasoning_effort", True)
+        return bool(request.tools) and (must_reason or target.reasons(request.params))
     # For Azure and older models litellm chooses, and the reasoning that it brought back shows its choice.
     return bool(request.tools) and any(REASONING in m.opaque and m.model == request.model.id for m in request.messages)
 

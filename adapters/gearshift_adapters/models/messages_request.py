@@ -35,8 +35,6 @@ def messages_request(request: Request, target: ProviderTarget, reply: Reply) -> 
     body["messages"] = _turns(chat)
     body["max_tokens"] = take_token_limit(body) or default_tokens(target.facts)
     asked = thinking_fields(body.pop("reasoning_effort", None), target.facts)
-    if request.settings and request.settings.reasoning_effort:
-        body.pop("thinking", None)
     body = {**asked, **body}
     fit_budget(body, body["max_tokens"])
     config = {**asked.get("output_config", {}), **body.get("output_config", {})}

@@ -33,6 +33,10 @@ class Provider:
     token_limit: str = "max_tokens"
     stops: bool = True
     """Whether all its models take `stop`. If not, a call's own is left to the core, which cuts the text there."""
+    verbosity: bool = False
+    """Whether it takes `verbosity`."""
+    efforts: tuple[str, ...] = ()
+    """The efforts that all its reasoning models take, beside low, medium, high and those in the price table."""
     reasoning: Literal["refused", "taken", "required"] = "refused"
     """What it makes of its own plain reasoning, sent back beside a reply in a chat request."""
     user_after_tool: bool = True
@@ -65,6 +69,7 @@ PROVIDERS: Mapping[str, Provider] = {
         url_variables=("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
         key_variables=("ANTHROPIC_API_KEY",),
         schemas="always",
+        efforts=("none", "minimal"),
         lanes={"priority": {"speed": "fast"}},
     ),
     "openai": Provider(
@@ -85,6 +90,7 @@ PROVIDERS: Mapping[str, Provider] = {
         own_url="https://generativelanguage.googleapis.com",
         url_variables=("GEMINI_API_BASE",),
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        efforts=("none", "minimal"),
         lanes=_SERVICE_TIERS,
     ),
     "cerebras": Provider(
@@ -128,6 +134,7 @@ _FAMILIES: Mapping[str, Mapping[str, Any]] = {
     r"^(deepseek|openai)/deepseek-chat": {"reasoning": "taken"},  # it thinks only when asked to
     r"^(mistral|codestral)/|(mis|mix|codes|devs|magis|minis|pix)tral": {"user_after_tool": False},
     r"^(gemini|vertex_ai)/gemini-[3-9]": {"schemas": "always"},
+    r"(^|/)gpt-[5-9]": {"verbosity": True},
 }
 """What differs for the models whose id matches, whoever serves them. A later row wins."""
 CORRECTIONS: Mapping[str, Mapping[str, Any]] = {"deepseek-reasoner": {"supports_function_calling": True}}

@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.provider import Answer, Call, Failure, Provider, Raw, Tokens, anthropic_messages, openai_responses, sdk_types
 from tests.support import nap
 
-from gearshift import ConfigError, Image, Message, Model, ModelError, Orchestrator, Result
+from gearshift import ConfigError, Image, Message, Model, ModelError, Orchestrator, Pause, Result, tool
 from gearshift.backend import ModelSettings, Reply, ToolSpec
 from gearshift_adapters.models.litellm import LitellmBackend
 
@@ -52,7 +52,8 @@ async def test_requests_are_of_the_official_sdks_types(link):
         ("anthropic/claude-opus-5-5", {"speed": "fast", "output_config": {"effort": "max"}}),
         ("anthropic/claude-opus-4-6", {"reasoning_effort": "high"}),
         ("anthropic/claude-haiku-4-5", {"reasoning_effort": "medium"}),
-        ("anthropic/claude-haiku-4-5", {"temperature": 0.2, "top_k": 5, "extra_body": {"top_p": 0.9}}),
+        ("anthropic/claude-haiku-4-5", {"temperature": 0.2, "stop": ["A", "B"], "extra_body": {"top_k": 5}}),
+        ("anthropic/claude-haiku-4-5", {"top_p": 0.9, "top_k": 5}),
         ("openai/responses/gpt-6-luna", {"reasoning_effort": "low", "verbosity": "low", "max_tokens": 700}),
         ("openai/responses/gpt-6-luna", {"reasoning_effort": {"effort": "high", "summary": "auto"}, "user": "u1"}),
         ("openai/responses/gpt-4o", {"temperature": 0.2, "tool_choice": "required", "service_tier": "priority"}),
@@ -114,6 +115,30 @@ async def test_a_saved_history_goes_from_litellm_to_the_direct_backend_and_back(
         history = Result.model_validate_json(result.model_dump_json()).messages
         assert all(f"thought {n}" in json.dumps(link.provider.last.body) for n in range(turn + 1))
     assert len(link.provider.exchanges) == 8
+
+
+@both
+async def test_a_journalled_run_goes_from_litellm_to_the_direct_backend_and_back(link, tmp_path):
+    paid = []
+
+    @tool(approval=True)
+    async def pay(bill: int) -> str:
+        """Pay a bill."""
+        paid.append(bill)
+        return "paid"
+
+    params = {"thinking": {"type": "adaptive"}} if "anthropic" in link.name else {}
+    link.provider.play(*(Answer(reasoning=f"thought {n}", calls=[Call("pay", {"bill": n})]) for n in range(3)), "Done.")
+    result = None
+    for backend in ("litellm", "direct", "litellm", "direct"):
+        model = replace(link.model, backend=backend, params=params)
+        async with Orchestrator(standard=model, tools=[pay], approve=lambda _: Pause(), state=tmp_path) as agent:
+            if result:
+                result = await agent.resume("bills", approvals={result.pending[0].call_id: True})
+            else:
+                result = await agent.run("Pay.", run_id="bills", plan=False)
+    assert (result.output, paid, len(link.provider.exchanges)) == ("Done.", [0, 1, 2], 4)
+    assert all(f"thought {n}" in json.dumps(link.provider.last.body) for n in range(3))
 
 
 def reading(reply):
@@ -221,15 +246,31 @@ async def test_the_variables_that_litellm_read_still_hold(preset, variables, hea
     assert {name: provider.last.headers.get(name) for name in headers} == headers
 
 
-@pytest.mark.parametrize(("model_id", "backend"), [("openai/gpt-6-luna", "auto"), ("anthropic/claude-x", "direct")])
-async def test_a_gateway_that_has_only_the_chat_protocol_still_serves(model_id, backend):
+NOT_FOUND = Failure(404, body=web.HTTPNotFound().text)
+
+
+@pytest.mark.parametrize(
+    ("model_id", "backend", "refusal"),
+    [
+        ("openai/gpt-6-luna", "auto", NOT_FOUND),
+        ("anthropic/claude-x", "direct", NOT_FOUND),
+        ("anthropic/claude-x", "direct", Failure(401, "No bearer token")),
+    ],
+)
+async def test_a_gateway_that_has_only_the_chat_protocol_still_serves(model_id, backend, refusal):
     chunk = {"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}]}
     async with (
-        Provider(Failure(404, body=web.HTTPNotFound().text), Raw([chunk]), "again", strict=False) as provider,
+        Provider(refusal, Raw([chunk]), "again", strict=False) as provider,
         Orchestrator(standard=Model(model_id, base_url=f"{provider.url}/v1", backend=backend)) as agent,
     ):
         assert [(await agent.run("hi", plan=False)).output for _ in range(2)] == ["ok", "again"]
     assert [exchange.dialect == "chat" for exchange in provider.exchanges] == [False, True, True]
+
+
+@claude
+async def test_a_refused_key_is_reported_as_that_where_there_is_no_chat_protocol(link):
+    with pytest.raises(ModelError, match="invalid x-api-key"):
+        await link.using(backend="direct").ask(Failure(401, "invalid x-api-key"), NOT_FOUND)
 
 
 PRESETS_ALONE = """

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import anyio
 import pytest
-from tests.provider import Answer, Call, Failure, Hangup, Provider
+from tests.documents import pdf
+from tests.provider import Answer, Call, Failure, Hangup, Provider, sdk_types
 from tests.support import notices, watch
 
-from gearshift import Budget, ConfigError, Message, Model, Orchestrator, Race
-from gearshift.backend import ToolSpec
+from gearshift import Budget, ConfigError, Document, Message, Model, Orchestrator, Race
+from gearshift.backend import ModelSettings, ToolSpec
 
 
 def model(provider, **options):
@@ -170,6 +171,28 @@ async def test_a_socket_is_never_shared_between_keys(link):
     await link.using(api_key="another-key").ask("b", messages=history)
     first, second = link.provider.exchanges
     assert (second.key, len(second.event["input"])) == ("another-key", 3) and first.peer != second.peer
+
+
+async def test_users_with_keys_of_their_own_never_meet_on_a_socket():
+    async with Provider(respond=counting) as provider:
+        shared = model(provider, api_key=lambda context: f"key-{context.deps}")
+        async with Orchestrator(standard=shared, tools=[add]) as agent:
+            for users in (range(1, 5), range(3, 7)):
+                await asyncio.gather(*(agent.run(f"Count from {n}0", deps=n, plan=False) for n in users))
+    seen = {(each.peer, each.key, each.body["input"][0]["content"]) for each in provider.exchanges}
+    assert sorted(each[1:] for each in seen) == [(f"key-{n}", f"Count from {n}0") for n in range(1, 7)]
+    assert (provider.upgrades, set(sizes(provider))) == (6, {1})
+
+
+@pytest.mark.parametrize("link", ["direct-websocket"], indirect=True)
+async def test_a_turn_that_is_continued_has_its_own_settings_and_documents(link):
+    await link.ask("a", settings=ModelSettings(reasoning_effort="high", verbosity="low"))
+    order = Document.from_bytes(pdf("order"), "order")
+    history = [Message("user", "hi"), Message("assistant", "a"), Message("user", "So?", documents=(order,))]
+    await link.ask("b", messages=history, settings=ModelSettings(reasoning_effort="low"))
+    sent = link.provider.last.event
+    assert (sent["reasoning"], "text" in sent, len(sent["input"])) == ({"effort": "low"}, False, 1)
+    assert order.url in json.dumps(sent) and not sdk_types.complaint("websocket", sent)
 
 
 @pytest.mark.parametrize("link", ["direct-websocket"], indirect=True)
