@@ -1,3 +1,4 @@
+import json
 import math
 import re
 from pathlib import Path
@@ -181,7 +182,7 @@ def test_bad_files_are_named_and_the_rest_reported(record, report):
     whole = Path(record(mostly_tools)).read_text()
     Path("cut.json").write_text(whole[:300])
     Path("other.json").write_text("{}")
-    Path("newer.json").write_text(whole.replace('"version": 1', '"version": 99'))
+    Path("newer.json").write_text(json.dumps(json.loads(whole) | {"version": 99}))
     Path("empty").mkdir()
     ended = report(".", "gone\x1b[2J.json", "empty", status=2)
     assert "tools 7.00 s 70%" in flat(ended.stdout)
