@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from time import monotonic
 from typing import Protocol
 
 from aiohttp import web
@@ -13,6 +14,8 @@ from gearshift_adapters.server.replies import TurnReply, as_headers
 
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _KEEP_ALIVE = b": keep-alive\n\n"
+_BURST_SECONDS = 0.0005
+"""Words that follow a write this closely came with it, and are cheaper as one event."""
 
 
 class Writer(Protocol):
@@ -37,6 +40,9 @@ class ReplyStream:
         self._headers = _HEADERS | headers
         self._opening = writer.opening()
         self._response: web.StreamResponse | None = None
+        self._transport: asyncio.Transport | None = None
+        """The client's, once a chunked response has begun on it."""
+        self._wrote_at = 0.0
         self._unsent: list[str] = []
         self._spoke = False
         self._news = asyncio.Event()
@@ -45,7 +51,7 @@ class ReplyStream:
     def hear(self, event: Event) -> None:
         if isinstance(event, TextDelta):
             self._unsent.append(event.text)
-            self._news.set()
+            self._pass_on()
         elif isinstance(event, StepRouted) and not self._response:
             self._headers |= as_headers({"route": str(event.decision.route)})
 
@@ -70,6 +76,15 @@ class ReplyStream:
         self._headers |= as_headers(reply.account)
         return await self._end(self._text() + self._writer.closing(reply))
 
+    def _pass_on(self) -> None:
+        """A client that keeps up is written to at once. Waking `relay` would cost a turn of the loop for each word."""
+        transport, in_burst = self._transport, self._news.is_set() or monotonic() < self._wrote_at + _BURST_SECONDS
+        if in_burst or transport is None or transport.is_closing() or transport.get_write_buffer_size():
+            self._news.set()
+        elif events := self._text():
+            transport.write(b"%x\r\n%b\r\n" % (len(events), events))
+            self._wrote_at = monotonic()
+
     def _wait_to_tick(self, seconds: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._tick, seconds)
 
@@ -87,6 +102,8 @@ class ReplyStream:
             self._response, events = web.StreamResponse(headers=self._headers), self._opening + events
             await self._response.prepare(self._request)
         await self._response.write(events)
+        if "Transfer-Encoding" in self._response.headers:  # which HTTP/1.0 does not have
+            self._transport = self._request.transport
 
     async def _end(self, events: bytes) -> web.StreamResponse:
         if self._response is None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import aiohttp
 import openai
 import pytest
 from pydantic import BaseModel
@@ -242,6 +243,20 @@ async def test_on_a_first_request_the_fast_model_stands_in_for_one_that_stalls(s
     completion = await reply(await serve(agent), stream, extra_headers={"x-gearshift-seconds": "2"})
 
     assert (completion.choices[0].message.content, completion.choices[0].finish_reason) == ("Quick.", "stop")
+
+
+@pytest.mark.parametrize("version", [aiohttp.HttpVersion10, aiohttp.HttpVersion11])
+async def test_a_stream_is_whole_and_in_order_for_a_client_that_falls_behind(serve, provider, version):
+    words = [f" {n}" + "\N{BUS}" * 9_000 for n in range(100)]
+    provider.play(Answer(words, gap=0.002))
+    url = at(await serve(keep_alive=0.01), "chat/completions")
+
+    async with aiohttp.request("POST", url, json=ASK | {"stream": True}, version=version) as response:
+        await asyncio.sleep(0.3)
+        chunks = [json.loads(line[6:]) for line in (await response.text()).split("\n") if line.startswith("data: {")]
+
+    assert "".join(each["choices"][0]["delta"].get("content", "") for each in chunks) == "".join(words)
+    assert chunks[-1]["choices"][0]["finish_reason"] == "stop"
 
 
 async def test_keep_alives_go_out_while_there_is_nothing_to_say(serve, http):
