@@ -15,7 +15,7 @@ from gearshift import Orchestrator
 from gearshift.testing import ScriptedBackend
 from gearshift_adapters.cli.app import build
 
-ADAPTERS = ["coding", "config", "evaluation", "mcp", "otel", "state.journal", "temporal", "terminal"]
+ADAPTERS = ["coding", "config", "evaluation", "mcp", "otel", "server", "state.journal", "temporal", "terminal"]
 MODULES = [
     *("gearshift", "gearshift.events", "gearshift.testing", "gearshift.backend", "gearshift_policies"),
     *(f"gearshift_adapters.{name}" for name in ADAPTERS),

@@ -42,6 +42,7 @@ class TurnOptions(TypedDict, total=False):
     tools: Iterable[Callable[..., Any] | Mapping[str, Any]] | None
     budget: Budget | None
     check: CheckFunction | None
+    guard: CheckFunction | None
     route: Route | str | None
     deps: Any
     instructions: Instructions | None

@@ -103,6 +103,19 @@ async def test_an_ensembles_refiner_hears_of_calls_that_differ():
     assert "Lima" in standard.requests[-1].messages[-1].text
 
 
+async def test_a_turn_that_a_guard_has_not_passed_by_the_deadline_gives_nothing():
+    async def guard(task):
+        await anyio.sleep(5)
+        return True
+
+    agent = agent_of(served(OSLO, OSLO))
+
+    late = await agent.complete(ASK, tools=[weather], guard=guard, budget=Budget(seconds=2))
+
+    assert (late.status, late.messages, late.trace.spans[0].attributes.get("finish")) == ("deadline", [], None)
+    assert (await agent.complete(ASK, tools=[weather], guard=guard)).calls
+
+
 async def test_a_check_judges_calls():
     agent = agent_of(served(OSLO), fast=served(Call("weather", city="Olso")))
 
