@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 from tests.provider import Answer, Call, Failure, Provider, Tokens
 
 from gearshift import ConfigError
@@ -32,8 +33,9 @@ def classify(exchange):
 
 
 @pytest.fixture
-async def provider():
-    async with Provider(respond=classify) as provider:
+def provider():
+    """In a thread of its own, so that a command which runs in this process can reach it."""
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Provider(respond=classify)) as provider:
         yield provider
 
 
@@ -76,52 +78,50 @@ async def test_a_table_is_classified_across_two_kills_with_each_row_done_once(st
     assert f"{ROWS:,}: {ROWS:,} ok" in err.decode()
 
 
-async def test_fields_and_other_columns_become_text_in_columns_of_their_own(gearshift, server):
+def test_fields_and_other_columns_become_text_in_columns_of_their_own(invoke, server):
     Path("in.csv").write_text("Subject;Body;status;team\n=quote;{x};open;@old\nhello;there;;\n")
     command = ["batch", "in.csv", "--out", "out.csv", *server, *TRIAGE, "--route", "standard"]
-    assert (await gearshift(*command)).status == 1
+    assert invoke(*command).status == 1
     first, second = sorted(table("out.csv"), key=lambda row: row["id"])
     expected = {"task": "Classify =quote: {x}", "status": "ok", "input.status": "open", "team": "'@old"}
     assert first.items() >= (expected | {"output.team": "sales", "urgent": "false", "evidence": "'=quote"}).items()
     assert (json.loads(first["output"])["team"], second["status"]) == ("sales", "check_failed")
-    report = (await gearshift("report", "out.csv")).out
+    report = invoke("report", "out.csv").out
     assert "1 ok" in report and "$0.0004" in report and "2: check_failed: The evidence must be copied" in report
 
 
-async def test_tools_get_the_other_columns_and_an_edited_cell_redoes_only_its_row(gearshift, provider, server):
-    Path("desk.py").write_text(
+def test_tools_get_the_other_columns_and_an_edited_cell_redoes_only_its_row(invoke, provider, server):
+    Path("table_tools.py").write_text(
         "from gearshift import Context\ndef who(context: Context) -> str:\n    return context.deps['customer']\n"
     )
     provider._respond = lambda exchange: (
         last["content"] if (last := exchange.body["messages"][-1])["role"] == "tool" else Answer(calls=[Call("who")])
     )
-    command = ["batch", "in.csv", "--out", "out.jsonl", *server, "--column", "text", "--tools", "desk:who"]
+    command = ["batch", "in.csv", "--out", "out.jsonl", *server, "--column", "text", "--tools", "table_tools:who"]
     for text in ("text,customer\nOne,Ann\nTwo,Bob\n", "text,customer\nOne,Ann\nTwo,Cy\n"):
         Path("in.csv").write_text(text)
-        await gearshift(*command)
+        invoke(*command)
     results = sorted(map(json.loads, Path("out.jsonl").read_text().splitlines()), key=lambda row: row["id"])
     assert [(row["output"], row["customer"], row["round"]) for row in results] == [("Ann", "Ann", 1), ("Cy", "Cy", 2)]
 
 
-async def test_a_revoked_key_stops_the_batch_at_once_and_the_next_pass_is_capped_with_the_last(
-    gearshift, provider, server
-):
+def test_a_revoked_key_stops_the_batch_at_once_and_the_next_pass_is_capped_with_the_last(invoke, provider, server):
     Path("in.csv").write_text("subject,body\n" + "".join(f"refund,{'number ' * 40}{n}\n" for n in range(40)))
     command = ["batch", "in.csv", "--out", "out.csv", *server, *TRIAGE]
     provider._respond = lambda exchange: Failure(401, "Incorrect API key")
-    stopped = await gearshift(*command)
+    stopped = invoke(*command)
     assert (stopped.status, "has stopped" in stopped.err, "Incorrect API key" in stopped.err) == (1, True, True)
     assert len(provider.exchanges) <= 5
     provider._respond = classify
-    await gearshift(*command, "--total-usd", "0.004")
-    await gearshift(*command, "--job-usd", "0.006")
+    invoke(*command, "--total-usd", "0.004")
+    invoke(*command, "--job-usd", "0.006")
     assert 20 < Counter(row["status"] for row in table("out.csv"))["ok"] <= 0.006 / 0.0002
 
 
-async def test_eval_scores_the_expected_fields_of_a_typed_answer(gearshift, server):
+def test_eval_scores_the_expected_fields_of_a_typed_answer(invoke, server):
     expected = '"{""team"": ""billing""}"'
     Path("in.csv").write_text(f"subject,body,expected\nrefund,Please,{expected}\ncrash,Again,{expected}\n")
-    ended = await gearshift("eval", "in.csv", *server, *TRIAGE, "--compare", "standard", "--json")
+    ended = invoke("eval", "in.csv", *server, *TRIAGE, "--compare", "standard", "--json")
     assert [trial["outcome"] for trial in json.loads(ended.out)["scores"][0]["trials"]] == ["right", "wrong"]
 
 
