@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from gearshift_adapters.models.providers import CORRECTIONS, PROVIDERS, provider
 _TABLE = "model_prices_and_context_window_backup.json"
 _ENTRY_BYTES = 2**17
 """Far more than any entry has."""
+_BEFORE_OBJECT = re.compile(r"\s*:\s*(?=\{)")
 _RATES = (
     "input_cost_per_token",
     "output_cost_per_token",
@@ -78,18 +81,28 @@ def entry(model: Model) -> Mapping[str, Any]:
 @lru_cache(maxsize=256)
 def _look_up(prefix: str, name: str) -> Mapping[str, Any]:
     spec = find_spec("litellm")
-    try:
-        table = Path(spec.origin).with_name(_TABLE).read_bytes() if spec and spec.origin else b""
-    except OSError:
+    if not (spec and spec.origin):
         return {}
-    # Decoding one entry is many times quicker than decoding all five megabytes.
-    for key in (f"{prefix}/{name}", name):
-        for match in re.finditer(re.escape(json.dumps(key).encode()) + rb"\s*:\s*(?=\{)", table):
-            text = table[match.end() : match.end() + _ENTRY_BYTES].decode(errors="replace")
-            found: dict[str, Any] = json.JSONDecoder().raw_decode(text)[0]
-            if "litellm_provider" in found and (key != name or found["litellm_provider"].startswith(prefix)):
-                return found
+    with (
+        suppress(OSError, ValueError),
+        Path(spec.origin).with_name(_TABLE).open("rb") as file,
+        mmap(file.fileno(), 0, access=ACCESS_READ) as table,
+    ):
+        for key in (f"{prefix}/{name}", name):
+            for found in _entries(table, key):
+                if "litellm_provider" in found and (key != name or found["litellm_provider"].startswith(prefix)):
+                    return found
     return {}
+
+
+def _entries(table: mmap, key: str) -> Iterator[dict[str, Any]]:
+    """The objects under a key. Decoding those alone is many times quicker than decoding all five megabytes."""
+    quoted, at = json.dumps(key).encode(), 0
+    while (at := table.find(quoted, at)) >= 0:
+        at += len(quoted)
+        text = table[at : at + _ENTRY_BYTES].decode(errors="replace")
+        if colon := _BEFORE_OBJECT.match(text):
+            yield json.JSONDecoder().raw_decode(text, colon.end())[0]
 
 
 def _prices(facts: Mapping[str, Any]) -> dict[Lane, Price]:
