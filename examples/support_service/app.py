@@ -122,9 +122,9 @@ def chat(
     user: Annotated[User, Depends(signed_in)], question: Annotated[str, Form()], file: UploadFile | None = None
 ) -> StreamingResponse:
     attached = [Document.from_bytes(file.file.read(21 * 2**20), file.filename)] if file and file.filename else []
-    history = []
-    for turn in transcript(user)[-10:]:
-        history += [Message("user", turn["question"]), Message("assistant", turn["reply"])]
+    history: list[Message] = []
+    for turn in query("SELECT asked, reply FROM turns WHERE customer = ? ORDER BY rowid DESC LIMIT 10", user.name):
+        history[:0] = [*Message.from_openai(json.loads(turn["asked"])), Message("assistant", turn["reply"])]
     run = agent.stream(
         [question, *attached], output=Reply, deps=user, history=history, budget=Budget(seconds=60), run_id=uuid4().hex
     )
@@ -137,7 +137,9 @@ def chat(
                         yield event.to_json() + "\n"
         except gearshift.ModelError as error:  # a provider's words are for the log, and not for the customer
             logging.error("Run %s failed: %s", run.result.run_id, error)
-        query("INSERT INTO turns VALUES (?, ?, ?, '', '[]')", run.result.run_id, user.name, question)
+            attached.clear()  # a file that the provider refuses would fail every later question too
+        asked = json.dumps(Message.to_openai([Message("user", question).attach(attached)]))
+        query("INSERT INTO turns VALUES (?, ?, ?, ?, '', '[]')", run.result.run_id, user.name, question, asked)
         keep(run.result)
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from gearshift._util.text import escaped, to_jsonable
+from gearshift.types.content import Content
+from gearshift.types.messages import Attachment
 from gearshift.types.plan import Step
 from gearshift.types.policy import Decision
 from gearshift.types.result import Result, Status, StepStatus
@@ -43,7 +45,9 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _plain(part: Any) -> Any:
-    """Routes keep their kind, and a step's tools, check and type are given by name."""
+    """Routes keep their kind, and a step's tools, check and type are given by name. So is a file."""
+    if isinstance(part, Attachment | bytes):
+        return Content.of(part).text
     if isinstance(part, Route):
         return {"kind": part.kind, **_fields(part)}
     if isinstance(part, Step | Decision):

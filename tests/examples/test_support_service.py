@@ -106,12 +106,16 @@ async def test_with_a_provider_a_pdf_is_sent_text_stays_text_and_a_closed_tab_ha
             await expect(page.locator(".reply")).to_have_text(MARKUP)
             assert all('"title": "receipt.pdf"' in json.dumps(each.body) for each in provider.exchanges)
 
+            await expect(page.get_by_label("Question")).to_be_focused()
+
+            await page.get_by_label("Attachment").set_input_files(file | {"name": "refused.pdf"})
             await ask(page, "Fail")
             await expect(page.locator(".reply").last).to_have_text("Sorry, I could not finish that.")
 
             before = len(provider.exchanges)
             await ask(page, "Keep going")
             await expect(page.locator(".draft")).to_contain_text("<script>")
+            assert re.findall(r'"title": "(\w+\.pdf)"', json.dumps(provider.last.body)) == ["receipt.pdf"]
             assert await page.evaluate("[window.ran, document.querySelector('#log img, #log script')]") == [None, None]
             assert not all(each.disconnected.is_set() for each in provider.exchanges[before:])
             await page.close()

@@ -40,7 +40,8 @@ def chat_messages(request: Request, target: ProviderTarget, opaque: Json, replay
     prefix = _Prefix(request.tools, chat) if target.is_claude else None
     returned: list[Image | Document] = []
     for message in request.messages:
-        if message.role == "system":
+        if message.role == "system":  # which takes only text
+            returned += message.attachments
             continue
         if message.role == "tool":
             text = message.text if message.text.strip() else "(no output)"

@@ -78,7 +78,8 @@ class LocalRunner:
             raise ConfigError("job_usd is kept in the journal. Give the orchestrator a state folder, and map a run_id.")
         self._options: RunOptions = {**options, "tools": list(self._sample.tools.values())}
         unnamed = self._sample.journal and options.get("run_id") is None
-        self._deps_digest = deps_digest(options.get("deps") if unnamed else None)
+        self._instructions = self._sample.instructions if unnamed else ""
+        self._deps_digest = self._digest(options.get("deps") if unnamed else None)
         """Taken before any tool can change them. A map with a `run_id` is known by that, whatever its own deps."""
         self._starting = 0
         """Tasks that have yet to reach a model, and so show in no queue."""
@@ -137,7 +138,7 @@ class LocalRunner:
             if task.deps is not None:
                 options["deps"] = task.deps
             request = self._request(task.input, options)
-            digest = deps_digest(task.deps) if request.journal and task.deps is not None else self._deps_digest
+            digest = self._digest(task.deps) if request.journal and task.deps is not None else self._deps_digest
             request = replace(request, on_start=started, deps_digest=digest)
             result, number = await self._engine.run(request), 1
             while pending and result.final and result.status != "ok":  # a failure that an earlier pass stored
@@ -148,6 +149,10 @@ class LocalRunner:
             return result
         finally:
             started()
+
+    def _digest(self, deps: Any) -> str:
+        """What tells a task from that of another map with the same id and text."""
+        return deps_digest((deps, self._instructions) if self._instructions else deps)
 
     def _request(self, task: TaskInput, options: RunOptions) -> RunRequest:
         return replace(

@@ -11,6 +11,7 @@ from gearshift.prompts import clip, prompt
 from gearshift.types.messages import Message, ToolCall, message_tokens, without_tool_turns
 
 _MOST_TOKENS = 64_000
+_MOST_PDF_TOKENS = 300_000
 _RESULT_CHARACTERS = 2_000
 
 
@@ -39,9 +40,13 @@ class Transcript:
         self._settled += latest
         self._tokens += message_tokens(latest)
         self._last, self._news = list, []
-        if self._tokens > _MOST_TOKENS:
-            self._settled = compact(self._settled, _MOST_TOKENS * 3 // 4).messages
+        if self._tokens > _MOST_TOKENS and self._tokens > _MOST_TOKENS + (extra := self._room_for_pdfs()):
+            self._settled = compact(self._settled, _MOST_TOKENS * 3 // 4 + extra).messages
             self._tokens = message_tokens(self._settled)
+
+    def _room_for_pdfs(self) -> int:
+        """Twice their size, since compaction spares them only in half of its room."""
+        return 2 * min(message_tokens(each for each in self._settled if each.documents), _MOST_PDF_TOKENS)
 
 
 def as_heard(messages: Iterable[Message], spoken: str, heard: int) -> list[Message]:
@@ -94,5 +99,6 @@ def retold(messages: Iterable[Message], *, without: Collection[str]) -> list[Mes
         calls |= {call.id: call for call in message.calls if call.name not in without}
         told += without_tool_turns([message])
         if call := calls.get(message.call_id or ""):
-            told.append(Message("notice", f"{call.name}({call.arguments}): {clip(message.text, _RESULT_CHARACTERS)}"))
+            text = f"{call.name}({call.arguments}): {clip(message.text, _RESULT_CHARACTERS)}"
+            told.append(Message("notice", text).attach(message.attachments))
     return told

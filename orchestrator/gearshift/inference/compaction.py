@@ -10,7 +10,7 @@ from bisect import insort
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import attrgetter
 
 from gearshift.prompts import clip, prompt
@@ -19,6 +19,7 @@ from gearshift.types.messages import Message, is_note, message_tokens, text_toke
 _DIGEST_TOKENS = 2_000
 _LINE_CHARACTERS = 120
 _SHORTEST_CLIP = 200
+_MOST_NAMED = 10
 _OPENERS = ("user", "assistant")
 
 
@@ -58,6 +59,8 @@ class Compactor:
         self._system = [each for each in messages if each.role == "system"]
         self._kept: list[_MessageGroup] = []
         self._gone: list[_MessageGroup] = []
+        self._lost: deque[str] = deque(maxlen=_MOST_NAMED)
+        """The names of the latest PDFs to go."""
         self._count = self._tokens = self._left_out = 0
         self._marker: Message | None = None
         self._notes: deque[tuple[_MessageGroup, Message]] = deque()
@@ -95,7 +98,8 @@ class Compactor:
 
     def _overflow(self, room: int) -> None:
         before, self._kept = self._kept, _make_room(self._kept, room)
-        for turn in set(before).difference(self._kept):
+        for turn in sorted(set(before).difference(self._kept), key=attrgetter("number")):
+            self._lost += (document.name for message in turn.whole for document in message.documents)
             insort(self._gone, turn, key=attrgetter("number"))
             self._left_out += len(turn.whole)
             self._marker = None
@@ -105,7 +109,8 @@ class Compactor:
         parts = [(turn.number, turn.shown) for turn in self._kept]
         if self._gone:
             latest_first = (message for turn in reversed(self._gone) for message in reversed(turn.whole))
-            self._marker = self._marker or _marker(self._left_out, latest_first, self._digest_room)
+            lost = (f"- you can no longer see {name}" for name in reversed(self._lost))
+            self._marker = self._marker or _marker(self._left_out, chain(lost, _lines(latest_first)), self._digest_room)
             parts.append((self._gone[-1].number, [self._marker]))
             kept = set(self._kept)
             parts += [(turn.number, [note]) for turn, note in self._notes if turn not in kept]
@@ -151,27 +156,35 @@ def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
     drop([turn for turn in turns[-2:-1] if turn not in opening], room)
     if total > room:
         others = total - newest.tokens
-        _clip(newest, room - others)
+        _clip(newest, newest.whole, room - others)
+        if newest.tokens > room - (0 if newest is task else task.tokens):
+            _clip(newest, list(map(_without_returned, newest.whole)), room - others)
         total = others + newest.tokens
     drop(turns if task.tokens <= room else turns[:-1], room)  # the newest goes only where that makes the rest fit
     return [turn for turn in turns if turn not in gone]
 
 
-def _clip(turn: _MessageGroup, room: int) -> None:
-    """Take the middle out of a turn's longest texts, but not the user's, until it fits."""
-    limit = max(len(message.text) for message in turn.whole)
+def _without_returned(message: Message) -> Message:
+    """A message without the attachments that a tool returned, which cannot be shortened."""
+    if message.role == "user" or not message.attachments:
+        return message
+    return replace(message, text=f"{message.text}\n{prompt('attachments_too_long')}", images=(), documents=())
+
+
+def _clip(turn: _MessageGroup, messages: list[Message], room: int) -> None:
+    """Show a turn as `messages`, less the middle of their longest texts, but not the user's, until it fits."""
+    turn.shown, turn.tokens = messages, message_tokens(messages)
+    limit = max(len(message.text) for message in messages)
     while turn.tokens > room and limit > _SHORTEST_CLIP:
         limit = max(limit * 3 // 4, _SHORTEST_CLIP)
-        turn.shown = [
-            each if each.role == "user" else replace(each, text=clip(each.text, limit)) for each in turn.whole
-        ]
+        turn.shown = [each if each.role == "user" else replace(each, text=clip(each.text, limit)) for each in messages]
         turn.tokens = message_tokens(turn.shown)
 
 
-def _marker(count: int, latest_first: Iterable[Message], room: int) -> Message:
+def _marker(count: int, latest_first: Iterable[str], room: int) -> Message:
     """Tells the model of the gap, with as much of its end as `room` holds, so that it repeats no work."""
     lines: list[str] = []
-    for line in _lines(latest_first):
+    for line in latest_first:
         if (room := room - text_tokens(line) - 1) < 0:
             break
         lines.append(line)
@@ -185,8 +198,6 @@ def _lines(latest_first: Iterable[Message]) -> Iterator[str]:
             results[message.call_id] = message.text
         for call in reversed(message.calls):
             yield f"- you called {call.name}({_start(call.arguments)}): {_start(results.get(call.id, ''))}"
-        for document in message.documents if message.role == "user" else ():
-            yield f"- the user attached {document.name}, which you can no longer see"
         if message.text.strip() and message.role in ("user", "assistant"):
             yield f"- {'the user' if message.role == 'user' else 'you'} said: {_start(message.text)}"
 

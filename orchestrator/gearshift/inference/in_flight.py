@@ -149,7 +149,8 @@ class InFlightRequest:
         except ModelError as error:
             span.attributes["fault"] = error.fault
             failed = (error.retryable or error.fault in _FAULTS_OF_A_KEY) and not self._is_keys_fault(span)
-            raise _named(error, self.target.endpoint, self._key) from error.__cause__
+            cause = None if self._key else error.__cause__  # a logged traceback would repeat its words
+            raise _named(error, self.target.endpoint, self._key) from cause
         finally:
             if failed or self.outrun:
                 breaker.fail(number, self._run.now())

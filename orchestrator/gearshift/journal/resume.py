@@ -98,8 +98,8 @@ def _require_same_task(log: JournalLog, request: RunRequest, task: str) -> None:
             )
         if deps and log.header.get("deps", deps) != deps:
             raise ConfigError(
-                f"Run {request.run_id!r} was started with different deps. Give the same ones to resume it, or give "
-                "this map a run_id of its own."
+                f"Run {request.run_id!r} was started with different deps or instructions. Give the same ones to resume "
+                "it, or give this map a run_id of its own."
             )
 
 

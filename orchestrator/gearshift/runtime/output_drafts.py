@@ -20,7 +20,6 @@ class OutputDrafts:
         self._emit = emit
         self._shown: OutputDraft | None = None
         self._step: StepState | None = None
-        self._text: PartialJson | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, DraftDropped) and self._shown and self._shown.draft == event.draft:
@@ -30,13 +29,15 @@ class OutputDrafts:
     def writer(self, step: StepState, attempt: Attempt) -> Callable[[str], None]:
         """A function that takes the text of one reply, piece by piece."""
         text = PartialJson()
+        if self._shown and self._shown.draft == attempt.number:
+            self._drop("A later reply takes its place.")
 
         def write(delta: str) -> None:
             is_rival = self._shown and self._step is step and self._shown.draft != attempt.number
             if text.add(delta) and not is_rival and (value := self._output.so_far(text.read())):
-                if self._text is not text:
-                    self._drop("A later reply takes its place.")
-                self._step, self._text = step, text
+                if self._step is not step:
+                    self._drop("A later step takes its place.")
+                self._step = step
                 self._show(OutputDraft(value, step.step.id, attempt.number))
 
         return write

@@ -42,6 +42,11 @@ async def test_a_tasks_and_a_tools_documents_reach_the_provider(link):
     assert PICTURE.url.partition(",")[2] in str(link.provider.last.body)
 
 
+async def test_a_system_messages_document_is_not_lost(link):
+    await link.ask("ok", messages=[Message("system", "Keep to this.", documents=(ORDER,)), Message("user", "Well?")])
+    assert ORDER.url.partition(",")[2] in str(link.provider.last.body)
+
+
 @pytest.mark.parametrize(
     ("model", "reads"),
     [

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import anyio
 import pytest
 from tests.core.journal.crashing import Memory
 from tests.documents import PNG, packed_pages, pdf
@@ -118,10 +119,44 @@ async def test_they_survive_the_journal_and_saving(plan):
 async def test_a_saved_conversation_keeps_them():
     model = ScriptedBackend("Still 12 euros.")
     async with agent_of(model).conversation(history=SAVED.read_text(), thinking=False) as chat:
-        async with chat.say("And now?") as turn:
-            _ = [event async for event in turn]
+        await say(chat, "And now?")
         assert json.loads(chat.save())["messages"][:2] == json.loads(SAVED.read_text())["messages"]
     assert shown(model.requests[0]) == [RECEIPT]
+
+
+async def say(chat, utterance):
+    async with chat.say(utterance) as turn:
+        _ = [event async for event in turn]
+
+
+async def test_a_conversation_keeps_a_long_pdf_that_its_model_has_room_for():
+    model, manual = ScriptedBackend(then="Yes."), Document.from_bytes(pdf(pages=50))
+    async with Orchestrator(standard=model.model(window=200_000)).conversation(thinking=False) as chat:
+        for utterance in ("Hello.", ["Read this.", manual], *["word " * 20_000] * 8):
+            await say(chat, utterance)
+        assert len(chat.history) < 20
+    assert [shown(each) for each in model.requests[1:]] == [[manual]] * 9
+
+
+async def test_background_work_sees_the_document_that_a_tool_gave_the_conversation():
+    model = ScriptedBackend(Call("scan"), "Got it.", Call("work_in_background", task="Audit it."), then="Done.")
+    async with agent_of(model, tools=[scan]).conversation() as chat:
+        await say(chat, "Scan it.")
+        await say(chat, "Check it well.")
+        await anyio.sleep(5)
+    assert shown(next(each for each in model.requests if each.messages[-1].text == "Audit it.")) == [RECEIPT]
+
+
+async def test_a_tools_pdf_that_cannot_fit_is_left_out_and_the_model_is_told():
+    def download() -> list:
+        return ["Filed in May.", Document.from_bytes(pdf(pages=100), "report.pdf")]
+
+    model = ScriptedBackend(Call("download"), "It is too long for me.")
+    await Orchestrator(standard=model.model(window=100_000), tools=[download]).run("Sum it up.")
+    (told,) = tool_results(model.requests[1].messages)
+    assert told.text.startswith("Filed in May.")
+    assert "do not fit your context window" in told.text
+    assert not told.documents
 
 
 async def test_compaction_keeps_a_document_over_later_talk_and_names_one_that_must_go():
@@ -133,9 +168,9 @@ async def test_compaction_keeps_a_document_over_later_talk_and_names_one_that_mu
     await agent.run("Total?", history=[*talk, *given, *talk], plan=False)
     assert shown(model.requests[0]) == [RECEIPT]
     assert len(model.requests[0].messages) < 25
-    await agent.run("Why?", history=[*talk, Message("user", documents=(manual,)), *talk[1:4]], plan=False)
+    await agent.run("Why?", history=[*talk, Message("user", documents=(manual,)), *talk[1:], *talk], plan=False)
     assert not shown(model.requests[1])
-    assert any("attached manual.pdf, which you can no longer see" in each.text for each in model.requests[1].messages)
+    assert any("you can no longer see manual.pdf" in each.text for each in model.requests[1].messages)
 
 
 @pytest.mark.parametrize("data", [pdf(pages=40), packed_pages(40)], ids=["plain", "compressed"])

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import traceback
 
 import anyio
 import pytest
@@ -153,6 +154,15 @@ async def test_no_key_is_stored_logged_or_quoted(tmp_path, caplog):
     kept = [result.model_dump_json(), repr(backend.requests), caplog.text, *(each.to_json() for each in events)]
     kept += [file.read_text("latin-1") for file in tmp_path.iterdir() if file.is_file()]
     assert "sk-secret" not in "".join(kept)
+
+
+async def test_the_traceback_of_a_backends_own_error_holds_no_key():
+    def reply(request):
+        raise ValueError(f"{request.api_key} is malformed")
+
+    with pytest.raises(ModelError, match="is malformed") as raised:
+        await serving(reply)[1].run("Go.", deps="ada")
+    assert "sk-secret" not in "".join(traceback.format_exception(raised.value))
 
 
 @pytest.mark.parametrize(

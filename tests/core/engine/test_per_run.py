@@ -4,6 +4,7 @@ import asyncio
 
 import anyio
 import pytest
+from tests.core.journal.crashing import Memory
 from tests.support import agent_of, tool_results, watch
 
 from gearshift import Budget, ConfigError, Context, Plan, Race, Specialist, Step, Task
@@ -75,6 +76,16 @@ async def test_each_task_of_a_map_has_them():
     tasks = [Task("1", "Go.", deps="ada"), Task("2", "Go.", deps="bob")]
     async with agent_of(model).map(tasks, tools=iter([private]), instructions=lambda c: c.deps.title()) as results:
         assert sorted([each.output async for each in results]) == ["Ada ['private']", "Bob ['private']"]
+
+
+@pytest.mark.parametrize("deps", [None, "ada"])
+async def test_a_map_is_not_given_the_stored_answer_to_other_instructions(deps):
+    agent, journal, answers = agent_of(ScriptedBackend("Bonjour.")), Memory(), []
+    for language in ("French", "German", "French"):
+        async with agent.map([Task("1", "Greet.", deps)], instructions=language, journal=journal) as results:
+            answers += [each.output or each.reason async for each in results]
+    assert answers[::2] == ["Bonjour."] * 2
+    assert "different deps or instructions" in answers[1]
 
 
 async def test_slow_instructions_end_at_the_deadline():

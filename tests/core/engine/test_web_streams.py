@@ -8,11 +8,35 @@ from itertools import count
 
 import pytest
 from pydantic import BaseModel
+from tests.documents import PNG, pdf
 from tests.support import agent_of, only, watch
 
-from gearshift import Budget, Cascade, Ensemble, Model, ModelError, Orchestrator, Plan, Race, Step, events
+from gearshift import (
+    Budget,
+    Cascade,
+    Document,
+    Ensemble,
+    Image,
+    Model,
+    ModelError,
+    Orchestrator,
+    Plan,
+    Race,
+    Step,
+    events,
+)
 from gearshift.backend import Backend
-from gearshift.events import DraftDropped, Notice, OutputDraft, StepPlanned, StepRouted, TextDelta, ToolStarted
+from gearshift.events import (
+    DraftDelta,
+    DraftDropped,
+    Notice,
+    OutputDraft,
+    StepFinished,
+    StepPlanned,
+    StepRouted,
+    TextDelta,
+    ToolStarted,
+)
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -141,6 +165,22 @@ async def test_a_page_shows_one_draft_at_a_time_and_ends_with_the_answer(fast, s
     options = {"check": lambda answer: answer.title != "bad", **options}
     _, seen = await watch(agent, "Quote it.", output=Quote, **options)
     assert on_the_page(seen) == expected
+
+
+async def test_a_draft_is_withdrawn_before_any_text_of_the_reply_that_replaces_it():
+    def look() -> str:
+        return "seen"
+
+    model = ScriptedBackend(Turn({"title": "early", "cents": 1}, calls=[Call("look")]), quote("good one"))
+    _, seen = await watch(agent_of(model, tools=[look]), "Quote it.", output=Quote)
+    kept = only(DraftDelta, seen[seen.index(*only(DraftDropped, seen)) :])
+    assert json.loads("".join(each.text for each in kept))["title"] == "good one"
+
+
+def test_a_file_in_an_event_is_named_and_not_sent():
+    files = [Document.from_bytes(pdf(), "receipt.pdf"), Image.from_bytes(PNG), b"\0\xff"]
+    named = ["[document 1: receipt.pdf]", "[image 1]", "[2 bytes of binary data, not shown]"]
+    assert json.loads(StepFinished("a", "ok", {"files": files}, None, 1).to_json())["output"] == {"files": named}
 
 
 @pytest.mark.parametrize("name", sorted(set(events.__all__) - {"Event"}))
