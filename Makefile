@@ -4,6 +4,8 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 UV := $(or $(shell command -v uv),.tools/bin/uv)
+# Tests and benchmarks start many processes, each of which would otherwise compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo support test lint docs constraints bench
 

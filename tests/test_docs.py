@@ -46,3 +46,11 @@ def test_the_reference_covers_every_public_name():
     pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
     kinds = {f"{kind.__module__}.{kind.__name__}" for kind in returned().values()}
     assert set(re.findall(r"^::: (.+)", pages, re.MULTILINE)) >= {*MODULES, *kinds}
+
+
+def test_links_lead_to_files_and_the_sites_stay_inside_it():
+    """`make docs` checks pages and anchors, but not pictures, other files, or the pages outside the site."""
+    for folder in (ROOT, ROOT / "docs"):
+        for page in folder.glob("*.md"):
+            for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+                assert (folder / link).exists() and not link.startswith(".."), f"{page.name}: {link}"
