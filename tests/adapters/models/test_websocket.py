@@ -28,7 +28,7 @@ async def add(total: int) -> int:
 def counting(exchange, turns=4):
     """Answers with every result in the history that the server holds, so one that was lost or repeated shows."""
     items = exchange.body["input"]
-    results = [item["output"] for item in items if "output" in item]
+    results = [item["output"].split()[0] for item in items if "output" in item]  # a slow call also says its time
     if len(results) < turns:
         total = results[-1] if results else items[0]["content"].split()[-1]
         return Answer("Next.", reasoning="hm", calls=[Call("add", f'{{"total":{total}}}')])
