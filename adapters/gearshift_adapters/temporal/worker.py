@@ -25,6 +25,8 @@ from gearshift_adapters.temporal.submitter import is_paused
 from gearshift_adapters.temporal.workflow import NAME, RunWorkflow
 
 _CLOSING_SECONDS = 5
+_BUILD_ID = "gearshift"
+"""Without one the SDK hashes the bytecode of every loaded module, which blocks the event loop for seconds."""
 _PLAIN_OUTPUTS = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
 
 
@@ -81,6 +83,7 @@ class Worker:
         workflows = temporalio.worker.Worker(
             client,
             task_queue=server.queue,
+            build_id=_BUILD_ID,
             workflows=[RunWorkflow],
             max_cached_workflows=max(4 * concurrency, 256),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
@@ -88,6 +91,7 @@ class Worker:
         activities = temporalio.worker.Worker(
             client,
             task_queue=server.queue,
+            build_id=_BUILD_ID,
             activities=[self._attempt],
             max_concurrent_activities=concurrency,
             # Each open poll of a worker that has frozen swallows an attempt, for a whole heartbeat timeout.

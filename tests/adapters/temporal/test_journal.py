@@ -23,7 +23,7 @@ def noise(size):
 async def unattended(temporal, name):
     """A workflow whose activity nobody takes, so that a test can be its attempts."""
     submission = Submission(run_id=name, request="", heartbeat_seconds=5, earlier=[])
-    async with temporalio.worker.Worker(temporal, task_queue=name, workflows=[workflow.RunWorkflow]):
+    async with temporalio.worker.Worker(temporal, task_queue=name, workflows=[workflow.RunWorkflow], build_id="test"):
         yield await temporal.start_workflow(workflow.RunWorkflow.run, submission, id=name, task_queue=name)
 
 

@@ -21,7 +21,7 @@ def history(name):
 
 @pytest.mark.parametrize("name", ["v1-finished", "v1-failed", "v1-cancelled", "v1-retried", "v2-paused"])
 async def test_a_recorded_history_replays(name):
-    await Replayer(workflows=[RunWorkflow]).replay_workflow(history(name))
+    await Replayer(workflows=[RunWorkflow], build_id="test").replay_workflow(history(name))
 
 
 @workflow.defn(name=NAME, sandboxed=False)
@@ -33,7 +33,7 @@ class Changed:
 
 async def test_a_changed_workflow_would_be_caught():
     with pytest.raises(workflow.NondeterminismError):
-        await Replayer(workflows=[Changed]).replay_workflow(history("v1-finished"))
+        await Replayer(workflows=[Changed], build_id="test").replay_workflow(history("v1-finished"))
 
 
 async def test_format_1_is_still_read():
