@@ -59,6 +59,7 @@ class OpenTelemetry:
             raise ConfigError(f"content is {content!r}. Give True to send prompts and outputs, or False.")
         self._name = name
         self._content = content
+        self._providers = tracer_provider, meter_provider
         self._tracer = trace.get_tracer("gearshift", tracer_provider=tracer_provider)
         meter = metrics.get_meter("gearshift", meter_provider=meter_provider)
 
@@ -71,6 +72,13 @@ class OpenTelemetry:
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", "The tokens of a model call.")
         self._time = histogram("gearshift.run.time", "s", "A run's wall time, and each of its five parts.")
         self._cost = meter.create_counter("gearshift.cost", "{USD}", "What model calls cost.")
+
+    def __eq__(self, other: object) -> bool:
+        """Two with the same providers are one exporter, so that a nested run is not sent by both."""
+        return isinstance(other, OpenTelemetry) and self._providers == other._providers
+
+    def __hash__(self) -> int:
+        return hash(self._providers)
 
     def __call__(self, trace: Trace) -> None:
         from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context

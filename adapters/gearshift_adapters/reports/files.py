@@ -72,7 +72,10 @@ class BatchedTraces:
 
 
 def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
-    """The traces in these files and folders, by file name, and what is wrong with each path that gave none."""
+    """The traces in these files and folders, by file name, and what is wrong with each path that gave none.
+
+    A nested run's own trace is left out when its parent's is there, since that holds it.
+    """
     files: dict[str, Path] = {}
     faults: list[str] = []
     for path in paths:
@@ -86,7 +89,12 @@ def load_traces(paths: Iterable[Path]) -> tuple[dict[str, Trace], list[str]]:
             traces[str(file)] = Trace.load(file)
         except StorageError as error:
             faults.append(str(error))
-    return traces, faults
+    nested = {run_id for trace in traces.values() for run_id in _nested_ids(trace)}
+    return {name: trace for name, trace in traces.items() if trace.run_id not in nested}, faults
+
+
+def _nested_ids(trace: Trace) -> set[str]:
+    return {str(span.attributes.get("run_id")) for span in trace.spans[1:] if span.kind == "run"} - {trace.run_id}
 
 
 def _json_files(folder: Path, faults: list[str]) -> list[Path]:

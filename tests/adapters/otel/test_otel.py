@@ -210,3 +210,13 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigError, match=r"pip install .*gearshift\[otel\]"):
         OpenTelemetry()
+
+
+async def test_a_nested_run_is_sent_once_though_each_agent_has_an_exporter(collector):
+    inner = collector.agent(ScriptedBackend("Lima."), name="researcher")
+    outer = collector.agent(ScriptedBackend(Call("find", task="Where?"), "Lima."), [inner.as_tool("find", "Finds.")])
+    async with inner, outer:
+        result = await outer.run("Where?")
+
+    [cost] = collector.metrics()["gearshift.cost"].sum.data_points
+    assert (len(collector.spans("chat flash")), cost.as_double) == (3, pytest.approx(result.cost.usd))

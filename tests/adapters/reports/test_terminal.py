@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 from tests.core.telemetry import workloads
+from tests.support import agent_of
 
 from gearshift import Budget, Cascade, Ensemble
-from gearshift.testing import Call
+from gearshift.testing import Call, ScriptedBackend
 
 
 def flat(text):
@@ -209,3 +210,14 @@ def test_bad_arguments_name_their_cause_and_lose_nothing(record, report, argumen
     before = Path(record(mostly_tools)).read_text()
     assert cause in report(*arguments, status=2).stderr
     assert Path("trace.json").read_text() == before
+
+
+def test_a_nested_runs_own_trace_is_not_counted_beside_its_parents(tmp_path, report):
+    (folder := tmp_path / "traces").mkdir()
+
+    async def find() -> None:
+        (await agent_of(ScriptedBackend("Lima.")).run("Where?")).trace.save(folder / "inner.json")
+
+    agent_of(ScriptedBackend(Call("find"), "Lima."), tools=[find]).run_sync("Go.").trace.save(folder / "outer.json")
+
+    assert report(folder).stdout == report(folder / "outer.json").stdout != report(folder / "inner.json").stdout

@@ -77,7 +77,7 @@ async def test_a_run_inside_a_tool_reserves_from_its_parent():
 
     model = ScriptedBackend([Call("delegate")] * 4, then="ok").model(price=PRICE)
     outer = await Orchestrator(standard=model, tools=[delegate]).run("go", route="standard", budget=Budget(usd=0.05))
-    assert len(results) == 4 and sum(each.cost.usd for each in [outer, *results]) <= 0.05
+    assert len(results) == 4 and 0 < sum(each.cost.usd for each in results) < outer.cost.usd <= 0.05
 
 
 @pytest.mark.parametrize(("served", "lane", "usd"), [(None, "priority", 0.002), ("standard", "standard", 0.001)])
