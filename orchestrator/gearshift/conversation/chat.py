@@ -26,7 +26,7 @@ from gearshift.engine.engine import Engine
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.events import WorkFinished
 from gearshift.models.spending import SpendTracker
-from gearshift.prompts import prompt
+from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.nesting import caller_of
 from gearshift.runtime.request import RunOptions, RunRequest, TaskInput
 from gearshift.telemetry.cost import Cost
@@ -253,6 +253,9 @@ class Conversation:
         self._require_open()
         self._state.transcript.settle()
         request = replace(request, history=tuple(self.history))
+        if is_users and last and (before := last.unjudged):  # so that the guard judges the two together
+            both = Message("user", paragraphs(before.text, request.task.text))
+            request = replace(request, task=both.attach((*before.attachments, *request.task.attachments)))
         response = self._early if self._early_fits(request) else None
         self._drop_early(keep=response)
         response = self._last = response or self._response(request, prepared or self._prepared(request))

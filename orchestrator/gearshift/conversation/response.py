@@ -84,6 +84,20 @@ class Response:
         attempts = [each for state in self._run.steps.values() for each in state.attempts] if self._run else []
         return self.task.done() or (bool(attempts) and all(each.error for each in attempts))
 
+    @property
+    def unjudged(self) -> Message | None:
+        """The utterance, if the turn was interrupted before its guard had answered."""
+        refused = self._guards and self._guards.refusal
+        return self._utterance if self._withheld and self._scope.cancelled_caught and not refused else None
+
+    @property
+    def _withheld(self) -> bool:
+        """The utterance has not passed its guards, which may have yet to start."""
+        if self._guards:
+            return not self._guards.passed
+        begun = self.prepared or self._run or self.result
+        return not begun and self._utterance.role == "user" and self._state.engine.config.guard is not None
+
     def confirm(self, utterance: Message, asked: float) -> None:
         """The user finished saying `utterance` at `asked`, and this is the answer."""
         self._utterance, self.asked = utterance, asked
@@ -100,7 +114,7 @@ class Response:
 
     def messages(self) -> list[Message]:
         """What the turn adds to the history, as things stand."""
-        if self._guards and self._guards.refusal:
+        if self._withheld:
             return []
         effects, written = self._effects, self._written
         if written is None:

@@ -8,14 +8,13 @@ from typing import Any
 
 from gearshift._util.validation import unknown
 from gearshift.engine.engine import Engine
-from gearshift.errors import ConfigError, GearshiftError, ToolError
+from gearshift.errors import ConfigError, GearshiftError, ModelError, ToolError
 from gearshift.prompts import paragraphs
 from gearshift.runtime.nesting import current_caller
 from gearshift.runtime.request import RunOptions, RunRequest
 from gearshift.runtime.step import effects_notice
 from gearshift.runtime.tool_call import CallPaused, Resumable, ToolExecution
 from gearshift.types.model import Allow, Model
-from gearshift.types.plan import Plan
 from gearshift.types.result import Result
 from gearshift.types.tool import Tool, tool
 
@@ -27,13 +26,9 @@ def agent_tool(engine: Engine, name: str, description: str, output: Any, options
         raise ConfigError("as_tool takes a name, and a description that tells the model when to use this agent.")
     if stray := options.keys() - _OPTIONS:
         raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
-    sample, config = RunRequest.of(engine.config, "any task", output, options), engine.config
-    tools = [
-        each for tools in (config.tools, sample.tools, *config.specialist_tools.values()) for each in tools.values()
-    ]
-    only_reads = all(each.read_only and not each.approval for each in tools) and not isinstance(sample.plan, Plan)
+    sample = RunRequest.of(engine.config, "any task", output, options)
     function = _AgentCall(engine, output, {**options, "tools": list(sample.tools.values())})
-    return tool(function, name=name, description=description, read_only=only_reads)
+    return tool(function, name=name, description=description, read_only=sample.only_reads(engine.config))
 
 
 class _AgentCall(Resumable):
@@ -58,6 +53,8 @@ class _AgentCall(Resumable):
         try:
             result = await self._engine.run(self._within(call, request) if call else request)
         except GearshiftError as error:
+            if call and call.resumable and not isinstance(error, ModelError):
+                call.undecided = error  # told to the model, it would end the call for good, and lose its approvals
             if error.result and any(each.status != "not_started" for each in error.result.effects):
                 raise _failure(error.result, f"raised {type(error).__name__}.") from error
             raise

@@ -29,7 +29,7 @@ from gearshift.journal.resume import JournalHolds, finish, keep_request, stored_
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
-from gearshift.runtime.nesting import caller_of, inside
+from gearshift.runtime.nesting import caller_of, inside, outwards
 from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.runtime.run import Run
 from gearshift.strategies.context import RunContext
@@ -187,9 +187,8 @@ class Engine:
 
 
 def _publish(run: Run, trace: Trace) -> None:
-    """A nested run joins its parent's trace if that is still open, and then no exporter gets its spans twice."""
-    caller = run.caller
-    if caller and not caller.run.ended:
+    """A nested run joins the nearest trace around it that is still open, and then no exporter gets its spans twice."""
+    if caller := next((each for each in outwards(run.caller) if not each.run.ended), None):
         offset = caller.run.recorder.elapsed() - run.recorder.elapsed()
         caller.run.nested.append(NestedRun(trace.run_id, trace.spans, caller.span, offset))
         run.config.exporters.send(trace, but=caller.run.exporters)

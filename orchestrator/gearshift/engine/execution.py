@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable
 from typing import Any
 
 from gearshift._util.text import as_text
@@ -61,9 +60,6 @@ class Execution:
                 with run.scope as scope:
                     run.checkpoints.begin()
                     await self._fork()
-                    with Caller(run):
-                        await run.read_instructions()
-                        await self._ctx.models.read_keys()
                     await (run.guards.beside(run, self._solve) if run.guards else self._solve())
                     if run.guards and run.guards.refusal:
                         solver.status, solver.reason = "check_failed", run.guards.refusal
@@ -121,8 +117,12 @@ class Execution:
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),
         )
 
-    def _solve(self) -> Awaitable[None]:
-        return with_baseline(self._run, self._solver.solve) if self._run.fork else self._solver.solve()
+    async def _solve(self) -> None:
+        run = self._run
+        with Caller(run):
+            await run.read_instructions()
+            await self._ctx.models.read_keys()
+        await (with_baseline(run, self._solver.solve) if run.fork else self._solver.solve())
 
     def _specialist(self, state: StepState) -> str | None:
         best = best_answer(self._run, state)

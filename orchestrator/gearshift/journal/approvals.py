@@ -63,9 +63,9 @@ class ApprovalLog:
 
     def require_tool(self, call_id: str, call: ToolExecution) -> None:
         """A process that lacks the tool would tell the model so, and the approval would be lost."""
-        if call.tool or self.answers.get(call_id) or f"ending {call_id}" in self._log.facts:
+        if call.resumable or self.answers.get(call_id) or f"ending {call_id}" in self._log.facts:
             return
-        if self.has(call_id) or any(each.startswith(f"{call_id}/") for each in self._shown):
+        if (self.has(call_id) and not call.tool) or any(each.startswith(f"{call_id}/") for each in self._shown):
             raise ConfigError(
                 f"Run {self._log.run_id!r} paused at a call of {call.name}, and there is no such tool here. "
                 "Resume it with the tools that it had."

@@ -167,9 +167,10 @@ class JournalCheckpoints(Checkpoints):
         await self._tool_calls.starting(effect)
 
     def ended(self, call: ToolExecution) -> None:
-        if error := call.approval_error:
+        if error := call.undecided:
             self._model_calls.halt(
-                f"Asking for approval of {call.name} raised {type(error).__name__}: {error}. "
+                f"{'The agent' if call.called else 'Asking for approval of'} {call.name} raised "
+                f"{type(error).__name__}: {str(error).rstrip('.')}. "
                 f"Repeat the call to resume run {self._log.run_id!r}, and it will be asked again.",
                 error,
             )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -12,7 +14,7 @@ from gearshift.errors import CheckError
 from gearshift.events import Event, Notice
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.gate import Signal
-from gearshift.runtime.nesting import Caller
+from gearshift.runtime.nesting import Caller, outwards
 from gearshift.runtime.request import RunRequest
 from gearshift.types.checks import Check
 
@@ -21,25 +23,37 @@ if TYPE_CHECKING:
 
 
 class Guards:
-    """The guards of one run. They stand in for the run's listener, which hears nothing until they have all passed."""
+    """The guards of one run. They stand in for the run's listener, which hears nothing until they have all passed.
 
-    def __init__(self, checks: Sequence[Check], listener: Callable[[Event], None] | None) -> None:
+    A run that could have effects also waits for the `outer` guards of the runs that it was started in.
+    """
+
+    def __init__(
+        self, checks: Sequence[Check], outer: Sequence[Guards], listener: Callable[[Event], None] | None
+    ) -> None:
         self.signal = Signal("guard", anyio.Event())
         self.refusal: str | None = None
         self._checks = checks
+        self._outer = outer
         self._listener = listener
         self._held: list[Event] = []
+        self._over: Future[None] = Future()  # a nested run may be on another thread's loop
+        self._over.set_running_or_notify_cancel()  # so that no waiter can cancel it
 
     @classmethod
     def of(
         cls, request: RunRequest, config: AgentConfig, caller: Caller | None, listener: Callable[[Event], None] | None
     ) -> Guards | None:
-        """An orchestrator's guard does not judge the runs that it starts itself, which would never end."""
-        guarding = (
-            caller and caller.span and caller.span.attributes.get("guard") and caller.run.config.same_agent(config)
-        )
+        """A guard neither judges nor holds back the runs inside itself, however deep, since that would never end."""
+        callers = list(outwards(caller))
+        guarding = any(each.is_guard and each.run.config.same_agent(config) for each in callers)
         checks = [each for each in (None if guarding else config.guard, request.guard) if each]
-        return cls(checks, listener) if checks and request.task.role != "notice" else None  # a greeting is no task
+        if request.task.role == "notice":  # a greeting is no task
+            checks = []
+        outer = [guards for each in callers if (guards := each.run.guards) and not (guards.passed or each.is_guard)]
+        if outer and request.only_reads(config):
+            outer = []
+        return cls(checks, outer, listener) if checks or outer else None
 
     @property
     def passed(self) -> bool:
@@ -53,12 +67,18 @@ class Guards:
 
     async def beside(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:
         """Do `work` while the task is judged. A refusal cancels it."""
-        async with anyio.create_task_group() as tasks:
-            if run.checkpoints.guards_passed():
-                self._release()
-            else:
-                tasks.start_soon(self._judge_all, run, tasks.cancel_scope)
-            await work()
+        if run.checkpoints.guards_passed():
+            self._checks = ()
+        try:
+            async with anyio.create_task_group() as tasks:
+                if self._checks or self._outer:
+                    tasks.start_soon(self._judge_all, run, tasks.cancel_scope)
+                else:
+                    self._release()
+                await work()
+        finally:
+            if not self.passed:
+                self._over.set_result(None)
         if self.refusal and self._listener:
             self._listener(Notice("refused", self.refusal))
 
@@ -66,8 +86,11 @@ class Guards:
         async with anyio.create_task_group() as tasks:
             for number, check in enumerate(self._checks):
                 tasks.start_soon(self._judge, run, check, f"guard_{number}", whole)
+            for outer in self._outer:
+                tasks.start_soon(self._follow, outer, whole)
         if self.refusal is None:
-            run.checkpoints.pass_guards()
+            if self._checks:
+                run.checkpoints.pass_guards()
             self._release()
 
     async def _judge(self, run: Run, check: Check, call_id: str, whole: anyio.CancelScope) -> None:
@@ -78,8 +101,17 @@ class Guards:
             self.refusal = f"The guard refused the task. {verdict.feedback}".strip()
             whole.cancel()
 
+    async def _follow(self, outer: Guards, whole: anyio.CancelScope) -> None:
+        await asyncio.wrap_future(outer._over)
+        if outer.refusal:
+            self.refusal = outer.refusal
+            whole.cancel()
+        elif not outer.passed:
+            raise CheckError("The run that started this one ended before its guard had answered.")
+
     def _release(self) -> None:
         self.signal.event.set()
+        self._over.set_result(None)
         for event in self._held:
             self(event)
         self._held.clear()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from zlib import crc32
 
 from gearshift.prompts import prompt
 from gearshift.runtime.tool_call import ToolExecution
@@ -28,13 +29,20 @@ def handoff_tools(specialists: Mapping[str, Specialist]) -> Toolset:
     return {
         name: tool(
             _Transfer(name),
-            name=f"transfer_to_{re.sub(r'[^a-zA-Z0-9_-]', '_', name)}"[:_LONGEST_NAME],
+            name=_tool_name(name),
             description=prompt("handoff_tool", name=name, description=each.description),
             read_only=True,
         )
         for name, each in specialists.items()
         if each.handoff
     }
+
+
+def _tool_name(specialist: str) -> str:
+    """A name that has to be changed to suit providers gets a checksum, so that two cannot become the same."""
+    name = f"transfer_to_{specialist.replace(' ', '_')}"
+    plain = re.sub(r"[^a-zA-Z0-9_-]", "", name)[:_LONGEST_NAME]
+    return name if plain == name else f"{plain[: _LONGEST_NAME - 8]}{crc32(ascii(name).encode()):08x}"
 
 
 def recipient(calls: Sequence[ToolExecution]) -> str | None:

@@ -189,6 +189,12 @@ class RunRequest:
             journal=journal,
         )
 
+    def only_reads(self, config: AgentConfig) -> bool:
+        """Whether the run can neither have an effect nor ask for an approval. A `Plan` may bring tools of its own."""
+        toolsets = config.tools, self.tools, *config.specialist_tools.values()
+        harmless = all(each.read_only and not each.approval for tools in toolsets for each in tools.values())
+        return harmless and not isinstance(self.plan, Plan)
+
 
 def run_id_of(given: str | None) -> str:
     if given is not None and not (isinstance(given, str) and given):

@@ -147,7 +147,9 @@ class Run:
 
     def release(self) -> None:
         """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""
-        self.listener = self.output_drafts = self.guards = None
+        self.listener = self.output_drafts = None
+        if self.guards and self.guards.passed:  # or they still hold back a thread that it has left behind
+            self.guards = None
         self.recorder.observers.clear()
 
     def seconds_left(self) -> float:

@@ -93,8 +93,8 @@ class ToolExecution:
     """Its draft has stopped at this turn's calls, and was let through."""
     denied: bool = False
     """It was not approved, which is no fault of the model's."""
-    approval_error: Exception | None = None
-    """What `approve` raised. The call is refused, but nobody has decided."""
+    undecided: Exception | None = None
+    """What `approve` or a `Resumable` raised. The call fails, but a journalled run stops and makes it again."""
     scope: anyio.CancelScope | None = None
     _done: anyio.Event | None = None
 

@@ -56,7 +56,7 @@ class Approver:
             if asked not in self._answers:
                 self._answers[asked] = await self._ask(call), call
             ruling, asker = self._answers[asked]
-        call.approval_error = asker.approval_error
+        call.undecided = asker.undecided
         return ruling
 
     async def _ask(self, call: ToolExecution) -> _Ruling:
@@ -67,6 +67,6 @@ class Approver:
                 request = ApprovalRequest(call.name, call.values, call.step.context(call.id), call.id)
                 answer = await threads.call(approve, request)
         except Exception as error:
-            call.approval_error = error
+            call.undecided = error
             return f"Refused: asking for approval raised {report(error, call, 'approve.raised')}"
         return Pause() if answer is Pause or isinstance(answer, Pause) else refusal_in(answer)

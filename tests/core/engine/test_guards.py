@@ -1,5 +1,9 @@
 """A guard judges the task beside the first call, and nothing leaves the run until it has passed."""
 
+import asyncio
+import threading
+from contextlib import suppress
+
 import anyio
 import pytest
 from pydantic import BaseModel
@@ -188,3 +192,109 @@ async def test_a_refused_utterance_stays_out_of_a_conversation():
 async def test_a_wrong_guard_is_named(guard, error, message):
     with pytest.raises(error, match=message):
         await agent_of(ScriptedBackend(then="Yes.")).run("Well?", guard=guard)
+
+
+@pytest.mark.parametrize("verdict", [True, False])
+@pytest.mark.parametrize("place", ["check", "read", "instructions", "hook", "deeper"])
+async def test_the_effects_of_a_nested_run_wait_for_the_guard(place, verdict):
+    world = World(lambda: 0)
+    poster = agent_of(ScriptedBackend(Call("send", to="a"), "Sent."), tools=[world.send])
+
+    async def post(_: str = "") -> bool:
+        return bool(await poster.run("Post."))
+
+    async def deeper(answer):
+        return bool(await agent_of(ScriptedBackend("Fine.")).run("Grade.", check=post))
+
+    async def instructions(context):
+        return f"Posted: {await post()}"
+
+    class Hook:
+        async def model_call(self, call, next):
+            await post()
+            return await next(call)
+
+    async def guard(task):
+        await anyio.sleep(5)
+        return verdict and not world.sent
+
+    agent = agent_of(
+        ScriptedBackend(*[Call("post")] * (place == "read"), "Done."),
+        tools=[tool(post, read_only=True)],
+        hooks=[Hook()] if place == "hook" else [],
+        instructions=instructions if place == "instructions" else "",
+    )
+    result = await agent.run("Go.", guard=guard, check={"check": post, "deeper": deeper}.get(place))
+
+    assert (result.status, world.sent) == (("ok", ["a"]) if verdict else ("check_failed", []))
+
+
+async def test_a_nested_run_that_only_reads_does_not_wait():
+    reader = agent_of(ScriptedBackend("Lima.")).as_tool("find", "Finds.")
+    agent = agent_of(ScriptedBackend(Call("find", task="Where?"), Turn("Lima.", first_token=4)), tools=[reader])
+
+    assert (await agent.run("Where?", guard=taking(5))).timing.wall == about(5)
+
+
+@pytest.mark.looptime(False)
+@pytest.mark.parametrize("verdict", [False, "neither"])
+async def test_a_check_whose_thread_outlasts_an_unpassed_run_has_no_effect(verdict):
+    world, endings = World(lambda: 0), []
+    checking, ended, done = threading.Event(), threading.Event(), threading.Event()
+    poster = agent_of(ScriptedBackend(Call("send", to="a"), "Sent."), tools=[world.send])
+
+    def check(answer):
+        checking.set()
+        ended.wait(10)
+        try:
+            endings.append(asyncio.run(poster.run("Post.")).status)
+        except CheckError:
+            endings.append("raised")
+        done.set()
+
+    with suppress(CheckError):
+        await agent_of(ScriptedBackend("Yes.")).run("Go.", check=check, guard=lambda _: checking.wait(10) and verdict)
+    ended.set()
+    await asyncio.to_thread(done.wait, 10)
+
+    assert (endings, world.sent) == (["raised" if verdict else "check_failed"], [])
+
+
+async def test_a_guard_does_not_judge_the_runs_inside_its_own():
+    async def graded(answer):
+        return bool(await agent.run("Grade it."))
+
+    async def guard(task):
+        judged.append(task)
+        return len(judged) > 3 or bool(await agent.run("Judge it.", check=graded))
+
+    agent, judged = agent_of(ScriptedBackend(then="Yes."), tools=[World().send], guard=guard), []
+
+    assert ((await agent.run("Well?")).status, judged) == ("ok", ["Well?"])
+
+
+@pytest.mark.parametrize("seconds", [0, 0.5])
+@pytest.mark.parametrize(("first", "history"), [("You fool.", []), ("A table.", ["A table.\n\nFor two.", "Yes."])])
+async def test_an_utterance_that_is_interrupted_before_its_verdict_is_judged_with_the_next(first, history, seconds):
+    async def polite(task):
+        await anyio.sleep(1)
+        return "fool" not in task
+
+    async with agent_of(ScriptedBackend(then="Yes."), guard=polite).conversation() as chat:
+        async with chat.say(first):
+            if seconds:
+                await anyio.sleep(seconds)
+            assert chat.history == []
+        async with chat.say("For two.") as turn:
+            [event async for event in turn]
+
+    assert [message.text for message in chat.history] == history
+
+
+async def test_an_utterance_whose_guard_raised_stays_out_of_a_conversation():
+    async with agent_of(ScriptedBackend(then="Yes."), guard=lambda task: 1 / 0).conversation() as chat:
+        with pytest.raises(CheckError):
+            async with chat.say("You fool.") as turn:
+                [event async for event in turn]
+
+    assert chat.history == []

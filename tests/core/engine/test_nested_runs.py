@@ -11,7 +11,20 @@ from tests.core.journal.crashing import Memory, World
 from tests.core.journal.test_pausing import Shop, yes
 from tests.support import about, agent_of, assert_valid_history, seen, tool_results
 
-from gearshift import Budget, ConfigError, Context, ModelError, Orchestrator, Plan, Race, Step, Trace, tool
+from gearshift import (
+    Budget,
+    ConfigError,
+    Context,
+    ModelError,
+    Orchestrator,
+    Pause,
+    Plan,
+    Race,
+    RunError,
+    Step,
+    Trace,
+    tool,
+)
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -238,3 +251,55 @@ async def test_a_run_that_outlasts_its_tool_is_still_in_the_trace_and_one_that_o
     result.trace.save(tmp_path / "trace.json")
 
     assert (Trace.load(tmp_path / "trace.json").cost.calls, result.trace.what_if(inference=3)) == (3, about(1))
+
+
+async def test_a_run_that_outlasts_its_parent_counts_in_the_run_around_that():
+    slow, tasks = agent_of(ScriptedBackend(Turn("Hi.", first_token=2))), []
+
+    async def start() -> None:
+        tasks.append(asyncio.create_task(slow.run("Hello.")))
+
+    middle = agent_of(ScriptedBackend(Call("start"), "Started."), tools=[start]).as_tool("middle", "Starts.")
+    backend = ScriptedBackend(Call("middle", task="Go."), Turn("Done.", first_token=5))
+
+    assert (await agent_of(backend, tools=[middle]).run("Go.")).cost.calls == 5
+
+
+async def test_a_task_that_an_approver_leaves_behind_resumes_the_run_after_its_deadline():
+    shop, tasks = Shop(), []
+
+    async def answer_later(call_id):
+        await anyio.sleep(3_600)
+        return await shop.resume({call_id: True})
+
+    async def approve(request):
+        tasks.append(asyncio.create_task(answer_later(request.call_id)))
+        return Pause()
+
+    shop.approve = approve
+    await shop.run(budget=Budget(seconds=30))
+
+    assert (await tasks[0]).output == "refunded 7"
+
+
+@pytest.mark.parametrize(("kept", "error"), [(slice(1, None), RunError), (slice(0), ConfigError)])
+async def test_a_process_whose_inner_agent_lacks_the_tool_loses_no_approval(kept, error):
+    shop, backend = Shop(), ScriptedBackend(then=desk_reply)
+    paused = await front_desk(shop, backend).run("Refund.", run_id="r", journal=shop.journal)
+    lacking = shop.agent(tools=shop.tools[kept]).as_tool("billing", "Refunds.", route="standard")
+    with pytest.raises(error, match="no such tool here"):
+        await agent_of(backend, tools=[lacking]).resume("r", yes(paused), journal=shop.journal)
+    result = await front_desk(shop, backend).resume("r", journal=shop.journal)
+
+    assert (result.output, len(shop.refunds), len(backend.requests)) == ("refunded 7", 2, 2)
+
+
+async def test_an_inner_approver_that_raises_is_asked_again_when_the_caller_is_resumed():
+    shop, backend = Shop(), ScriptedBackend(then=desk_reply)
+    shop.approve = lambda request: 1 / 0
+    with pytest.raises(RunError, match=r"The agent billing raised .* ZeroDivisionError"):
+        await front_desk(shop, backend).run("Refund.", run_id="r", journal=shop.journal)
+    shop.approve = lambda request: True
+    result = await front_desk(shop, backend).resume("r", journal=shop.journal)
+
+    assert (result.output, len(shop.refunds), len(shop.backend.requests)) == ("refunded 7", 2, 4)

@@ -100,3 +100,14 @@ def test_a_tool_cannot_have_the_name_of_a_hand_off():
             tools=[tool(lambda: 1, name="transfer_to_billing")],
             specialists={"billing": Specialist("Refunds.", handoff=True)},
         )
+
+
+@pytest.mark.parametrize("names", [("請求", "配送"), ("a" * 60 + "1", "a" * 60 + "2")])
+async def test_any_two_specialists_get_tools_of_their_own(names):
+    def choose(request):
+        return Call(next(each.name for each in request.tools if names[1] in each.description))
+
+    specialists = {name: Specialist("Helps.", handoff=True) for name in names}
+    result = await agent_of(ScriptedBackend(choose, "Done."), specialists=specialists).run("Help.")
+
+    assert result.specialist == names[1]
