@@ -16,6 +16,7 @@ from gearshift.conversation.filler import SilenceTimer
 from gearshift.conversation.speech import Speech
 from gearshift.conversation.state import ConversationState
 from gearshift.conversation.transcript import as_heard
+from gearshift.errors import ModelError
 from gearshift.events import Event, TextDelta, ToolStarted
 from gearshift.models.call import Completion, ModelCall
 from gearshift.prompts import prompt
@@ -28,10 +29,12 @@ from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
 from gearshift.types.backend import UNHEARD
 from gearshift.types.conversation import PreparedReply
-from gearshift.types.messages import Message
+from gearshift.types.messages import Message, without_attachments
 from gearshift.types.result import Effect, Result
 from gearshift.types.tool import Toolset
 
+_FAULTS_OF_A_PROMPT = ("bad_request", "window", "refused")
+"""An attachment that meets one would meet it again in every later turn."""
 _SLOW_TOOL_SECONDS = 0.3
 _LAST_MOMENT = 0.8
 """The share of the first-token budget after which a turn that has called a tool waits no longer for the model."""
@@ -167,6 +170,8 @@ class Response:
                 await self._state.engine.run(self._steered(), self._hear, self._keep)
         except Exception as error:
             self.speech.events.error = error
+            if isinstance(error, ModelError) and error.fault in _FAULTS_OF_A_PROMPT:
+                self._utterance = without_attachments(self._utterance, prompt("attachments_refused"))
         finally:
             if self._timer:
                 self._timer.cancel()

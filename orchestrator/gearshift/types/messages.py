@@ -132,6 +132,13 @@ def is_note(message: Message) -> bool:
     return message.role == "notice" and message.text.startswith(NOTE)
 
 
+def without_attachments(message: Message, note: str) -> Message:
+    """A message with `note` in place of any attachments."""
+    if not message.attachments:
+        return message
+    return replace(message, text=paragraphs(message.text, note), images=(), documents=())
+
+
 def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = False) -> list[Message]:
     """A history for a call that is offered no tools. With `dialogue_only`, notices and attachments go too."""
     hidden = ("tool", "notice") if dialogue_only else ("tool",)

@@ -138,6 +138,15 @@ async def test_a_conversation_keeps_a_long_pdf_that_its_model_has_room_for():
     assert [shown(each) for each in model.requests[1:]] == [[manual]] * 9
 
 
+async def test_a_conversation_goes_on_after_a_pdf_that_no_model_takes():
+    model = ScriptedBackend("Please type it.")
+    async with Orchestrator(standard=model.model(**BLIND)).conversation(thinking=False) as chat:
+        with pytest.raises(ModelError, match="not known to read PDFs"):
+            await say(chat, ["Read this.", RECEIPT])
+        await say(chat, "Did you get it?")
+    assert model.requests[0].messages[0].text == "Read this.\n\n[The files attached here could not be read.]"
+
+
 async def test_background_work_sees_the_document_that_a_tool_gave_the_conversation():
     model = ScriptedBackend(Call("scan"), "Got it.", Call("work_in_background", task="Audit it."), then="Done.")
     async with agent_of(model, tools=[scan]).conversation() as chat:
