@@ -62,9 +62,28 @@ def test_a_batch_leaves_its_paused_tasks_to_be_resumed(invoke, monkeypatch):
     assert (json.loads(Path("out.jsonl").read_text())["output"], len(models.requests)) == ("Done.", 2)
 
 
+def test_a_task_of_a_checked_batch_is_answered_and_goes_on_with_the_batch(invoke, monkeypatch):
+    models = testing.ScriptedBackend(testing.Call("refund", note="a"), "Done.")
+    monkeypatch.setattr("gearshift_adapters.models.presets.load", lambda name: {"standard": models.model()})
+    Path("tasks.txt").write_text("Refund.\n")
+    Path("checked_refunds.py").write_text(f"{TOOLS}\ndef done(answer):\n    return answer == 'Done.'")
+    code = ("--tools", "checked_refunds:refund", "--check", "checked_refunds:done")
+    batch = ("batch", "tasks.txt", "--out", "out.jsonl", *code, "--pause")
+
+    invoke(*batch)
+    (waiting,) = (run for run in map(json.loads, invoke("runs", "--json").out.splitlines()) if run["pending"])
+    assert invoke("resume", waiting["run_id"], "--approve", "call_1", "--later").status == 0
+    assert not Path("refunds").exists()
+
+    assert invoke(*batch).status == 0
+    assert (Path("refunds").read_text(), len(models.requests)) == ("30\n", 2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["resume", "r", "--later"], "Give --approve or --refuse"),
+        (["resume", "r", "--approve", "a", "--later"], "no call 'a' that waits"),
         (["resume", "r"], "There is no run 'r'"),
         (["resume", "r", "--approve", "a", "--refuse", "a"], "both --approve and --refuse"),
         (["resume", "r", "--reason", "No."], "--reason goes with --refuse"),
