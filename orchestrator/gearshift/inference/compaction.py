@@ -138,7 +138,7 @@ def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
     """
     newest = turns[-1]
     task = next((turn for turn in reversed(turns) if turn.is_users), newest)
-    opening = [turn for turn in turns[:1] if not turn.number and turn.is_users and turn.tokens <= room // 4]
+    opening = _opening(turns, room // 4)
     attached = [turn for turn in reversed(turns[len(opening) : -2]) if turn.is_users and turn.whole[0].attachments]
     sizes = accumulate(turn.tokens for turn in attached)
     spared = {turn for turn, tokens in zip(attached, sizes, strict=True) if tokens <= room // 2}
@@ -169,6 +169,18 @@ def _without_returned(message: Message) -> Message:
     if message.role == "user" or not message.attachments:
         return message
     return replace(message, text=f"{message.text}\n{prompt('attachments_too_long')}", images=(), documents=())
+
+
+def _opening(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
+    """The opening request, with any greeting and its cue before it, if they are all still there and fit."""
+    number = 0
+    for count, turn in enumerate(turns[:3], 1):
+        if turn.number != number or (room := room - turn.tokens) < 0:
+            break
+        if turn.is_users:
+            return turns[:count]
+        number += len(turn.whole)
+    return []
 
 
 def _clip(turn: _MessageGroup, messages: list[Message], room: int) -> None:

@@ -204,3 +204,12 @@ async def test_a_bad_option_is_refused_before_the_first_turn(options, cause):
     with pytest.raises(ConfigError, match=cause):
         async with talker(ScriptedBackend()).conversation(**options):
             pass
+
+
+async def test_compaction_keeps_the_greeting_and_the_first_request():
+    async with talker(ScriptedBackend(then="word" * 15_000)).conversation() as chat:
+        await listen(chat.greet("Hello, Ada."))
+        for text in ["A table for two.", *["And?"] * 10]:
+            await say(chat, text)
+    assert len(chat.history) < 20
+    assert dialogue(chat.history)[:2] == [("assistant", "Hello, Ada."), ("user", "A table for two.")]
