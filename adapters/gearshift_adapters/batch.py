@@ -36,6 +36,8 @@ class Batch:
         self.usd: float | None = 0.0
         """What this pass has spent."""
         self.todo = self.skipped = 0
+        self.restarts: list[tuple[Row, int]] = []
+        """Rows that changed while unfinished, each with its next round. While there are any, `tasks` gives those."""
         self._started = time.time()
         self._rows = rows
         self._spread = spread
@@ -48,8 +50,9 @@ class Batch:
             self.todo, self.skipped = self.todo + (not done), self.skipped + done
 
     def tasks(self, *, with_deps: bool = True) -> Iterator[Task]:
-        for row in self._rows():
-            if (number := self._round(row)) is not None:
+        restarts, self.restarts = self.restarts, []
+        for row, number in restarts or ((row, self._round(row)) for row in self._rows()):
+            if number is not None:
                 name = f"{row.id}/{fingerprint(row.task)}/{number}"
                 self._running[name] = row, number
                 yield Task(name, row.task, dict(row.columns) if with_deps and row.columns else None)
@@ -57,12 +60,15 @@ class Batch:
     def row_of(self, run_id: str) -> Row:
         return self._running[run_id.removeprefix(f"{self.run_id}/")][0]
 
-    def record(self, result: Result[Any]) -> Record:
+    def record(self, result: Result[Any]) -> Record | None:
+        """None means that the task has joined `restarts`."""
         row, number = self._running.pop(str(result.task_id))
+        if _was_refused_by_journal(result):
+            self.restarts.append((row, number + 1))
+            return None
         summary, doubt, output = TaskSummary.of(result), _doubt(result), to_jsonable(result.output)
         self.in_doubt += bool(doubt)
         fields = output if self._spread and isinstance(output, dict) else {}
-        afresh = result.status != "ok" if result.final else _was_refused_by_journal(result)
         record: Record = {
             "id": row.id,
             "task": row.task,
@@ -74,7 +80,7 @@ class Batch:
             "usd": None if summary.usd is None else round(summary.usd, 8),
             **{name: round(getattr(summary, name), 3) for name in ("seconds", "inference", "tools")},
             "round": number,
-            "next": "restart" if afresh else None if result.final else "resume",
+            "next": "resume" if not result.final else None if result.status == "ok" else "restart",
             "inputs": _inputs(row),
             "fingerprint": fingerprint(row.task),
         }
@@ -110,7 +116,13 @@ def _inputs(row: Row) -> str | None:
 
 
 def _renamed(columns: Mapping[str, Any], prefix: str, taken: Collection[str]) -> Record:
-    return {f"{prefix}.{name}" if name in taken else name: value for name, value in columns.items()}
+    renamed: Record = {}
+    for name, value in columns.items():
+        free = name
+        while free in taken or free in renamed or (free != name and free in columns):
+            free = f"{prefix}.{free}"
+        renamed[free] = value
+    return renamed
 
 
 def _was_refused_by_journal(result: Result[Any]) -> bool:

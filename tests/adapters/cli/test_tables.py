@@ -154,3 +154,19 @@ def test_a_table_that_does_not_fit_is_refused_with_the_cause(text, template, cau
     Path("t.csv").write_text(text)
     with pytest.raises(ConfigError, match=cause):
         list(read_tasks("t.csv", template=template))
+
+
+def test_rows_that_changed_while_unfinished_start_afresh_in_the_same_pass(invoke, provider, server):
+    Path("in.csv").write_text("subject,body\nrefund,a\ncrash,b\n")
+    command = ["batch", "in.csv", "--out", "out.csv", *server]
+    provider._respond = lambda exchange: Failure(400)
+    invoke(*command, *TRIAGE[:2])
+    provider._respond = classify
+    assert invoke(*command, *TRIAGE, "--total-usd", "1").status == 0
+    assert sorted((row["team"], row["round"]) for row in table("out.csv")) == [("billing", "2"), ("technical", "2")]
+
+
+def test_a_renamed_column_overwrites_no_other(invoke, server):
+    Path("in.csv").write_text("subject,body,status,input.status\nrefund,a,first,second\n")
+    invoke("batch", "in.csv", "--out", "out.csv", *server, *TRIAGE)
+    assert table("out.csv")[0].items() >= {"input.input.status": "first", "input.status": "second"}.items()

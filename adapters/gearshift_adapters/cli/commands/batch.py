@@ -116,11 +116,18 @@ async def _work(agent: Orchestrator | Client, work: Batch, settings: dict[str, A
     from gearshift_adapters.cli.running import warmed
     from gearshift_adapters.terminal.batch_progress import batch_progress
 
+    async def do(usd: float | None) -> None:
+        tasks = work.tasks(with_deps=isinstance(agent, Orchestrator))
+        async with agent.map(tasks, run_id=work.run_id, **(settings | {"usd": usd})) as results:
+            results.on_notice = tell
+            async for result in results:
+                if record := work.record(result):
+                    advance(record)
+
     with batch_progress(work) as advance:
         if work.todo:
             ready = warmed(agent) if isinstance(agent, Orchestrator) else nullcontext()
-            tasks = work.tasks(with_deps=isinstance(agent, Orchestrator))
-            async with ready, agent.map(tasks, run_id=work.run_id, **settings) as results:
-                results.on_notice = tell
-                async for result in results:
-                    advance(work.record(result))
+            async with ready:
+                await do(settings["usd"])
+                while work.restarts:
+                    await do(settings["usd"] and max(0.0, settings["usd"] - (work.usd or 0.0)))
