@@ -11,14 +11,15 @@ from typing import Any
 import anyio
 
 from gearshift.bulk.task_runner import TaskRunner
-from gearshift.errors import ModelError
+from gearshift.errors import CheckError, GearshiftError, ModelError
 from gearshift.telemetry.log import warn
+from gearshift.telemetry.spans import Span
 from gearshift.types.result import Result
 from gearshift.types.task import Task
 
 STREAK = 3
 """Tasks that the provider must fail in a row before it is blamed, and not they."""
-_PASSING = ("server", "connection", "timeout", "rate_limit")
+_PASSING = ("server", "connection", "timeout", "rate_limit", "incomplete")
 _LASTING = ("auth", "billing")
 _OF_A_KEY = ("auth", "billing", "rate_limit")
 _NO_SUCH_MODEL = 404
@@ -26,6 +27,10 @@ _FIRST_WAIT, _LONGEST_WAIT = 1.0, 30.0
 _MINUTES, _MINUTES_AT_THE_END = 60, 15
 """The longest pause. With no new task to try, an outage cannot be told from a few tasks that always fail."""
 _MOST_RECOVERIES = 2
+_STALL = 4
+"""A silence this many times as long as any that a job's answers began with is the provider's."""
+_BROKEN_CHECKS = 20
+"""Tasks whose check must raise, with none ok, before the job stops paying for answers that it cannot judge."""
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +54,7 @@ class OutageWatch:
     """
 
     def __init__(self, report: Callable[[Result[Any]], None], tell: Callable[[str], object]) -> None:
-        self.error: ModelError | None = None
+        self.error: GearshiftError | None = None
         """Why the job has stopped."""
         self.again: deque[MapItem] = deque()
         """Tasks to do again, before any new one."""
@@ -61,6 +66,8 @@ class OutageWatch:
         self._streak: deque[ModelError] = deque(maxlen=STREAK)
         self._paused_at = self._wait = 0.0
         self._minutes = _MINUTES
+        self._slowest_start: float | None = None
+        self._any_ok, self._check_errors = False, 0
 
     @property
     def paused(self) -> bool:
@@ -69,7 +76,8 @@ class OutageWatch:
     def ended(self, item: MapItem, error: Exception | None, runner: TaskRunner) -> None:
         """Report the task, or hold it. What befalls a task's own key says nothing of the others."""
         assert item.result
-        failure = _failure(item.result, error)
+        self._watch_checks(item.result, error)
+        failure = self._failure(item.result, error)
         if failure is None or (failure.fault in _OF_A_KEY and runner.has_own_key(item.task)):
             if _was_answered(item):
                 self._answered(item)
@@ -101,11 +109,33 @@ class OutageWatch:
         while self.held:
             self._judge(self.held.popleft())
 
+    def _failure(self, result: Result[Any], error: Exception | None) -> ModelError | None:
+        """Cut and silent replies may be billed, so they count only while a pause can spare other tasks."""
+        failure = _provider_error(result, error)
+        if not self.tasks_remain:
+            return None if failure and failure.fault == "incomplete" else failure
+        if failure or result.status != "deadline" or self._slowest_start is None or not (calls := _calls(result)):
+            return failure
+        silent = all(span.first_token is None for span in calls)
+        if silent and max(span.seconds for span in calls) > _STALL * self._slowest_start:
+            name = calls[0].name
+            return ModelError(f"{name} said nothing until the deadline.", fault="timeout", model=name)
+        return None
+
+    def _watch_checks(self, result: Result[Any], error: Exception | None) -> None:
+        self._any_ok |= result.status == "ok"
+        self._check_errors += isinstance(error, CheckError)
+        if self._check_errors == _BROKEN_CHECKS and not (self._any_ok or self.error):
+            self._stop("no task can be judged", CheckError(str(error)))
+
     def _report(self, item: MapItem) -> None:
         assert item.result
         self._yield(item.result)
 
     def _answered(self, item: MapItem) -> None:
+        assert item.result
+        starts = [span.first_token or 0.0 for span in _calls(item.result)]
+        self._slowest_start = max(self._slowest_start or 0.0, *starts)
         self._streak.clear()
         if self.paused:
             self.next_try = math.inf
@@ -133,22 +163,25 @@ class OutageWatch:
             warn("job.paused", fault=failure.fault, reason=str(failure))
             self._tell(f"Paused until a model answers, for up to {self._minutes} minutes. {failure}")
 
-    def _stop(self, why: str, cause: ModelError) -> None:
+    def _stop(self, why: str, cause: ModelError | CheckError) -> None:
         text = f"The job has stopped, because {why}. {cause} Once that is mended, run it again."
-        self.error = ModelError(text, fault=cause.fault, model=cause.model, status=cause.status)
-        warn("job.stopped", fault=cause.fault, reason=str(cause))
+        if isinstance(cause, ModelError):
+            self.error = ModelError(text, fault=cause.fault, model=cause.model, status=cause.status)
+        else:
+            self.error = CheckError(text)
+        warn("job.stopped", fault=getattr(cause, "fault", "check"), reason=str(cause))
         self.next_try = math.inf
         for waiting in (self.again, self.held):
             while waiting:
                 self._report(waiting.popleft())
 
 
-def _failure(result: Result[Any], error: Exception | None) -> ModelError | None:
+def _provider_error(result: Result[Any], error: Exception | None) -> ModelError | None:
     """The provider's failure that ended a run, also where the run went on to meet its deadline or fail a step."""
     if not isinstance(error, ModelError):
         if error or result.final or result.status not in ("deadline", "partial"):
             return None
-        calls = [span for span in result.trace.spans if span.kind == "model" and span.status != "cancelled"]
+        calls = [span for span in _calls(result) if span.status != "cancelled"]
         last = max(calls, key=lambda span: span.end, default=None)
         if last is None or "fault" not in last.attributes:
             return None
@@ -160,6 +193,9 @@ def _failure(result: Result[Any], error: Exception | None) -> ModelError | None:
 def _was_answered(item: MapItem) -> bool:
     """A result that came in less time than its run took is a stored one, and says nothing of the present."""
     assert item.result
-    spans = item.result.trace.spans
-    stored = item.ended - item.started < spans[0].seconds - 1e-3
-    return not stored and any(span.kind == "model" and span.status == "ok" for span in spans)
+    stored = item.ended - item.started < item.result.trace.spans[0].seconds - 1e-3
+    return not stored and any(span.status == "ok" for span in _calls(item.result))
+
+
+def _calls(result: Result[Any]) -> list[Span]:
+    return [span for span in result.trace.spans if span.kind == "model"]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -95,6 +97,7 @@ class LocalRunner:
         if any(callable(each.model.api_key) for each in models.allowed):  # each key has queues that are not seen here
             self._most_running = self._concurrency or _UNSTATED_PLACES
         self._wake = wake
+        self._spend.accounts[-1].on_places = partial(asyncio.get_running_loop().call_soon_threadsafe, wake)
         self._head_start = HeadStart(self._engine, wake, remote=any(each.profile.hedged for each in models.allowed))
         models.limiters.watchers.add(wake)
 
@@ -108,6 +111,8 @@ class LocalRunner:
         """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
         if running >= self._most_running or self._head_start.holds_back(running):
             return False
+        if self._sample.budget.seconds is not None and not self._spend.covers(running + 1):
+            return False  # its deadline would run while it waited for money
         return all(sum(map(self._room, tier)) > self._starting + self._spend.waiting for tier in self._tiers)
 
     def run(self, task: Task, run_id: str | None) -> Awaitable[Result[Any]]:

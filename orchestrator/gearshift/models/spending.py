@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from gearshift.models.reply_sizes import ReplySizes
@@ -24,6 +24,8 @@ _SHARE = 0.25
 """Beyond what is ample, the part of the free money that one request may take."""
 _SPARE_SHARE = 0.05
 """The part of a job's free money that its requests divide among them, beyond what they are known to need."""
+_SURE_SHARE = 0.5
+"""The part of a job's money that tasks are started on. The rest is for hedges, races and longer prompts."""
 
 
 class OverBudget(Exception):
@@ -55,6 +57,9 @@ class Account:
 
     def __init__(self) -> None:
         self.sizes = ReplySizes()
+        self.places: float = 1
+        """How many requests like the latest the money can cover at once."""
+        self.on_places: Callable[[], None] = lambda: None
 
     def hold(self, usd: float) -> None:
         """A request has reserved this much."""
@@ -100,6 +105,10 @@ class SpendTracker:
         """The requests that are waiting for money."""
         return len(self._waiting)
 
+    def covers(self, requests: int) -> bool:
+        """Whether that many of a job's requests could be under way with none waiting for money."""
+        return self._shared is None or requests <= self._shared.accounts[-1].places
+
     def affords(self, price: Price | None, prompt_tokens: int, output_tokens: float) -> bool:
         return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
 
@@ -117,6 +126,7 @@ class SpendTracker:
         `cut_at` is the limit that an earlier reply to the same call ran into. `among` like calls run side by side.
         """
         if not self._capped or price is None or not (price.input or price.output):
+            self._set_places(math.inf)
             return _NO_LIMIT
         price = _for_prompt(price, prompt_tokens)
         if cut_at and not self.affords(price, prompt_tokens, min(most_tokens, 1.25 * cut_at)):
@@ -127,6 +137,8 @@ class SpendTracker:
         affordable, shared = _tokens(price, prompt_tokens, free), self._shared
         if shared:
             needed, spare = shared._ration(price, prompt_tokens, kind)
+            share = _SHARE if shared.accounts[-1].sizes.enough(kind) is None else _SURE_SHARE
+            self._set_places(share * shared.left // _usd(price, prompt_tokens, min(most_tokens, needed)))
         elif among > 1:
             needed, spare = self._even_share(price, prompt_tokens, kind, among)
         else:
@@ -179,6 +191,13 @@ class SpendTracker:
                 each._held_usd = each._held_usd - reservation.usd if each._held else 0.0
             each._spent += usd
             each._wake_first()
+
+    def _set_places(self, places: float) -> None:
+        if self._shared:
+            account = self._shared.accounts[-1]
+            grew, account.places = places > account.places, max(1, places)
+            if grew:
+                account.on_places()
 
     def _ration(self, price: Price, prompt_tokens: int, kind: Hashable) -> tuple[float, float]:
         """Of money that many runs share: the tokens that a request waits for, and those it takes if they are more."""

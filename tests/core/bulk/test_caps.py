@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from tests.core.bulk.jobs import Billing, Journals, collect, timed
+from tests.core.bulk.jobs import PRICE, Billing, Journals, collect, timed
 
-from gearshift import Budget, ConfigError, Task
+from gearshift import Budget, ConfigError, Orchestrator, Task
 from gearshift.testing import Call, Turn
 
 pytestmark = pytest.mark.looptime
@@ -119,3 +119,12 @@ async def test_no_cap_is_passed_with_long_tailed_replies_and_kills(seed):
     assert 0 < model.usd <= cap
     for result in results:
         assert (result.status, result.output) in (("limit", None), ("ok", essay(lengths[int(result.task_id)])))
+
+
+@pytest.mark.parametrize(("count", "price"), [(30, PRICE), (120, PRICE), (30, (0, 0))])
+async def test_no_task_spends_its_deadline_waiting_for_the_jobs_money(count, price):
+    model = Billing(then=Turn("word " * 40, first_token=1, seconds=20))
+    agent = Orchestrator(standard=model.model(price=price))
+    results, seconds = await timed(collect(agent, ["go"] * count, budget=Budget(seconds=30), usd=count * 0.0025))
+    assert [each.status for each in results] == ["ok"] * count
+    assert seconds < (81 if price == PRICE else 21)

@@ -8,7 +8,7 @@ from tests.core.bulk.jobs import Billing, Journals, collect, timed
 from tests.core.journal.crashing import World
 from tests.support import about, nap, tool_results
 
-from gearshift import Budget, ModelError, Orchestrator, Task, tool
+from gearshift import Budget, CheckError, ModelError, Orchestrator, Task, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -136,3 +136,30 @@ async def test_the_report_sums_up_the_job():
     assert (report.inference, report.tools) == (about(2), about(8))
     assert ([each.id for each in report.slowest], [each.id for each in report.failed]) == (["2", "0", "1"], ["1"])
     assert "tools 8.0 s (80%)" in str(report)
+
+
+@pytest.mark.parametrize("trouble", [Turn("Half of", finish=None), Turn("Late.", first_token=1e6)])
+async def test_cut_or_silent_replies_are_an_outage_too(trouble):
+    began = anyio.current_time()
+    model = Billing(then=lambda request: trouble if 2.5 < anyio.current_time() - began < 200 else OK)
+    results = await collect(model.agent(), ["go"] * 60, budget=Budget(seconds=30), concurrency=4)
+    assert [each.status for each in results] == ["ok"] * 60
+
+
+@pytest.mark.parametrize("trouble", [Turn("Half of", finish=None), Turn("Late.", first_token=1e6)])
+async def test_the_last_tasks_are_not_paid_for_again_when_cut_or_silent(trouble):
+    model = Billing(then=lambda request: OK if request.messages[0].text == "go" else trouble)
+    results, seconds = await timed(collect(model.agent(), ["go"] * 4 + ["hard"] * 4, budget=Budget(seconds=30)))
+    assert (sum(each.status == "ok" for each in results), len(results), seconds < 31) == (4, 8, True)
+
+
+@pytest.mark.parametrize("known", [{}, {"0": True}])
+async def test_a_check_that_can_judge_no_task_stops_the_job(known):
+    model = Billing(then=lambda request: request.messages[0].text)
+    job = collect(model.agent(), map(str, range(40)), check=lambda answer: known[answer], concurrency=2)
+    if known:
+        assert len(await job) == 40
+    else:
+        with pytest.raises(CheckError, match=r"has stopped.*KeyError"):
+            await job
+        assert len({request.messages[0].text for request in model.requests}) <= 22
