@@ -15,8 +15,9 @@ import anyio
 from gearshift._util.task_set import join
 from gearshift._util.validation import require_count, require_number, unknown
 from gearshift.conversation.background import BackgroundWork
+from gearshift.conversation.early_start import EarlyStart
 from gearshift.conversation.filler import Filler
-from gearshift.conversation.prepared import PreparedReplies, normalize
+from gearshift.conversation.prepared import PreparedReplies
 from gearshift.conversation.response import Response
 from gearshift.conversation.saved import SavedConversation, SavedNews, SavedSettings
 from gearshift.conversation.state import CallAccount, ConversationState, News
@@ -37,9 +38,6 @@ from gearshift.types.result import Effect
 from gearshift.types.tool import toolset
 
 _FIRST_TOKEN = 0.5
-_GUESS_SECONDS = 10
-"""How long a reply that was started early waits to be wanted, before what it has read counts as stale."""
-_LONGEST_GUESS = 10_000
 _LONGEST_NOTE = 20_000
 _written: WeakKeyDictionary[Engine, dict[str, str]] = WeakKeyDictionary()
 """Each orchestrator's generated replies, by utterance."""
@@ -98,9 +96,7 @@ class Conversation:
         self._last: Response | None = None
         self._turn_over: asyncio.Event | None = None
         """Set when the turn that has the floor has been read to its end."""
-        self._early: Response | None = None
-        self._expiry: asyncio.TimerHandle | None = None
-        self._partial: str | None = None
+        self._early = EarlyStart()
 
     @property
     def history(self) -> list[Message]:
@@ -186,7 +182,7 @@ class Conversation:
         self._require_open()
         if not isinstance(text, str):
             raise ConfigError(f"A partial transcript must be text, not a {type(text).__name__}.")
-        self._partial = text if len(text) <= _LONGEST_GUESS and normalize(text) else None
+        self._early.hear(text)
         self._start_early()
 
     def interrupt(self, heard: int | None = None) -> None:
@@ -221,7 +217,7 @@ class Conversation:
     def _hang_up(self, *, draining: bool) -> list[asyncio.Task[None]]:
         """Returns the runs that are stopping."""
         self._open, self._state.closed, self._state.draining = False, True, draining
-        self._drop_early()
+        self._early.drop()
         if self._last:
             self._last.stop()
         return [*([self._last.task] if self._last else ()), *self._background.suspend()]
@@ -244,7 +240,7 @@ class Conversation:
         while not is_users and self._turn_over and not self._turn_over.is_set():
             await self._turn_over.wait()
             asked = anyio.current_time()
-        self._partial = None
+        self._early.words = None
         while last := self._last:
             last.stop()
             if last.task.done():
@@ -256,9 +252,8 @@ class Conversation:
         if is_users and last and (before := last.unjudged):  # so that the guard judges the two together
             both = Message("user", paragraphs(before.text, request.task.text))
             request = replace(request, task=both.attach((*before.attachments, *request.task.attachments)))
-        response = self._early if self._early_fits(request) else None
-        self._drop_early(keep=response)
-        response = self._last = response or self._response(request, prepared or self._prepared(request))
+        response = self._early.take(request) or self._response(request, prepared or self._prepared(request))
+        self._last = response
         response.confirm(request.task, asked)
         self._state.transcript.open(response.messages)
         if self._turn_over is None or self._turn_over.is_set():
@@ -281,29 +276,15 @@ class Conversation:
 
     def _start_early(self) -> None:
         """A reply can only be guessed once the one before it has stopped, since it builds on that."""
-        if not self._open or self._partial is None or (self._last and not self._last.task.done()):
-            self._drop_early()
+        early = self._early
+        if not self._open or early.words is None or (self._last and not self._last.task.done()):
+            early.drop()
             return
-        request = replace(self._request(self._partial), history=tuple(self.history))
-        if not self._early_fits(request):
-            self._drop_early()
+        request = replace(self._request(early.words), history=tuple(self.history))
+        if not early.fits(request):
+            early.drop()
             if not self._prepared(request):
-                self._early = self._response(request)
-                self._expiry = asyncio.get_running_loop().call_later(_GUESS_SECONDS, self._drop_early)
-
-    def _early_fits(self, request: RunRequest) -> bool:
-        """Whether the early reply answers the same words, with nothing having happened since."""
-        early, task = self._early, request.task
-        if not early or early.spent or task.role != "user" or task.attachments or len(task.text) > _LONGEST_GUESS:
-            return False
-        return normalize(early.request.task.text) == normalize(task.text) and early.request.history == request.history
-
-    def _drop_early(self, keep: Response | None = None) -> None:
-        if self._early and self._early is not keep:
-            self._early.stop()
-        if self._expiry:
-            self._expiry.cancel()
-        self._early = self._expiry = None
+                early.hold(self._response(request))
 
     async def _write_reply(self, utterance: str) -> str:
         """It is written for every user, long before it is needed, so it may use no tools."""

@@ -225,7 +225,8 @@ class Response:
     def _say(self, words: str) -> bool:
         if self._run is None or self.speech.stopped:
             return False
-        self._run.emit(self.speech.aside(words))
+        self._run.time_first_text()
+        self._hear(self.speech.aside(words))  # not through the run, whose guard would put it behind the model's words
         self.speech.pause()
         self._mid_text = False
         self._time_silence()

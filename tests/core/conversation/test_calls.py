@@ -213,3 +213,13 @@ async def test_compaction_keeps_the_greeting_and_the_first_request():
             await say(chat, text)
     assert len(chat.history) < 20
     assert dialogue(chat.history)[:2] == [("assistant", "Hello, Ada."), ("user", "A table for two.")]
+
+
+async def test_fillers_come_while_a_guard_holds_the_reply():
+    async def slow(text):
+        await anyio.sleep(6)
+        return True
+
+    async with talker(ScriptedBackend("It is free."), guard=slow).conversation(filler="Hm.") as chat:
+        assert await heard_at(chat.say("Free?")) == [(2.5, "Hm."), (5, "Hm."), (6, "It is free.")]
+    assert dialogue(chat.history) == [("user", "Free?"), ("assistant", "It is free.")]
