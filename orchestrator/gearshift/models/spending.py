@@ -59,7 +59,7 @@ class Account:
         self.sizes = ReplySizes()
         self.places: float = 1
         """How many requests like the latest the money can cover at once."""
-        self.on_places: Callable[[], None] = lambda: None
+        self.on_places: Callable[[], object] = lambda: None
 
     def hold(self, usd: float) -> None:
         """A request has reserved this much."""

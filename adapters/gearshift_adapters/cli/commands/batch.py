@@ -118,7 +118,8 @@ async def _work(agent: Orchestrator | Client, work: Batch, settings: dict[str, A
 
     async def do(usd: float | None) -> None:
         tasks = work.tasks(with_deps=isinstance(agent, Orchestrator))
-        async with agent.map(tasks, run_id=work.run_id, **(settings | {"usd": usd})) as results:
+        options: dict[str, Any] = {**settings, "usd": usd}
+        async with agent.map(tasks, run_id=work.run_id, **options) as results:
             results.on_notice = tell
             async for result in results:
                 if record := work.record(result):
