@@ -61,6 +61,7 @@ async def measure(url: str, runs: int, backend: str, state: str | None) -> bool:
         for done in range(_AT_ONCE, runs + 1, _AT_ONCE):
             await asyncio.gather(*(serve(agent, user) for user in range(done - _AT_ONCE, done)))
             if done % (runs // 4) < _AT_ONCE:
+                await agent._engine.config.stats.flush()  # a write in progress holds a second copy of what is learned
                 gc.collect()
                 rows.append((sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
                 print(f"| {done:,} | {rows[-1][0]:,} | {rows[-1][1] / 1024:.1f} MB |", flush=True)
