@@ -14,7 +14,7 @@ from itertools import accumulate, chain
 from operator import attrgetter
 
 from gearshift.prompts import clip, prompt
-from gearshift.types.messages import Message, is_note, message_tokens, text_tokens
+from gearshift.types.messages import Message, is_note, message_tokens, text_tokens, without_attachments
 
 _DIGEST_TOKENS = 2_000
 _LINE_CHARACTERS = 120
@@ -166,9 +166,7 @@ def _make_room(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
 
 def _without_returned(message: Message) -> Message:
     """A message without the attachments that a tool returned, which cannot be shortened."""
-    if message.role == "user" or not message.attachments:
-        return message
-    return replace(message, text=f"{message.text}\n{prompt('attachments_too_long')}", images=(), documents=())
+    return message if message.role == "user" else without_attachments(message, prompt("attachments_too_long"))
 
 
 def _opening(turns: list[_MessageGroup], room: int) -> list[_MessageGroup]:
