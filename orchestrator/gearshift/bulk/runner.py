@@ -97,7 +97,8 @@ class LocalRunner:
         if any(callable(each.model.api_key) for each in models.allowed):  # each key has queues that are not seen here
             self._most_running = self._concurrency or _UNSTATED_PLACES
         self._wake = wake
-        self._spend.accounts[-1].on_places = partial(asyncio.get_running_loop().call_soon_threadsafe, wake)
+        if self._sample.budget.seconds is not None and self._spend.left < math.inf:
+            self._spend.accounts[-1].on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, wake)
         self._head_start = HeadStart(self._engine, wake, remote=any(each.profile.hedged for each in models.allowed))
         models.limiters.watchers.add(wake)
 

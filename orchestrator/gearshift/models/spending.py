@@ -57,9 +57,8 @@ class Account:
 
     def __init__(self) -> None:
         self.sizes = ReplySizes()
-        self.places: float = 1
-        """How many requests like the latest the money can cover at once."""
-        self.on_places: Callable[[], object] = lambda: None
+        self.on_change: Callable[[], object] = lambda: None
+        """Told when the money may cover more requests than it did."""
 
     def hold(self, usd: float) -> None:
         """A request has reserved this much."""
@@ -85,6 +84,7 @@ class SpendTracker:
         self._held: set[Reservation] = set()
         self._held_usd = 0.0
         self._sizes = ReplySizes()
+        self._latest: tuple[Price | None, int, float, Hashable] | None = None
         self._waiting: set[asyncio.Future[None]] = parent._waiting if parent else set()
         self._queue: deque[asyncio.Future[None]] = deque()
         """The requests that wait for this cap's money. They are woken one at a time, until one must wait again."""
@@ -106,8 +106,18 @@ class SpendTracker:
         return len(self._waiting)
 
     def covers(self, requests: int) -> bool:
-        """Whether that many of a job's requests could be under way with none waiting for money."""
-        return self._shared is None or requests <= self._shared.accounts[-1].places
+        """Whether that many requests like a job's latest could be under way with none waiting for money."""
+        if self._shared is None or requests == 1:
+            return True
+        if self._latest is None:
+            return False
+        price, prompt_tokens, most_tokens, kind = self._latest
+        if price is None:
+            return True
+        price = _for_prompt(price, prompt_tokens)
+        each = _usd(price, prompt_tokens, min(most_tokens, self._ration(price, prompt_tokens, kind)[0]))
+        share = _SHARE if self.accounts[-1].sizes.enough(kind) is None else _SURE_SHARE
+        return not (price.input or price.output) or requests * each <= share * self.left
 
     def affords(self, price: Price | None, prompt_tokens: int, output_tokens: float) -> bool:
         return price is None or _usd(_for_prompt(price, prompt_tokens), prompt_tokens, output_tokens) <= self.left
@@ -125,8 +135,10 @@ class SpendTracker:
 
         `cut_at` is the limit that an earlier reply to the same call ran into. `among` like calls run side by side.
         """
+        if self._shared:
+            self._shared._latest = price, prompt_tokens, most_tokens, kind
+            self._shared.accounts[-1].on_change()
         if not self._capped or price is None or not (price.input or price.output):
-            self._set_places(math.inf)
             return _NO_LIMIT
         price = _for_prompt(price, prompt_tokens)
         if cut_at and not self.affords(price, prompt_tokens, min(most_tokens, 1.25 * cut_at)):
@@ -137,8 +149,6 @@ class SpendTracker:
         affordable, shared = _tokens(price, prompt_tokens, free), self._shared
         if shared:
             needed, spare = shared._ration(price, prompt_tokens, kind)
-            share = _SHARE if shared.accounts[-1].sizes.enough(kind) is None else _SURE_SHARE
-            self._set_places(share * shared.left // _usd(price, prompt_tokens, min(most_tokens, needed)))
         elif among > 1:
             needed, spare = self._even_share(price, prompt_tokens, kind, among)
         else:
@@ -182,6 +192,7 @@ class SpendTracker:
         usd = (span.usd or 0.0) if span else 0.0
         for account in self.accounts:
             account.settle(reservation.usd, span)
+            account.on_change()
         if span and span.usage and span.attributes.get("finish"):
             for sizes in (self._sizes, *(account.sizes for account in self.accounts)):
                 sizes.add(reservation.kind, span.usage.output)
@@ -191,13 +202,6 @@ class SpendTracker:
                 each._held_usd = each._held_usd - reservation.usd if each._held else 0.0
             each._spent += usd
             each._wake_first()
-
-    def _set_places(self, places: float) -> None:
-        if self._shared:
-            account = self._shared.accounts[-1]
-            grew, account.places = places > account.places, max(1, places)
-            if grew:
-                account.on_places()
 
     def _ration(self, price: Price, prompt_tokens: int, kind: Hashable) -> tuple[float, float]:
         """Of money that many runs share: the tokens that a request waits for, and those it takes if they are more."""

@@ -4,6 +4,7 @@ import random
 
 import pytest
 from tests.core.bulk.jobs import PRICE, Billing, Journals, collect, timed
+from tests.support import nap, tool_results
 
 from gearshift import Budget, ConfigError, Orchestrator, Task
 from gearshift.testing import Call, Turn
@@ -128,3 +129,9 @@ async def test_no_task_spends_its_deadline_waiting_for_the_jobs_money(count, pri
     results, seconds = await timed(collect(agent, ["go"] * count, budget=Budget(seconds=30), usd=count * 0.0025))
     assert [each.status for each in results] == ["ok"] * count
     assert seconds < (81 if price == PRICE else 21)
+
+
+async def test_tasks_with_a_deadline_wait_for_the_first_reply_and_not_for_its_tools():
+    model = Billing(then=lambda request: "Done." if tool_results(request.messages) else Call("nap", seconds=20))
+    _, seconds = await timed(collect(model.agent(tools=[nap]), ["go"] * 30, budget=Budget(seconds=60), usd=0.1))
+    assert seconds < 21
