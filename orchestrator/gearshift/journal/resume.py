@@ -143,6 +143,7 @@ async def finish(run: Run, log: JournalLog, result: Result[Any], *, starved: boo
         log.require_working()
     except StorageError as error:
         error.result = result
+        run.log.write("journal.failed", None, failure=True, reason=str(error))
         raise
     if not written:
         run.notice("journal", "The journal is busy, so the end of this run is being written in the background.")

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import pytest
 import structlog
+from tests.core.bulk.jobs import Journals
 from tests.support import about, agent_of, nap
 
-from gearshift import Budget, ModelError, Orchestrator
+from gearshift import Budget, ModelError, Orchestrator, StorageError
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -54,3 +55,14 @@ async def test_a_failed_request_and_a_failover_are_warnings_in_a_run_that_ends_w
     warned = {each.get("kind", each["event"]): each for each in lines if each["log_level"] == "warning"}
     assert warned["model.finished"]["fault"] == "server" and "500" in warned["failover"]["reason"]
     assert (lines[-1]["status"], lines[-1]["log_level"]) == ("ok", "info")
+
+
+async def test_a_run_whose_result_cannot_be_stored_ends_on_a_warning(lines):
+    class Full(Journals):
+        async def append(self, run_id, key, entry):
+            if "result" in key:
+                raise OSError("The disk is full")
+
+    with pytest.raises(StorageError):
+        await agent_of(ScriptedBackend("Done.")).run("go", run_id="r", journal=Full())
+    assert (lines[-1]["log_level"], "disk is full" in lines[-1]["reason"]) == ("warning", True)
