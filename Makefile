@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 support: $(VENV)/.installed
 	$(BIN)/python -m examples.support_service.app
 
-test: lint
+test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed
