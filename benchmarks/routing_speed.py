@@ -19,6 +19,7 @@ from gearshift import Backend, Budget, Model, Orchestrator
 from gearshift.backend import Reply, Request
 from gearshift.routing import router
 
+TARGET = 0.0005
 draw = random.Random(0)
 
 
@@ -34,7 +35,7 @@ async def is_right(answer: str) -> bool:
     return answer == "right"
 
 
-async def measure(name: str, runs: int, **options) -> None:
+async def measure(name: str, runs: int, **options) -> float:
     decisions, whole, peaks, decide = [], [], [], router.decide
 
     async def timed(*arguments):
@@ -58,14 +59,17 @@ async def measure(name: str, runs: int, **options) -> None:
     print(
         f"| {name} | {cuts[49] * 1e6:.0f} | {cuts[98] * 1e6:.0f} | {cuts[49] / run:.0%} | {peaks[1] / peaks[0]:.2f} |"
     )
+    return cuts[98]
 
 
-async def main(runs: int) -> None:
+async def main(runs: int) -> bool:
     print("| Step | median µs | p99 µs | share of a run's CPU | peak memory, end over halfway |\n|---|---|---|---|---|")
     await measure("no check", runs)
-    await measure("a check and a deadline", runs, check=is_right, budget=Budget(seconds=4))
+    p99 = await measure("a check and a deadline", runs, check=is_right, budget=Budget(seconds=4))
+    print(f"\nThe target for p99 with a check is {TARGET * 1e6:.0f} µs{': **missed**' * (p99 > TARGET)}.")
+    return p99 <= TARGET
 
 
 if __name__ == "__main__":
     with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
-        runner.run(main(int(sys.argv[1]) if sys.argv[1:] else 20_000))
+        sys.exit(not runner.run(main(int(sys.argv[1]) if sys.argv[1:] else 20_000)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from gearshift.forecast.program import ModelLayout, Node, singles, to_program
 from gearshift.types.routes import Council, Ensemble, Race, Relay, Route, Single, lookaheads
 
@@ -16,30 +18,39 @@ def merger(route: Route) -> str | None:
 
 
 class CompiledRoute:
-    """A route's tiers and models, and its program for each layout of models."""
+    """A route's tiers and models."""
 
     def __init__(self, route: Route) -> None:
         self.route = route
         self.tiers = frozenset((*route.tiers(), *lookaheads(route)))
         self.singles = tuple(dict.fromkeys(singles(route)))
+        self.models = repr(self.singles)
+        """Names those, in a form that is quick to look up."""
         self.variants = tuple(sorted((each for each in self.singles if each.lane or each.index), key=str))
         """Those that are not a tier's first model on its usual lane."""
         self.merger = merger(route)
         first = route.routes[0] if isinstance(route, Relay) else route
         self.opener = first if isinstance(first, Single) else self.singles[0]
         """The model that starts, with its lookahead if it works alone."""
-        self._programs: dict[ModelLayout, Node] = {}
 
-    def program(self, layout: ModelLayout) -> Node:
-        if (node := self._programs.get(layout)) is None:
-            if len(self._programs) >= _LAYOUTS:
-                self._programs.clear()
-            node = self._programs[layout] = to_program(self.route, layout)
+
+class Programs(dict[CompiledRoute, Node]):
+    """Each route's program, for one layout of models."""
+
+    def __init__(self, layout: ModelLayout) -> None:
+        self._layout = layout
+
+    def __missing__(self, compiled: CompiledRoute) -> Node:
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        node = self[compiled] = to_program(compiled.route, self._layout)
         return node
 
 
+programs_for = lru_cache(maxsize=_LAYOUTS)(Programs)
+
 _compiled: dict[int, CompiledRoute] = {}
-"""By identity, which is quick where comparing nested routes is not. A shape keeps its route, and so its id, alive."""
+"""By identity, which is quick where comparing nested routes is not. An entry keeps its route, and so its id, alive."""
 
 
 def compile_route(route: Route) -> CompiledRoute:

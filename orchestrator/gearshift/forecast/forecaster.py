@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from gearshift.forecast.attempts import AttemptEstimate, estimate_attempt
-from gearshift.forecast.compiled_route import CompiledRoute, compile_route
+from gearshift.forecast.compiled_route import CompiledRoute, compile_route, programs_for
 from gearshift.forecast.learning.estimates import normal_tail
 from gearshift.forecast.lookahead import lookahead_seconds
 from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario, singles
@@ -34,12 +34,12 @@ class _RouteScorer:
 
     def __init__(self, scenario: Scenario, layout: ModelLayout) -> None:
         self._scenario = scenario
-        self._layout = layout
+        self._programs = programs_for(layout)
         self._known = _scores(scenario)
         self._simulation: Simulation | None = None
 
     def score(self, compiled: CompiledRoute) -> RouteScore:
-        node = compiled.program(self._layout)
+        node = self._programs[compiled]
         if (score := self._known.get(node)) is None:
             score = self._simulate().score(node)
             if len(self._known) < 64:
@@ -47,7 +47,7 @@ class _RouteScorer:
         return score
 
     def false_accept_rate(self, compiled: CompiledRoute) -> float:
-        return self._simulate().false_accept_rate(compiled.program(self._layout))
+        return self._simulate().false_accept_rate(self._programs[compiled])
 
     def _simulate(self) -> Simulation:
         if self._simulation is None:
@@ -66,7 +66,8 @@ class Forecaster:
         self._vet = vet
         self._errors = stats.learned.errors
         self._estimates: dict[tuple[Endpoint, Lane], AttemptEstimate] = {}
-        self._assumptions: dict[tuple[Single, ...], tuple[Any, ...]] = {}
+        self._bases: dict[str, tuple[bool, tuple[Any, ...]]] = {}
+        self._blind_spot = self._errors.blind_spot(step.check)
         self._scorers: dict[tuple[Single, ...], _RouteScorer] = {}
 
     def forecast(self, route: Route | str) -> Forecast:
@@ -80,12 +81,12 @@ class Forecaster:
             seconds, usd, wrong, late = self._scorer(compiled).score(compiled)
         if compiled.merger:
             wrong = min(wrong * self._errors.correction(compiled.merger), 1 - late)
-        wrong += (1 - wrong - late) * self._errors.blind_spot(step.check)
+        wrong += (1 - wrong - late) * self._blind_spot
         if compiled.opener.lookahead:
             saved, spent = self._lookahead(compiled.opener)
             seconds, usd = max(seconds - saved, seconds / 2), usd + spent
-        priced = all(step.endpoint(each).price() for each in compiled.singles)
-        return Forecast(seconds, usd if priced else None, wrong, late, self._assumed(compiled.singles))
+        priced, assumed = self._bases.get(compiled.models) or self._basis(compiled)
+        return Forecast(seconds, usd if priced else None, wrong, late, assumed)
 
     def safe_seconds(self, route: Route) -> float:
         """A time within which the route is all but sure to end, whatever is true of its models."""
@@ -118,16 +119,17 @@ class Forecaster:
             self._vet(route)
         return compiled
 
-    def _assumed(self, models: tuple[Single, ...]) -> tuple[Any, ...]:
-        if (assumed := self._assumptions.get(models)) is None:
-            errors, check = self._errors, self.step.check
-            found = {name for each in models for name in self._estimate(each).assumed}
-            if check:  # a check's verdicts say nothing of what it misses
-                judged = errors.checks[check].reviewed if check in errors.checks else 0.0
-            else:
-                judged = min(errors.judged.get(self.step.endpoint(each).name, 0) for each in models)
-            assumed = self._assumptions[models] = (*sorted(found), *["error"] * (judged < _ENOUGH_JUDGED))
-        return assumed
+    def _basis(self, compiled: CompiledRoute) -> tuple[bool, tuple[Any, ...]]:
+        """Whether the route's models all have a price, and what is only assumed of them."""
+        errors, check, endpoints = self._errors, self.step.check, list(map(self.step.endpoint, compiled.singles))
+        found = {name for each in compiled.singles for name in self._estimate(each).assumed}
+        if check:  # a check's verdicts say nothing of what it misses
+            judged = errors.checks[check].reviewed if check in errors.checks else 0.0
+        else:
+            judged = min(errors.judged.get(each.name, 0) for each in endpoints)
+        assumed = (*sorted(found), *["error"] * (judged < _ENOUGH_JUDGED))
+        basis = self._bases[compiled.models] = all(each.price() for each in endpoints), assumed
+        return basis
 
     def _alone(self, route: Single, seconds_left: float | None = None) -> RouteScore:
         (attempt, start, _), step = self._estimate(route), self.step

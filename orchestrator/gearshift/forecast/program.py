@@ -67,7 +67,7 @@ class Placement(NamedTuple):
     """Where a tier's calls go."""
 
     slot: int
-    """Its place in `Scenario.laws`."""
+    """Its place in `Scenario.distributions`."""
     model: int
     """The place of the same model on its usual lane. A lane changes nothing that a model writes."""
     queue: str

@@ -150,6 +150,8 @@ class Simulation:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._sampled: dict[Node, _Samples] = {}
+        # numpy compares two arrays several times faster than an array and a number.
+        self._due, self._deadline = (np.full(_SAMPLES, each, np.float32) for each in (scenario.due, scenario.deadline))
         self._miss_threshold = _quantile(scenario.check_miss_rate) if scenario.check_miss_rate < 1 else math.inf
         self._weights = (
             _weights_after_rejections(scenario, self._miss_threshold) if any(scenario.rejected) else _WEIGHTS
@@ -161,10 +163,10 @@ class Simulation:
         if scenario.due == math.inf:
             right = float(mean(samples.right))
         else:
-            overdue = samples.end > scenario.due
+            overdue = samples.end > self._due
             right, late = float(mean(samples.right > overdue)), min(float(mean(overdue)), 1.0)
         if late and scenario.deadline < math.inf:
-            unhurried, seconds = seconds, float(mean(np.minimum(samples.end, scenario.deadline)))
+            unhurried, seconds = seconds, float(mean(np.minimum(samples.end, self._deadline)))
             running *= seconds / unhurried
         upfront = samples.upfront if isinstance(samples.upfront, float) else float(mean(samples.upfront))
         return RouteScore(seconds, upfront + running, max(0.0, 1 - right - late), late)
