@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from openai import AsyncOpenAI
 from tests.provider import Provider
 
 ROOT = Path(__file__).parents[1]
@@ -21,13 +22,31 @@ NEEDS_EXTRA = {
 }
 
 
+def environment():
+    return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+
+
 async def call(*command, check=True):
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
-    process = await asyncio.create_subprocess_exec(*map(str, command), env=environment, **pipes)
+    process = await asyncio.create_subprocess_exec(*map(str, command), env=environment(), **pipes)
     out, err = (stream.decode() for stream in await process.communicate())
     assert not (check and process.returncode), err
     return out if check else err
+
+
+async def served(*command):
+    """The answer of the server that the command starts."""
+    process = await asyncio.create_subprocess_exec(
+        *map(str, command), env=environment(), stderr=asyncio.subprocess.PIPE
+    )
+    try:
+        url = (await process.stderr.readuntil(b"/v1")).decode().split()[-1]
+        async with AsyncOpenAI(base_url=url, api_key="unused") as client:
+            reply = await client.chat.completions.create(model="gearshift", messages=[{"role": "user", "content": "?"}])
+        return reply.choices[0].message.content
+    finally:
+        process.terminate()
+        await process.communicate()
 
 
 @pytest.mark.timeout(400)
@@ -46,11 +65,12 @@ async def test_it_installs_and_runs_with_and_without_extras(source, tmp_path, mo
     await call(UV, "venv", "--quiet", "--python", sys.executable, "env")
     install = UV, "pip", "install", "--quiet", "--python", "env", "--constraints", ROOT / "constraints.txt"
 
-    async with Provider("bare", "full") as provider:
+    async with Provider("bare", "served", "full") as provider:
         run = programs / "gearshift", "run", "Say it.", "--base-url", f"{provider.url}/v1", "--standard", "m"
         await call(*install, f"gearshift @ {url}")
         assert await call(*run) == "bare"
         await call(programs / "gearshift", "report", "--html", "page.html")
+        assert await served(programs / "gearshift", "serve", "--port", 0, *run[3:]) == "served"
         for extra, code in NEEDS_EXTRA.items() if source == "wheel" else ():
             error = await call(programs / "python", "-c", f"from gearshift import Orchestrator; {code}", check=False)
             assert f"gearshift[{extra}]" in error
