@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -20,9 +22,11 @@ WARM_SECONDS = 1
 _IDLE_SECONDS = 30
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+_reused = ContextVar("gearshift_connection_reused", default=False)
+"""Whether the running task's request took a connection that had been lying idle."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Address:
     """Where a request goes, and how. Any part may hold a secret."""
 
@@ -33,16 +37,28 @@ class Address:
     trust: ssl.SSLContext | bool
 
 
+class _Pool(aiohttp.TCPConnector):
+    """A connector that notes when it reuses a connection. aiohttp's tracing would tell, but slows every request."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS, ttl_dns_cache=60, socket_factory=_socket)
+        self._opened: WeakSet[object] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*args, **kwargs)
+        if connection.protocol in self._opened:
+            _reused.set(True)
+        else:
+            self._opened.add(connection.protocol)
+        return connection
+
+
 class Connections:
     """One event loop's pool."""
 
     def __init__(self) -> None:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
-        self._pool = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_IDLE_SECONDS, ttl_dns_cache=60, socket_factory=_socket
-        )
-        self._pooled = new_session(tracing, pool=self._pool)
+        self._pool = _Pool()
+        self._pooled = new_session(pool=self._pool)
         self._fresh = new_session()
 
     async def open(self, address: Address) -> None:
@@ -57,13 +73,13 @@ class Connections:
 
     async def post(self, address: Address, body: bytes) -> aiohttp.ClientResponse:
         """A server may close an idle connection just as it is used. The request then goes out on a new one."""
-        use = SimpleNamespace(reused=False)
+        _reused.set(False)
         try:
-            return await _post(self._pooled, address, body, use)
+            return await _post(self._pooled, address, body)
         except _HUNG_UP:
-            if not use.reused:
+            if not _reused.get():
                 raise
-        return await _post(self._fresh, address, body, use)
+        return await _post(self._fresh, address, body)
 
     async def aclose(self) -> None:
         await self._pooled.close()
@@ -85,19 +101,7 @@ def new_session(*tracing: aiohttp.TraceConfig, pool: aiohttp.TCPConnector | None
     )
 
 
-async def _post(
-    session: aiohttp.ClientSession, address: Address, body: bytes, use: SimpleNamespace
-) -> aiohttp.ClientResponse:
-    return await session.post(
-        address.url,
-        data=body,
-        headers=address.headers,
-        proxy=address.proxy,
-        ssl=address.trust,
-        allow_redirects=False,
-        trace_request_ctx=use,
+def _post(session: aiohttp.ClientSession, address: Address, body: bytes) -> Awaitable[aiohttp.ClientResponse]:
+    return session.post(
+        address.url, data=body, headers=address.headers, proxy=address.proxy, ssl=address.trust, allow_redirects=False
     )
-
-
-async def _note_reuse(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
-    context.trace_request_ctx.reused = True

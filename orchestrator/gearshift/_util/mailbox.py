@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from typing import Generic, Self, TypeVar
-
-import anyio
 
 T = TypeVar("T")
 
@@ -18,7 +17,7 @@ class Mailbox(Generic[T]):
         self.error: Exception | None = None
         self._closed = False
         self._paused = False
-        self._change: anyio.Event | None = None
+        self._change: asyncio.Event | None = None
 
     def put(self, item: T) -> None:
         self.unread.append(item)
@@ -48,7 +47,7 @@ class Mailbox(Generic[T]):
             if self._closed:
                 self.raise_error()
                 raise StopAsyncIteration
-            self._change = self._change or anyio.Event()
+            self._change = self._change or asyncio.Event()
             await self._change.wait()
         return self.unread.popleft()
 

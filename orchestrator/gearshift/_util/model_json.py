@@ -58,7 +58,9 @@ def decode(text: str) -> Any:
         value = _DECODER.decode(text.strip())
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    level = [value] if text.count("[") + text.count("{") > _DEEPEST else []
+    if text.count("[") + text.count("{") <= _DEEPEST:
+        return value
+    level = [value]
     for _ in range(_DEEPEST):  # so that whatever walks the value has the stack for it
         inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         if not (level := [item for items in inner for item in items]):

@@ -33,13 +33,22 @@ def escaped(value: Any) -> Any:
 
 def to_jsonable(value: Any, substitute: Callable[[Any], Any] = as_stored) -> Any:
     """`value` as data that JSON can hold. `substitute` is asked about each part first, and must replace bytes."""
-    inside: set[int] = set()
+    return _Converter(substitute).walk(value)
 
-    def walk(value: Any) -> Any:
+
+class _Converter:
+    """One value's conversion, which knows the containers that it is inside."""
+
+    def __init__(self, substitute: Callable[[Any], Any]) -> None:
+        self._substitute = substitute
+        self._inside: set[int] = set()
+
+    def walk(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float):
             return value
-        if type(value := substitute(value)) is str:
+        if type(value := self._substitute(value)) is str:
             return value
+        walk, inside = self.walk, self._inside
         if id(value) in inside or len(inside) > _DEEPEST:
             return "[nested too deeply]"
         inside.add(id(value))
@@ -55,8 +64,6 @@ def to_jsonable(value: Any, substitute: Callable[[Any], Any] = as_stored) -> Any
             return walk(data)
         finally:
             inside.discard(id(value))
-
-    return walk(value)
 
 
 def as_text(value: Any) -> str:

@@ -22,7 +22,10 @@ def on_lane(first_token: float, tokens_per_second: float, source: Lane, lane: La
 
 def latest_ask(messages: Sequence[Message]) -> Message:
     """The latest thing that the user said."""
-    return next((each for each in reversed(messages) if each.role == "user"), None) or Message("user")
+    for message in reversed(messages):
+        if message.role == "user":
+            return message
+    return Message("user")
 
 
 class PromptCaches:
@@ -32,6 +35,8 @@ class PromptCaches:
         self._detours: OrderedDict[int, Lane] = OrderedDict()
 
     def sent(self, model: str, messages: Sequence[Message], lane: Lane, usual: Lane) -> None:
+        if lane == usual and not self._detours:
+            return
         key = _key(model, messages)
         self._detours.pop(key, None)
         if lane != usual:
@@ -42,10 +47,9 @@ class PromptCaches:
     def warm(self, model: str, messages: Sequence[Message], lane: Lane, usual: Lane) -> int:
         """The leading tokens that the model has been sent on that lane, and may have cached."""
         end = next((index for index in reversed(range(len(messages))) if messages[index].model == model), 0)
-        if not end or self._detours.get(_key(model, messages[:end]), usual) != lane:
+        if (tokens := message_tokens(sent := messages[:end])) < _SMALLEST_CACHED:
             return 0
-        tokens = message_tokens(messages[:end])
-        return tokens if tokens >= _SMALLEST_CACHED else 0
+        return tokens if self._detours.get(_key(model, sent), usual) == lane else 0
 
 
 def _key(model: str, messages: Sequence[Message]) -> int:

@@ -9,7 +9,7 @@ from gearshift.types.backend import Backend, Price, Profile
 from gearshift.types.model import Lane, Model
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Needs:
     """What a call asks of a model."""
 

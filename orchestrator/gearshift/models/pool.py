@@ -54,7 +54,7 @@ class ModelPool:
         self._specialists = specialists
         self._backends: dict[str, Backend] = {}
         self._named: dict[str, Sequence[Endpoint]] = {}
-        self._fallbacks = dict(_NEAREST)
+        self._fallbacks: dict[str, Sequence[Endpoint]] = {}
         self._loading = fork_safe_lock()
         self._warm_up = LoopLocal(_WarmUp)
 
@@ -62,9 +62,9 @@ class ModelPool:
         """A tier's own endpoints, in order of preference."""
         return self._named[name]
 
-    def with_fallbacks(self, name: str) -> list[Endpoint]:
+    def with_fallbacks(self, name: str) -> Sequence[Endpoint]:
         """A tier's own endpoints, then those of the other tiers, nearest first."""
-        return list(dict.fromkeys(endpoint for tier in self._fallbacks[name] for endpoint in self._named[tier]))
+        return self._fallbacks[name]
 
     def own_by_name(self) -> dict[str, Sequence[Endpoint]]:
         """The endpoints of each tier, and of each specialist that has a model of its own."""
@@ -117,12 +117,15 @@ class ModelPool:
             tiers = {name: _models(name, tier) for name, tier in preset.items()} | self._tiers
             given = {name: tuple(map(self._endpoint, models)) for name, models in tiers.items()}
             named = {tier: next(given[name] for name in _NEAREST[tier] if name in given) for tier in TIERS}
+            nearest = dict(_NEAREST)
             for name, model in self._specialists.items():
                 tier = model if isinstance(model, str) and model in TIERS else None
                 named[name] = (
                     named[tier] if tier else tuple(map(self._endpoint, _models(f"Specialist {name!r}", model)))
                 )
-                self._fallbacks[name] = (name, *_NEAREST[tier or "standard"])
+                nearest[name] = (name, *_NEAREST[tier or "standard"])
+            for name, order in nearest.items():
+                self._fallbacks[name] = tuple(dict.fromkeys(endpoint for each in order for endpoint in named[each]))
             self._named = dict(named)
 
     def _endpoint(self, model: Model) -> Endpoint:

@@ -17,6 +17,7 @@ from gearshift.types.messages import Message, ToolCall
 from gearshift.types.reply import CallDraft
 
 _CUT_OFF = "Not run: the reply was cut off, or the arguments are not one whole JSON object. Send less in one call."
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class ToolBatch:
@@ -61,7 +62,7 @@ class ToolBatch:
                 call.refuse(_CUT_OFF)
             self.issued.append(call)
             opaque = draft.opaque | {"id": draft.provider_id} if draft.provider_id else draft.opaque
-            stored.append(ToolCall(call.id, draft.name, json.dumps(call.arguments, ensure_ascii=False), opaque))
+            stored.append(ToolCall(call.id, draft.name, _as_json(call.arguments), opaque))
         return tuple(stored)
 
     async def wait_at_gate(self) -> bool:
@@ -106,6 +107,9 @@ class ToolBatch:
         if self.guesses:
             self.guesses.close()
         calls, self.issued, self._written = self.issued, [], {}
+        for call in calls:
+            if call.over:  # its turn leads back to it, and the cycle would keep the whole run for the garbage collector
+                call.turn = ()
         return self._session.results(calls) if calls else []
 
     def _prepare(self, draft: CallDraft) -> ToolExecution:

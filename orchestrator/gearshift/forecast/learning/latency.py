@@ -22,7 +22,7 @@ _AGES = 12
 
 
 @stored_as("type key prior purpose ending seconds first_token prefill ask_tokens tokens twin cache_share at idle")
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class CallObservation:
     """One model call, however it ended."""
 
@@ -92,8 +92,9 @@ class LatencyModel:
         return -math.expm1(-math.floor(age * _AGES) / _AGES)
 
     def observe(self, call: CallObservation) -> None:
-        for estimate in (self.first_token, self.pace):
-            estimate.center_variance = max(estimate.center_variance, self.staleness(call.at, call.idle))
+        if staleness := self.staleness(call.at, call.idle):
+            for estimate in (self.first_token, self.pace):
+                estimate.center_variance = max(estimate.center_variance, staleness)
         self.seen_at = call.at
         self.lost.observe(call.seconds + _BACKOFF_SECONDS if call.ending == "failed" else 0.0)
         if call.cache_share is not None:
