@@ -12,6 +12,7 @@ from gearshift.backend import Reply, Request, ToolSpec
 from gearshift.internal import Lane
 from gearshift_adapters.models.call_settings import fit_settings
 from gearshift_adapters.models.history import MESSAGE_FIELDS, Json, chat_messages
+from gearshift_adapters.models.per_tool import once_per_tool
 from gearshift_adapters.models.portable_schema import portable_schema
 from gearshift_adapters.models.schemas import strict_schema
 from gearshift_adapters.models.target import ProviderTarget
@@ -20,8 +21,6 @@ STARTS_THINKING = "starts_thinking"
 """The one entry of `Model.params` that is ours: the model's template opens `<think>`, so it only writes the end tag."""
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
-_MOST_ADAPTED = 4_096
-_adapted: dict[int, tuple[ToolSpec, Json]] = {}
 
 
 def chat_request(
@@ -39,13 +38,7 @@ def chat_request(
         name = next((name for name in TOKEN_LIMITS if name in body), target.provider.token_limit)
         body[name] = min(body.get(name) or request.max_tokens, request.max_tokens)
     if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": tool.name, "description": tool.description, "parameters": _parameters(tool)},
-            }
-            for tool in request.tools
-        ]
+        body["tools"] = list(map(_tool, request.tools))
     else:  # providers refuse these without tools
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
@@ -77,13 +70,15 @@ def encode(body: Json) -> bytes:
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
+def _tool(tool: ToolSpec) -> Json:
+    parameters = dict(_parameters(tool))  # litellm takes keys out of what it is given
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+@once_per_tool
 def _parameters(tool: ToolSpec) -> Json:
-    """Adapted once for each tool. An entry holds its tool, so that no other can take the id."""
-    if (entry := _adapted.get(id(tool))) is None:
-        if len(_adapted) > _MOST_ADAPTED:
-            _adapted.clear()
-        entry = _adapted[id(tool)] = tool, portable_schema(tool.parameters)
-    return dict(entry[1])  # litellm takes keys out of what it is given
+    return portable_schema(tool.parameters)
 
 
 def _takes_schemas(target: ProviderTarget) -> bool:

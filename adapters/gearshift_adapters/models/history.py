@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from gearshift import Document, Image, Message, ToolCall
 from gearshift.backend import Request, ToolSpec
+from gearshift_adapters.models.per_tool import once_per_tool
 from gearshift_adapters.models.target import ProviderTarget
 
 Json = dict[str, Any]
@@ -24,6 +25,7 @@ MESSAGE_FIELDS = ("thinking_blocks", "reasoning_details", "provider_specific_fie
 CALL_FIELDS = ("extra_content", "provider_specific_fields")
 _PREFIX = "prefix"
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_described = once_per_tool(ascii)
 _AFTER_RESULTS = "I have the results."
 
 
@@ -33,8 +35,8 @@ def chat_messages(request: Request, target: ProviderTarget, opaque: Json, replay
     `replayed` names the entries of an earlier reply's `opaque` that go back to the model that wrote it.
     """
     # Many servers take one system message, at the start, so those of the history join the instructions.
-    told = (request.system, *(message.text for message in request.messages if message.role == "system"))
-    system = "\n\n".join(text for text in told if text.strip())
+    told = [request.system] + [message.text for message in request.messages if message.role == "system"]
+    system = "\n\n".join(filter(str.strip, told))
     chat: list[Json] = [{"role": "system", "content": system}] if system else []
     ids = _CallIds()
     prefix = _Prefix(request.tools, chat) if target.is_claude else None
@@ -77,7 +79,7 @@ class _Prefix:
     """
 
     def __init__(self, tools: Sequence[ToolSpec], chat: list[Json]) -> None:
-        self._hash = hashlib.sha256(ascii(list(tools)).encode())
+        self._hash = hashlib.sha256(f"[{', '.join(map(_described, tools))}]".encode())
         self._chat = chat
         self._read = 0
 
@@ -130,8 +132,9 @@ def _assistant(message: Message, ids: _CallIds, replayed: Sequence[str], *, own:
         entry["content"] = message.text
     if message.calls:
         entry["tool_calls"] = [_call(call, ids, call.opaque if own else {}) for call in message.calls]
-    if opaque := message.opaque:
-        entry.update({name: opaque[name] for name in replayed if name in opaque})
+    for name in replayed if message.opaque else ():
+        if name in message.opaque:
+            entry[name] = message.opaque[name]
     return entry
 
 

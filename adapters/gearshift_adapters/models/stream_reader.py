@@ -52,4 +52,4 @@ class StreamReader:
 
 
 def token_count(value: Any) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+    return int(value) if value and isinstance(value, int | float) and 0 < value < 1e12 else 0

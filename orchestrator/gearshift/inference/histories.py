@@ -1,18 +1,18 @@
-"""What has been worked out about a long history, kept from one turn to the next so that no turn goes over it all."""
+"""What has been worked out about a history, kept from one turn to the next so that no turn goes over it all."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gearshift.inference.compaction import Compacted, Compactor
-from gearshift.models.call import ModelCall
+from gearshift.models.call import ModelCall, preamble_tokens
 from gearshift.models.endpoints import Needs
 from gearshift.runtime.run import Run
 from gearshift.types.messages import Message, message_tokens
 
-_LONG = 16
+_LONG = 4
 """A shorter history is quicker to measure again than to look up."""
 _known: WeakKeyDictionary[Run, dict[int, KnownHistory]] = WeakKeyDictionary()
 """For each run, the histories of its latest calls, by the identity of their last messages."""
@@ -45,8 +45,9 @@ def measured(run: Run, call: ModelCall) -> tuple[Needs, KnownHistory]:
     new = messages[len(known.messages) :]
     known.messages = messages
     known.tokens += message_tokens(new)
-    known.images |= any(each.images for each in new)
-    known.documents |= any(each.documents for each in new)
+    for message in new:
+        known.images |= bool(message.images)
+        known.documents |= bool(message.documents)
     histories[id(messages[-1])] = known
-    rest = replace(call, messages=()).needs()
-    return replace(rest, tokens=rest.tokens + known.tokens, images=known.images, documents=known.documents), known
+    tokens = preamble_tokens(call.system, call.tools) + known.tokens
+    return Needs(tokens, bool(call.tools), known.images, known.documents), known

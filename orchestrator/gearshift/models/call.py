@@ -75,11 +75,16 @@ class ModelCall:
 
 
 def measure(system: str, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Needs:
-    schemas = sum(
-        text_tokens(spec.description) + 10 + 15 * len(spec.parameters.get("properties", ())) for spec in tools
-    )
-    tokens = text_tokens(system) + message_tokens(messages) + schemas
+    tokens = preamble_tokens(system, tools) + message_tokens(messages)
     return Needs(tokens, bool(tools), any(each.images for each in messages), any(each.documents for each in messages))
+
+
+def preamble_tokens(system: str, tools: Sequence[ToolSpec]) -> int:
+    """The size of what a prompt has besides its messages."""
+    tokens = text_tokens(system)
+    for spec in tools:
+        tokens += text_tokens(spec.description) + 10 + 15 * len(spec.parameters.get("properties", ()))
+    return tokens
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gearshift.types.backend import Backend, Price, Profile
 from gearshift.types.model import Lane, Model
@@ -19,7 +20,7 @@ class Needs:
     documents: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Endpoint:
     """A model, its backend, and what is known of it."""
 
@@ -47,7 +48,7 @@ class Endpoint:
             name += f"#{hashlib.sha256(variant.encode()).hexdigest()[:8]}"
         return cls(model, backend, profile, name)
 
-    @property
+    @cached_property
     def lane(self) -> Lane:
         return "standard" if self.model.lane == "auto" else self.model.lane
 

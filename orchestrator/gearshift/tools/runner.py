@@ -135,9 +135,10 @@ class ToolRunner:
 
     def _holds_behind_others(self, call: ToolExecution, lock: LockRequest | None) -> bool:
         """Hold a call that must follow one which is held."""
-        earlier = takewhile(lambda each: each is not call, call.turn if self._run.pending else ())
-        if lock and any(each.held and _conflict(_lock_for(each), lock) for each in earlier):
-            call.hold()
+        if lock and self._run.pending:
+            earlier = takewhile(lambda each: each is not call, call.turn)
+            if any(each.held and _conflict(_lock_for(each), lock) for each in earlier):
+                call.hold()
         return call.held
 
     async def _share_result(self, call: ToolExecution) -> bool:

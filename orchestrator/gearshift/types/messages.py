@@ -149,8 +149,9 @@ def without_tool_turns(messages: Iterable[Message], *, dialogue_only: bool = Fal
 
 def text_tokens(text: str) -> int:
     """A rough token count that needs no tokenizer: four ASCII characters to a token, others about one each."""
-    size = len(text)
-    return (size + 3) // 4 if text.isascii() else (size + 3) // 4 + (len(text.encode(errors="replace")) - size) * 3 // 8
+    if text.isascii():
+        return (len(text) + 3) // 4
+    return (len(text) + 3) // 4 + (len(text.encode(errors="replace")) - len(text)) * 3 // 8
 
 
 def message_tokens(messages: Iterable[Message]) -> int:

@@ -182,6 +182,8 @@ class Reply:
     def _call_for(self, index: int | None, id: str, name: str, arguments: str) -> CallDraft:
         """The call that a delta belongs to. Servers leave out, reuse and renumber both indexes and ids."""
         placed, known = self._by_index.get(index), self._by_id.get(id)
+        if placed and not (id or name) and placed is self._by_index[None]:  # the usual delta: more of the latest call
+            return placed
         if placed and index is not None and placed.provider_id == id:
             known = placed
         call = known or placed or self._by_index.get(None)
