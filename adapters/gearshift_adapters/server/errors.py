@@ -40,6 +40,10 @@ def invalid(param: str | None, message: str) -> ApiError:
     return ApiError(400, "invalid_value", message, param)
 
 
+def unsupported(param: str, message: str) -> ApiError:
+    return ApiError(400, "unsupported_parameter", message, param)
+
+
 def try_later(status: int, code: str, message: str, seconds: float | None = None) -> ApiError:
     wait = math.ceil(seconds) if seconds is not None and 1 < seconds < math.inf else 1
     return ApiError(status, code, message, headers={"Retry-After": str(wait)})
@@ -50,6 +54,8 @@ def from_model_error(error: ModelError) -> ApiError:
     match error.fault:
         case "window":
             return ApiError(400, "context_length_exceeded", str(error), "messages")
+        case "bad_request" if error.status == 404:  # the model's name and address are the server's, not the client's
+            return ApiError(502, "provider_failed", str(error), headers=_NO_RETRY)
         case "bad_request":
             return ApiError(400, "refused_by_provider", str(error))
         case "rate_limit":

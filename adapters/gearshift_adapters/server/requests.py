@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from gearshift import Budget, ConfigError
 from gearshift.internal import TurnOptions, schema_output, unknown
-from gearshift_adapters.server.errors import ApiError, invalid
+from gearshift_adapters.server.errors import ApiError, invalid, unsupported
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -90,7 +90,7 @@ class ChatRequest(Strict):
             match part:
                 case {"image_url": {"detail": detail}} if detail not in (None, "auto", "high"):
                     said = f"An image's detail cannot be {detail!r:.80}. Leave it out, or scale the image."
-                    raise ApiError(400, "unsupported_parameter", said, "detail")
+                    raise unsupported("detail", said)
         return messages
 
     def output(self) -> Any:
@@ -121,7 +121,9 @@ class ChatRequest(Strict):
         tools = self.tools or []
         match self.tool_choice:
             case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required" as mode, "tools": [*allowed]}}:
-                names = list(map(_name, allowed))
+                names, offered = list(map(_name, allowed)), list(map(_name, tools))
+                if stray := [name for name in names if name not in offered]:
+                    raise invalid("tool_choice", f"tool_choice allows {stray[0]!r:.80}, which is not among the tools.")
                 return [each for each in tools if _name(each) in names], mode
         return tools, self.tool_choice
 
@@ -176,7 +178,7 @@ def validated(kind: type[Body], data: dict[str, Any]) -> Body:
         name, path = str(fault["loc"][0])[:100], ".".join(map(str, fault["loc"]))[:200]
     if fault["type"] != "extra_forbidden":
         raise invalid(name, f"{name if name in ('stop', 'input') else path}: {fault['msg']}.")
-    raise ApiError(400, "unsupported_parameter", f"{path} is not supported. Leave it out.", name)
+    raise unsupported(name, f"{path} is not supported. Leave it out.")
 
 
 def _name(tool: Any) -> Any:

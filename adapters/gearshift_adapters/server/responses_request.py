@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from gearshift_adapters.server.errors import ApiError, invalid
+from gearshift_adapters.server.errors import invalid, unsupported
 from gearshift_adapters.server.requests import MOST_MESSAGES, ChatRequest, Strict, Tokens, asked_for, validated
 
 Json = dict[str, Any]
 
 
-class _Reasoning(BaseModel):
+class _Reasoning(Strict):
+    """The server keeps reasoning itself and shows none, so `context` and the summaries are ignored."""
+
     effort: str | None = None
+    mode: Literal["standard"] | None = None
+    context: str | None = None
+    summary: str | None = None
+    generate_summary: str | None = None
 
 
 class _Text(Strict):
@@ -38,7 +44,7 @@ def read_responses_request(body: bytes) -> ChatRequest:
     asked = asked_for(body)
     own = validated(_Own, asked)
     if "message.output_text.logprobs" in own.include:
-        raise ApiError(400, "unsupported_parameter", "include cannot ask for logprobs.", "include")
+        raise unsupported("include", "include cannot ask for logprobs.")
     told = [{"role": "system", "content": own.instructions}] if own.instructions else []
     items = [{"role": "user", "content": own.input}] if isinstance(own.input, str) else own.input
     form = own.text.format
@@ -51,9 +57,10 @@ def read_responses_request(body: bytes) -> ChatRequest:
         "reasoning_effort": own.reasoning.effort,
         "verbosity": own.text.verbosity,
     }
-    return validated(
-        ChatRequest, {name: each for name, each in asked.items() if name not in _Own.model_fields} | respelled
-    )
+    shared = {name: each for name, each in asked.items() if name not in _Own.model_fields}
+    if stray := next((name for name in respelled if name in shared), None):
+        raise unsupported(stray, f"{stray} is a field of chat completions. The Responses API spells it otherwise.")
+    return validated(ChatRequest, shared | respelled)
 
 
 def _messages(items: list[Json]) -> list[Json]:

@@ -68,13 +68,14 @@ class ResponsesWriter:
         return self._event("error", code=error.code, message=str(error), param=error.param, error=error.fields)
 
     def _response(self, reply: TurnReply, text: str) -> Json:
-        status, usage = "incomplete" if reply.finish == "length" else "completed", reply.usage
+        cut = "max_output_tokens" if reply.finish == "length" else "content_filter" if text and reply.refusal else None
+        status, usage = "incomplete" if cut else "completed", reply.usage
         parts = [_text(text)] * bool(text) + [{"type": "refusal", "refusal": reply.refusal}] * bool(reply.refusal)
         messages = [{**self._message, "status": status, "content": parts}] if parts else []
         return self._head | {
             "model": reply.model,
             "status": status,
-            "incomplete_details": {"reason": "max_output_tokens"} if reply.finish == "length" else None,
+            "incomplete_details": {"reason": cut} if cut else None,
             "output": [*messages, *map(_call, reply.calls)],
             "usage": {
                 "input_tokens": usage.input,

@@ -41,6 +41,8 @@ class SingleTurn(Listener):
             number=next(ctx.run.draft_numbers), tier=route.tier, purpose=ctx.purpose, messages=list(ctx.messages)
         )
         self._text: TextStream
+        self._said = ""
+        """What the caller was given of a reply that was then refused. It stands, so the next is not streamed."""
 
     async def run(self) -> Attempt:
         ctx, attempt = self._ctx, self._attempt
@@ -86,7 +88,7 @@ class SingleTurn(Listener):
         tools = [each.spec for each in self._terms.tools.values()]
         limits = self._terms.max_tokens, None if draft and draft.chosen.is_set() else ctx.max_tokens
         attempt.turns += 1
-        self._text = TextStream(ctx, attempt, has_tools=False, live=ctx.live and not self._must_call)
+        self._text = TextStream(ctx, attempt, has_tools=False, live=ctx.live and not (self._must_call or self._said))
         reply = await ctx.models.complete(
             ModelCall(
                 tier=self._route.tier,
@@ -111,6 +113,9 @@ class SingleTurn(Listener):
             reply = replace(reply, calls=())
         elif self._terms.settings and self._terms.settings.parallel_tool_calls is False:
             reply = replace(reply, calls=reply.calls[:1])
+        if self._said:  # calls need no second preamble
+            attempt.final, attempt.spoken = True, bool(reply.calls) or reply.text.strip() == self._said.strip()
+        self._said = self._said or self._text.said
         if reply.calls and reply.endpoint:
             reply = replace(reply, opaque={**reply.opaque, AUTHOR: reply.endpoint.name})
         self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
@@ -188,4 +193,4 @@ def _as_call(draft: CallDraft) -> ToolCall:
     with suppress(ValueError, TypeError):
         if isinstance(from_json(written, allow_inf_nan=False), dict):
             return ToolCall(id, draft.name, written, opaque)
-    return ToolCall(id, draft.name, json.dumps(draft.arguments() or {}, ensure_ascii=False), opaque)
+    return ToolCall(id, draft.name, json.dumps(draft.arguments() or {}), opaque)

@@ -78,6 +78,14 @@ async def test_a_tool_loop_with_parallel_calls(serve, provider, stream):
     assert [each["function"]["name"] for each in provider.last.body["tools"]] == ["weather"]
 
 
+async def test_a_call_whose_arguments_hold_half_a_character_is_still_sent(serve, provider):
+    provider.play(Answer(calls=[Call("weather", '{"city": "\\ud83d"}')]))
+
+    (call,) = (await reply(await serve(), False, tools=[WEATHER])).choices[0].message.tool_calls
+
+    assert json.loads(call.function.arguments) == {"city": "\ud83d"}
+
+
 async def test_a_named_tool_and_allowed_tools(serve):
     model, other = served(then=testing.Call("weather", city="Oslo")), {"type": "function", "function": {"name": "b"}}
     client, named = await serve(agent_of(model)), {"type": "function", "function": {"name": "weather"}}
@@ -179,6 +187,8 @@ async def test_what_cannot_be_honoured_is_named(serve, provider):
         "response_format": {"type": "json_schema", "json_schema": {"schema": {"required": 1}}},
     }
     cases = [(name, {"extra_body": {name: each}}) for name, each in fields.items()]
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "wether"}}]}
+    cases += [("tool_choice", {"tools": [WEATHER], "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}})]
     cases += [("messages[0].role", {"messages": [{"role": "robot", "content": "Hi"}]})]
     cases += [("x-gearshift-usd", {"extra_headers": {"x-gearshift-usd": each}}) for each in ("nan", "inf", "-1", "$1")]
     cases += [("x-gearshift-second", {"extra_headers": {"X-Gearshift-Second": "2"}})]
@@ -200,6 +210,7 @@ async def test_what_cannot_be_honoured_is_named(serve, provider):
         (ModelError("Slow down.", fault="rate_limit", retry_after=300.2), 429, "rate_limit_exceeded", "301"),
         (ModelError("Overloaded.", status=529), 503, "provider_unavailable", "1"),
         (ModelError("Broken."), 502, "provider_failed", None),
+        (ModelError("No such model.", fault="bad_request", status=404), 502, "provider_failed", None),
         (ModelError("Too long.", fault="window"), 400, "context_length_exceeded", None),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 from tests.adapters.server.helpers import WEATHER, served
+from tests.provider import Answer
 from tests.support import agent_of
 
 from gearshift import Limits, ModelError
@@ -86,6 +87,14 @@ async def test_a_cut_reply_is_incomplete_and_a_refusal_says_so(serve, stream):
     assert declined.output[0].content[0].type == "refusal"
 
 
+async def test_text_that_a_filter_cuts_off_is_incomplete(serve, provider):
+    provider.play(Answer("Transfer 100", finish="refused", gap=0.01))
+
+    cut = await respond(await serve(), True)
+
+    assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "content_filter")
+
+
 async def test_a_stream_that_breaks_off_ends_in_an_error(serve):
     broken = served(Turn("Transfer 100", seconds=0.05, error=ModelError("Broken.")))
 
@@ -105,11 +114,14 @@ async def test_what_cannot_be_honoured_is_named(serve):
         "include": ["message.output_text.logprobs"],
         "max_output_tokens": 0,
         "tool_choice": {"type": "mcp"},
+        "reasoning": {"effort": "low", "mode": "pro"},
+        "max_tokens": 5,
+        "response_format": {"type": "json_object"},
     }
 
     for name, value in fields.items():
         with pytest.raises(openai.BadRequestError) as raised:
-            await respond(client, False, **{name: value})
+            await respond(client, False, extra_body={name: value})
         assert raised.value.param.startswith(name)
     small = {"type": "input_image", "image_url": PICTURE, "detail": "low"}
     with pytest.raises(openai.BadRequestError, match="detail cannot be 'low'"):

@@ -147,6 +147,23 @@ async def test_a_reply_that_breaks_the_terms_is_asked_for_again_and_never_return
     assert (stubborn.status, stubborn.calls, stubborn.output, len(stubborn.messages)) == ("check_failed", (), None, 1)
 
 
+@pytest.mark.parametrize(
+    ("second", "heard", "calls"),
+    [
+        (Turn("Let me look.", calls=[OSLO]), "Let me look.", 1),
+        (Turn("Sorry. Let me look again.", calls=[OSLO]), "Let me look.", 1),
+        ("Let me look.", "Let me look.", 0),
+        ("It is dry.", "Let me look.\n\nIt is dry.", 0),
+    ],
+)
+async def test_words_before_a_refused_call_are_said_once(second, heard, calls):
+    events, model = [], served(Turn("Let me look.", calls=[Call("wether")]), second)
+
+    turn = await agent_of(model).complete(ASK, tools=[weather], on_event=events.append)
+
+    assert (turn.status, spoken(events), len(turn.calls)) == ("ok", heard, calls)
+
+
 async def test_the_terms_hold_where_a_provider_ignores_them():
     agent = agent_of(served([OSLO, Call("weather", city="Rome")], OSLO, "Dry.", "One. Two.", "Two."), tools=[weather])
 
