@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.speed import deadline, growth
 from benchmarks.speed.compare import ROWS, compare, compare_protocols
 from benchmarks.speed.processes import ROOT, provider
+from benchmarks.speed.routed import report as routed
 
 
 def routing(_: str) -> bool:
@@ -27,7 +28,7 @@ ALONE = {
 
 
 def main() -> int:
-    known = [*ROWS, *ALONE]
+    known = [*ROWS, *ALONE, "routed"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}; by default, all")
     parser.add_argument("--peers", type=Path, metavar="PYTHON", help="the Python that the peers are installed in")
@@ -40,13 +41,16 @@ def main() -> int:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8_192)), hard))  # for 2,000 connections
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
-    met = []
+    met, peers = [], options.peers and options.peers.absolute()
     with provider() as url:
         if rows := [ROWS[name] for name in cases if name in ROWS]:
-            met.append(compare(rows, url, options.peers and options.peers.absolute(), options.rounds))
+            met.append(compare(rows, url, peers, options.rounds))
         for name in filter(ALONE.__contains__, cases):
             print(flush=True)
             met.append(ALONE[name](url))
+    if "routed" in cases:
+        print(flush=True)
+        met.append(routed.report(peers))
     print(f"\nLoad at the end: {os.getloadavg()[0]:.1f}")
     return 0 if all(met) else 1
 

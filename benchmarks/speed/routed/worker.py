@@ -7,10 +7,11 @@ import asyncio
 import json
 import sys
 import time
+from random import random
 
 from benchmarks.speed.routed import contenders, tasks
 
-_SECONDS_APART = 0.6
+_SECONDS_APART = 0.8
 
 
 async def timed(ask, account: int, *, checked: bool, delay: float) -> tuple[float, bool]:
@@ -21,9 +22,9 @@ async def timed(ask, account: int, *, checked: bool, delay: float) -> tuple[floa
 
 
 async def play(ask, accounts: list[int], *, checked: bool) -> list[tuple[float, bool]]:
-    delays = ((number + checked / 2) * _SECONDS_APART for number in range(len(accounts)))
-    plays = (timed(ask, account, checked=checked, delay=delay) for account, delay in zip(accounts, delays, strict=True))
-    return await asyncio.gather(*plays)
+    """Each task starts at a random moment of its slot, so that contenders do not all want the processor at once."""
+    starts = {account: (number + random()) * _SECONDS_APART for number, account in enumerate(accounts)}
+    return await asyncio.gather(*(timed(ask, each, checked=checked, delay=starts[each]) for each in accounts))
 
 
 async def main(name: str, url: str) -> None:
