@@ -115,11 +115,11 @@ async def _running(command: Callable[[Path], list[str]]) -> AsyncIterator[Served
                 with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                     break
                 await asyncio.sleep(0.1)
-            else:
-                log.seek(0)
-                raise SystemExit(f"{arguments[0]} did not start:\n{log.read().decode()[-3_000:]}")
             async with session() as http:
                 yield Served(f"http://127.0.0.1:{port}/v1", http, child.pid)
         finally:
+            if child.poll() is not None:
+                log.seek(0)
+                raise SystemExit(f"{arguments[0]} ended with {child.returncode}:\n{log.read().decode()[-3_000:]}")
             child.terminate()
             child.wait()
