@@ -49,13 +49,14 @@ class Programs(dict[CompiledRoute, Node]):
 
 programs_for = lru_cache(maxsize=_LAYOUTS)(Programs)
 
-_compiled: dict[int, CompiledRoute] = {}
-"""By identity, which is quick where comparing nested routes is not. An entry keeps its route, and so its id, alive."""
+_compiled: dict[Single | int, CompiledRoute] = {}
+"""A nested route is found by identity, since comparing it is slow. An entry keeps its route, and so its id, alive."""
 
 
 def compile_route(route: Route) -> CompiledRoute:
-    if (compiled := _compiled.get(id(route))) is None:
+    key = route if type(route) is Single else id(route)
+    if (compiled := _compiled.get(key)) is None:
         if len(_compiled) >= _REMEMBERED:
             _compiled.clear()
-        compiled = _compiled[id(route)] = CompiledRoute(route)
+        compiled = _compiled[key] = CompiledRoute(route)
     return compiled

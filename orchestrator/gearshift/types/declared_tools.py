@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from gearshift.errors import ConfigError, ToolError
@@ -11,6 +14,9 @@ from gearshift.types.json_schema import schema_output
 from gearshift.types.output import InvalidOutput, OutputType
 from gearshift.types.signature import Signature
 from gearshift.types.tool import NAME, Tool
+
+_LONGEST_KEPT = 16_000
+"""Characters of a declaration."""
 
 
 class _Declared(Signature):
@@ -28,6 +34,19 @@ class _Declared(Signature):
 
 
 def declared_tool(entry: Mapping[str, Any], where: str) -> Tool[..., Any]:
+    """The same declaration gives the same tool, so that what is worked out about it serves every turn."""
+    with suppress(TypeError, ValueError, RecursionError, ConfigError):
+        if len(written := json.dumps(entry)) <= _LONGEST_KEPT:
+            return _remembered(written)
+    return _read(entry, where)
+
+
+@lru_cache(maxsize=1_024)
+def _remembered(written: str) -> Tool[..., Any]:
+    return _read(json.loads(written), "")
+
+
+def _read(entry: Mapping[str, Any], where: str) -> Tool[..., Any]:
     if entry.get("type", "function") != "function" or not isinstance(function := entry.get("function"), Mapping):
         raise ConfigError(f'{where} must be a function: {{"type": "function", "function": {{"name": ...}}}}.')
     name, description = function.get("name"), function.get("description") or ""

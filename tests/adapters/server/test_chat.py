@@ -1,6 +1,7 @@
 """Chat completions, through the official client."""
 
 import asyncio
+import gc
 import json
 
 import aiohttp
@@ -12,6 +13,7 @@ from tests.provider import Answer, Call, Failure, Tokens
 from tests.support import agent_of
 
 from gearshift import Backstop, Budget, Limits, Model, ModelError, Orchestrator, Prior, Race, testing
+from gearshift.backend import ToolSpec
 from gearshift.testing import Turn
 
 both = pytest.mark.parametrize("stream", [False, True])
@@ -352,6 +354,18 @@ async def test_signed_reasoning_survives_a_client_that_drops_it_and_losing_it_br
     assert [(json.dumps(each.body).count(signed), each.refusal) for each in provider.exchanges] == [
         (count, None) for count in (0, 1, 2, 0)
     ]
+
+
+@pytest.mark.parametrize("description", ["Short."])
+async def test_the_tools_of_requests_do_not_pile_up(serve, provider, description):
+    provider.play(*["Dry."] * 20)
+    client, function = await serve(), {"name": "passing", "description": description}
+
+    for _ in range(20):
+        await reply(client, False, tools=[{"type": "function", "function": function}])
+    gc.collect()
+
+    assert sum(isinstance(each, ToolSpec) and each.name == "passing" for each in gc.get_objects()) <= 3
 
 
 async def test_the_memory_of_replies_is_bounded(serve):
