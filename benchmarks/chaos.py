@@ -1,6 +1,8 @@
 """Runs that book an order, against two loopback endpoints that fail a fifth of their requests.
 
-python -m benchmarks.chaos
+    python -m benchmarks.chaos
+
+It fails if under 99.5% end ok, or if any is wrong, repeats its booking, is refused, or leaves a socket or a task.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import random
 import re
 import socket
 import statistics
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -22,6 +25,7 @@ from gearshift.events import TextDelta
 
 FAULTS = ("429", "500", "529", "reset", "cut", "stall")
 FAULT_RATE = 0.2
+TARGET = 0.995
 MODELS = {
     "chat": {"id": "openai/test"},
     "messages": {"id": "anthropic/claude-sonnet-5-5"},
@@ -35,16 +39,26 @@ class Report:
     statuses: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
     bookings: Counter[int] = field(default_factory=Counter)
+    faults_met: Counter[int] = field(default_factory=Counter)
+    """By order."""
+    errors: list[str] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     requests: int = 0
     wrong: int = 0
     """Runs that ended ok with the wrong output, without their booking, or having shown the user other text."""
+    refused: int = 0
+    """Requests that broke a rule of the protocol, which a failover could hide."""
     sockets_left: int = 0
     tasks_left: int = 0
 
     @property
     def repeated(self) -> int:
         return sum(count > 1 for count in self.bookings.values())
+
+    @property
+    def holds(self) -> bool:
+        flaws = self.wrong + self.repeated + self.refused + self.sockets_left + self.tasks_left
+        return not flaws and self.statuses["ok"] >= TARGET * self.statuses.total()
 
 
 def confirmation(order: int, receipt: int) -> str:
@@ -68,6 +82,7 @@ def respond(exchange: Exchange, chance: random.Random, report: Report) -> Answer
         return answer
     fault = chance.choice(FAULTS)
     report.faults[fault] += 1
+    report.faults_met[order] += 1
     if fault.isdecimal():
         return Failure(int(fault), headers={"retry-after-ms": "200"} if fault == "429" else {})
     fault = chance.choice(["stall", "keepalive"]) if fault == "stall" else fault
@@ -103,8 +118,9 @@ async def measure(
         for order in orders:
             try:
                 result, shown = await book_one(agent, order, Budget(seconds=60))
-            except GearshiftError:
+            except GearshiftError as error:
                 report.statuses["error"] += 1
+                report.errors.append(f"Order {order} met {report.faults_met[order]} faults and raised: {error}")
                 continue
             report.statuses[result.status] += 1
             report.seconds.append(result.timing.wall)
@@ -120,11 +136,12 @@ async def measure(
             await asyncio.gather(*(work(agent) for _ in range(width)))
         await asyncio.sleep(0.3)  # the servers' ends of the connections close in this process too
         report.sockets_left, report.tasks_left = max(0, open_sockets() - sockets), len(asyncio.all_tasks() - tasks)
+    report.refused = first.refusals + second.refusals
     return report
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=2_000)
     parser.add_argument("--width", type=int, default=100, help="runs at a time")
     parser.add_argument("--backend", choices=["direct", "litellm"], default="direct")
@@ -138,12 +155,15 @@ def main() -> None:
     cuts = statistics.quantiles(report.seconds, n=100)
     print(f"{report.statuses['ok'] / options.runs:.2%} ok: {dict(report.statuses)}")
     print(f"{report.faults.total():,} of {report.requests:,} requests failed: {dict(report.faults)}")
-    print(f"Silently wrong: {report.wrong}. Effects repeated: {report.repeated}.")
+    print(f"Silently wrong: {report.wrong}. Effects repeated: {report.repeated}. Requests refused: {report.refused}.")
     print(f"Sockets left: {report.sockets_left}. Tasks left: {report.tasks_left}.")
     print(
         f"A run took {cuts[49]:.2f} s (p50) and {cuts[98]:.1f} s (p99); all took {time.perf_counter() - started:.0f} s."
     )
+    for error in report.errors:
+        print(error)
+    return 0 if report.holds else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -45,6 +45,8 @@ def check(exchange):
     require("speed" not in body or "fast-mode" in exchange.headers.get("anthropic-beta", ""), "speed needs its beta")
     require(body.keys() <= _PARAMETERS, f"unknown parameters {body.keys() - _PARAMETERS}")
     require(body.get("max_tokens"), "max_tokens is required")
+    require(None not in body.values(), "a parameter must not be null")
+    require("@" not in body.get("metadata", {}).get("user_id", ""), "user_id appears to contain an email address")
     if budget := body.get("thinking", {}).get("budget_tokens"):
         require(1024 <= budget < body["max_tokens"], "max_tokens must be greater than thinking.budget_tokens")
         require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "thinking cannot have a forced tool")

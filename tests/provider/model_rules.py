@@ -11,6 +11,7 @@ _SAMPLING = {"temperature", "top_p", "top_k", "topP", "topK"}
 def check(exchange):
     model, body = exchange.model, exchange.body
     effort = body.get("reasoning_effort") or body.get("reasoning", {}).get("effort")
+    require(not isinstance(effort, dict), "reasoning_effort must be a string")
     samples = _SAMPLING & {*body, *body.get("generationConfig", ())}
     messages = body.get("messages", ())
     replies = [message for message in messages if message["role"] == "assistant"]
@@ -20,6 +21,10 @@ def check(exchange):
         )
     if model.startswith(("gpt-5", "gpt-6")):
         require(not body.keys() & {"frequency_penalty", "presence_penalty"}, f"{model} takes no penalties")
+        require("max_tokens" not in body, f"{model} takes max_completion_tokens, not max_tokens")
+    if exchange.dialect == "chat" and "tools" in body and model.startswith(("gpt-5.4", "gpt-5.5", "gpt-5.6", "gpt-6")):
+        usual = "none" if model.startswith(("gpt-5.4", "gpt-5.5")) else "medium"
+        require((effort or usual) == "none", f"{model} takes tools with reasoning only on /v1/responses")
     if model.startswith("deepseek-v4"):
         passed_back = all(each.get("reasoning_content") for each in replies)
         require(passed_back or "tools" not in body, "the reasoning_content in the thinking mode must be passed back")
@@ -44,9 +49,6 @@ def check(exchange):
         require(not always_thinks or body.get("tool_choice", {}).get("type") not in ("any", "tool"), "no forced tools")
     elif model.startswith("gpt-6"):
         require(not samples or effort == "none", f"{model} takes sampling parameters only without reasoning")
-        on_chat = exchange.dialect == "chat" and "tools" in body
-        require(not on_chat or effort == "none", f"{model} takes tools with reasoning only on /v1/responses")
-        require("max_tokens" not in body, f"{model} takes max_completion_tokens, not max_tokens")
         require(effort != "minimal" and (effort != "none" or "luna" in model), f"{model} has no effort {effort}")
         require(body.get("service_tier") != "flex" or model != "gpt-6.2-sol", f"{model} has no flex lane")
     elif model.startswith("gemini-"):

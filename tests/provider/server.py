@@ -34,6 +34,7 @@ class Provider:
         self._numbers = itertools.count(1)
         self._upgrade = upgrade
         self.exchanges = []
+        self.refusals = 0
         self.upgrades = 0
         self.sessions = set()
         """The WebSockets that are open."""
@@ -116,6 +117,7 @@ class Provider:
                 dialect.check(exchange)
                 model_rules.check(exchange)
         except (RefusalError, LookupError, ValueError) as error:
+            self.refusals += 1
             exchange.refusal = repr(error)
             return Failure(getattr(error, "status", 400), exchange.refusal)
         if self._replies:

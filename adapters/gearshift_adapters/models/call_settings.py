@@ -44,7 +44,8 @@ def _fit_effort(body: Json, effort: str, target: ProviderTarget) -> None:
     body["reasoning_effort"] = effort
     if target.is_claude:  # its params may state an effort in Anthropic's own terms
         body.pop("thinking", None)
-        if config := {name: value for name, value in body.pop("output_config", {}).items() if name != "effort"}:
+        given = body.pop("output_config", None) or {}
+        if config := {name: value for name, value in given.items() if name != "effort"}:
             body["output_config"] = config
 
 

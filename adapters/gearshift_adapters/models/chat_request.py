@@ -47,6 +47,17 @@ def chat_request(
     return body
 
 
+def direct_chat_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
+    """A chat request that is sent as it is, so it is first fitted to what OpenAI's reasoning models take."""
+    body = chat_request(request, target, reply)
+    if "max_tokens" in body and target.prefix == "openai" and target.facts.get("supports_reasoning"):
+        body["max_completion_tokens"] = take_token_limit(body)
+    asks_for_effort = request.settings and request.settings.reasoning_effort
+    if asks_for_effort and request.tools and not target.provider.effort_beside_tools:
+        body["reasoning_effort"] = "none"
+    return body
+
+
 def bearer_headers(key: str | None, given: Mapping[str, str], _body: Json) -> dict[str, str]:
     return {"authorization": f"Bearer {key}", **given} if key else dict(given)
 

@@ -29,14 +29,12 @@ _WINDOW = re.compile(
 )
 _OVER_THE_RATE = re.compile(r"request too large", re.I)
 """One request needs more than a minute's tokens. Waiting cannot help, but a shorter prompt can."""
-_REFUSED = re.compile(r"content[_ ]?(policy|filter)", re.I)
+_REFUSED = re.compile(r"content[_ ]?(policy|filter)|bio_policy|policy_violation", re.I)
 _BAD_SAMPLE = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed")
 _WRAPPING = re.compile(r"^litellm\.\w+: ((litellm\.)?\w+(Error|Exception)(:| -) )*")
+_OF_THE_REQUEST = re.compile(r"invalid_(request_error|prompt)|data_residency_mismatch|\w*(image|policy)\w*")
+"""The types and codes of errors inside a stream that stand for a 400."""
 _STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "invalid_image": 400,
-    "invalid_image_url": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
@@ -75,8 +73,8 @@ def stream_failure(target: ProviderTarget, error: Any, status: object = None) ->
     """The error for an `error` member inside a stream that began well."""
     fields = error if isinstance(error, dict) else {}
     clues = map(str, (status, *map(fields.get, ("code", "status_code", "status", "type"))))
-    known = (int(clue) if re.fullmatch(r"[45]\d\d", clue) else _STATUS_OF_TYPE.get(clue) for clue in clues)
-    return http_failure(target, next(filter(None, known), 500), json.dumps({"error": error}), fields.get("headers"))
+    known = filter(None, map(_status_of, clues))
+    return http_failure(target, next(known, 500), json.dumps({"error": error}), fields.get("headers"))
 
 
 def failure(target: ProviderTarget, fault: Fault, what: str, detail: str) -> ModelError:
@@ -97,6 +95,12 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
     )
     # Azure states a wait of 0 ms beside one of a second.
     return next((wait for wait in waits if 0 < wait < math.inf), 0.0 if 0 in waits else None)
+
+
+def _status_of(clue: str) -> int | None:
+    if re.fullmatch(r"[45]\d\d", clue):
+        return int(clue)
+    return 400 if _OF_THE_REQUEST.fullmatch(clue) else _STATUS_OF_TYPE.get(clue)
 
 
 def _fault(status: int, body: str) -> Fault:

@@ -5,6 +5,7 @@ It has the shape that litellm gives it, so that thinking signed through one back
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,13 +23,14 @@ _REPLAYED = ("thinking_blocks", BLOCK_ORDER)
 _NO_EQUIVALENT = ("stream_options", "seed", "frequency_penalty", "presence_penalty", "verbosity")
 _DEFAULT_TOKENS = 32_000
 _CHOICES = {"required": "any"}
+_PERSONAL = re.compile(r"\S+@\S+|\+?[\d\s()-]{7,}")
+"""An email address or a phone number, which Anthropic refuses as a user's id."""
 _PLACEHOLDER = {"name": "dummy_tool", "description": "This is a dummy tool call"}
 
 
 def messages_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
-    body = chat_request(request, target, reply, _REPLAYED)
-    for name in _NO_EQUIVALENT:
-        body.pop(name, None)
+    given = chat_request(request, target, reply, _REPLAYED)
+    body = {name: value for name, value in given.items() if value is not None and name not in _NO_EQUIVALENT}
     chat = body["messages"]
     if chat and chat[0]["role"] == "system":
         body["system"] = chat.pop(0)["content"]
@@ -44,7 +46,7 @@ def messages_request(request: Request, target: ProviderTarget, reply: Reply) -> 
         body["output_config"] = config
     if stop := body.pop("stop", None):
         body["stop_sequences"] = [each for each in ([stop] if isinstance(stop, str) else stop) if each.strip()]
-    if user := body.pop("user", None):
+    if (user := body.pop("user", None)) and isinstance(user, str) and not _PERSONAL.fullmatch(user):
         body["metadata"] = {"user_id": user}
     if "tools" in body:
         body["tools"] = [_tool(each["function"]) for each in body["tools"]]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from gearshift.backend import Reply, Usage
 from gearshift.internal import Finish
-from gearshift_adapters.models.failures import stream_failure
+from gearshift_adapters.models.failures import failure, stream_failure
 from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.messages_request import BLOCK_ORDER
 from gearshift_adapters.models.stream_reader import StreamReader, token_count
@@ -17,6 +17,7 @@ _FINISHES: Mapping[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "length",
+    "compaction": "length",
     "server_timeout": "length",
     "refusal": "refused",
 }
@@ -93,6 +94,8 @@ class MessagesReader(StreamReader):
     def _read_stop(self, stop: Json) -> None:
         if not (reason := stop.get("stop_reason")):
             return
+        if reason == "schema_enforcement_failed":  # Anthropic says to discard the reply and not run its calls
+            raise failure(self._target, "incomplete", "sent a reply that does not fit its schema", reason)
         if reason == "refusal":
             self._read_refusal((stop.get("stop_details") or {}).get("explanation") or "")
         self.finish = _FINISHES.get(reason, "stop")

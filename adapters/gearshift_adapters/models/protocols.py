@@ -12,7 +12,7 @@ from gearshift import ConfigError, Model
 from gearshift.backend import Reply, Request
 from gearshift.internal import Lane
 from gearshift_adapters.models import catalog
-from gearshift_adapters.models.chat_request import ask_for_lane, bearer_headers, chat_request, encode
+from gearshift_adapters.models.chat_request import ask_for_lane, bearer_headers, direct_chat_request, encode
 from gearshift_adapters.models.chat_stream import ChatReader
 from gearshift_adapters.models.connections import Address
 from gearshift_adapters.models.history import Json
@@ -41,7 +41,7 @@ class WireProtocol:
 
 
 PROTOCOLS: Mapping[ProtocolName, WireProtocol] = {
-    "chat": WireProtocol("/chat/completions", chat_request, bearer_headers, ChatReader),
+    "chat": WireProtocol("/chat/completions", direct_chat_request, bearer_headers, ChatReader),
     "messages": WireProtocol("/v1/messages", messages_request, messages_headers, MessagesReader),
     "responses": WireProtocol("/responses", responses_request, bearer_headers, ResponsesReader),
 }

@@ -37,6 +37,8 @@ class Provider:
     """Whether it takes `verbosity`."""
     efforts: tuple[str, ...] = ()
     """The efforts that all its reasoning models take, beside low, medium, high and those in the price table."""
+    effort_beside_tools: bool = True
+    """Whether a chat request that has tools may ask for reasoning."""
     reasoning: Literal["refused", "taken", "required"] = "refused"
     """What it makes of its own plain reasoning, sent back beside a reply in a chat request."""
     user_after_tool: bool = True
@@ -135,6 +137,7 @@ _FAMILIES: Mapping[str, Mapping[str, Any]] = {
     r"^(mistral|codestral)/|(mis|mix|codes|devs|magis|minis|pix)tral": {"user_after_tool": False},
     r"^(gemini|vertex_ai)/gemini-[3-9]": {"schemas": "always"},
     r"(^|/)gpt-[5-9]": {"verbosity": True},
+    r"^(openai/)?gpt-5\.[45]": {"effort_beside_tools": False},
 }
 """What differs for the models whose id matches, whoever serves them. A later row wins."""
 CORRECTIONS: Mapping[str, Mapping[str, Any]] = {"deepseek-reasoner": {"supports_function_calling": True}}

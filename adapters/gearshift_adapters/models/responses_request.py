@@ -20,9 +20,8 @@ _FEWEST_TOKENS = 16
 
 
 def responses_request(request: Request, target: ProviderTarget, reply: Reply) -> Json:
-    body = chat_request(request, target, reply, (REASONING, OUTLINE))
-    for name in _NO_EQUIVALENT:
-        body.pop(name, None)
+    given = chat_request(request, target, reply, (REASONING, OUTLINE))
+    body = {name: value for name, value in given.items() if value is not None and name not in _NO_EQUIVALENT}
     chat = body.pop("messages")
     if chat and chat[0]["role"] == "system":
         body["instructions"] = chat.pop(0)["content"]

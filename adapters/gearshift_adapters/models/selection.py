@@ -18,7 +18,7 @@ _SHARED |= {"tool_choice", "parallel_tool_calls"}
 _MESSAGES_PARAMS = _SHARED | {"extra_body", "output_config", "speed", "stop", "thinking", "top_k"}
 _RESPONSES_PARAMS = _SHARED | {"prompt_cache_key", "prompt_cache_retention", "response_format", "safety_identifier"}
 _RESPONSES_PARAMS |= {"service_tier", "store", "verbosity"}
-_TOOLS_NEED_RESPONSES = re.compile(r"gpt-[6-9]")
+_TOOLS_NEED_RESPONSES = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _CHAT_ONLY = re.compile(r"audio|search-(preview|api)")
 
 
@@ -54,23 +54,37 @@ def insists_on_responses(model: Model) -> bool:
 
 
 def needs_responses(model: Model) -> bool:
-    """Whether OpenAI refuses it tools on the chat API, as a gateway then does too."""
+    """Whether OpenAI refuses it tools or its params on the chat API, as a gateway then does too."""
     prefix, name = split_id(model.id)
-    return prefix == "openai" and bool(
-        _TOOLS_NEED_RESPONSES.match(name) or catalog.entry(model).get("mode") == "responses"
-    )
+    if prefix != "openai":
+        return False
+    effort = model.params.get("reasoning_effort")
+    if isinstance(effort, dict) and is_openais(name):  # an effort with a summary, which chat lacks
+        return True
+    if effort not in (None, "none") and not provider_of(model).effort_beside_tools:
+        return True
+    return bool(_TOOLS_NEED_RESPONSES.match(name)) or catalog.entry(model).get("mode") == "responses"
 
 
 def untranslatable(model: Model) -> list[str]:
     """The `params` of an Anthropic or OpenAI model that only litellm can put into the provider's own protocol."""
     params = model.params
-    if split_id(model.id)[0] == "openai":  # an `extra_body` may have been written for the chat API
-        return sorted(params.keys() - _RESPONSES_PARAMS - ({"extra_body"} if insists_on_responses(model) else set()))
+    if split_id(model.id)[0] == "openai":
+        unknown = params.keys() - _RESPONSES_PARAMS
+        if insists_on_responses(model):  # otherwise it may have been written for the chat API
+            unknown.discard("extra_body")
+        if isinstance(params.get("response_format"), type):
+            unknown.add("response_format")
+        return sorted(unknown)
     unknown, facts = params.keys() - _MESSAGES_PARAMS, catalog.entry(model)
     if params.get("reasoning_effort") not in (None, "none", *BUDGETS):
         unknown.add("reasoning_effort")
     kind = thinking.get("type") if isinstance(thinking := params.get("thinking"), dict) else None
-    takes_budget = not is_adaptive(facts) or facts.get("supports_legacy_thinking")
-    if (kind == "enabled" and not takes_budget) or (kind == "adaptive" and not is_adaptive(facts)):
+    takes = {
+        "enabled": not is_adaptive(facts) or facts.get("supports_legacy_thinking"),
+        "adaptive": is_adaptive(facts),
+        "disabled": not facts.get("thinking_always_on", not facts),
+    }
+    if not takes.get(str(kind), True):
         unknown.add("thinking")
     return sorted(unknown)

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from gearshift import ConfigError, Model
 from gearshift.backend import Request
 from gearshift_adapters.models import catalog
-from gearshift_adapters.models.providers import Provider, is_home, provider_of, split_id
+from gearshift_adapters.models.providers import Provider, address_of, is_home, provider_of, split_id
 
 _NOT_PARAMS = {"api_key": "api_key", "api_base": "base_url", "base_url": "base_url"}
 """In `params` these would get round the rule of which key goes where."""
@@ -78,7 +78,8 @@ class ProviderTarget:
 
     def redact(self, text: str) -> str:
         """`text` without the secrets that a server or a library may have quoted."""
-        secrets = {self.key or "", *_in_url(self.model.base_url or ""), *_in_params(self.model.params)}
+        url = address_of(self.model, self.provider)[0]
+        secrets = {self.key or "", *_in_url(url or ""), *_in_params(self.model.params)}
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) > 3:
                 text = text.replace(secret, "[hidden]")
@@ -99,10 +100,12 @@ def _in_url(url: str) -> Iterator[str]:
             yield from (part, unquote(part))
 
 
-def _in_params(params: Mapping[str, Any], *, secret: bool = False) -> Iterator[str]:
-    for name, value in params.items():
-        hidden = secret or bool(_SECRET_NAME.search(str(name)))
-        if isinstance(value, Mapping):
-            yield from _in_params(value, secret=hidden)
-        elif hidden and isinstance(value, str):
-            yield from (value, value.rpartition(" ")[2])  # with and without a scheme such as Bearer
+def _in_params(value: Any, *, secret: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            yield from _in_params(each, secret=secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _in_params(each, secret=secret)
+    elif secret and isinstance(value, str):
+        yield from (value, value.rpartition(" ")[2])  # with and without a scheme such as Bearer

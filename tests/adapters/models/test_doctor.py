@@ -65,6 +65,28 @@ async def test_every_trial_passes_on_every_protocol_and_leaves_no_secret(link):
     assert len(calls) == 10 and model.api_key not in json.dumps(calls) and "team-secret" not in json.dumps(calls)
 
 
+async def test_no_secret_is_saved_from_a_list_of_params_or_an_address_variable(monkeypatch):
+    servers = [{"name": "docs", "authorization_token": "hunter2"}]
+    model = Model("anthropic/claude-sonnet-5-5", api_key="key", params={"extra_body": {"mcp_servers": servers}})
+    async with Provider(Failure(403, "swordfish has expired"), strict=False) as provider:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{provider.url}?token=swordfish")
+        await check_up(ModelPool({"standard": model}, None, {}), 60, calls := [])
+    saved = json.dumps(calls)
+    assert "docs" in saved and "has expired" in saved
+    assert [secret for secret in ("hunter2", "swordfish") if secret in saved] == []
+
+
+async def test_a_websocket_model_is_tried_from_the_settings_file(tmp_path):
+    async with Provider(respond=able) as provider:
+        file = tmp_path / "config.toml"
+        file.write_text(
+            f"[standard]\nid = 'openai/gpt-6-luna'\nbase_url = '{provider.url}/v1'\ntransport = 'websocket'"
+        )
+        checkup = await check_up(ModelPool({"standard": ModelOptions(config=file).models()["standard"]}, None, {}), 60)
+    assert checkup.models[0].follow_up
+    assert ["previous_response_id" in each.event for each in provider.exchanges] == [False, False, True, False]
+
+
 async def test_a_refused_follow_up_is_a_problem_and_the_other_trials_still_run():
     def respond(exchange):
         return Failure(400, "no such item") if exchange.model == "b" and "17 " in str(exchange.body) else able(exchange)

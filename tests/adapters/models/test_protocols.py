@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pytest
 from aiohttp import web
+from pydantic import BaseModel
 from tests.provider import Answer, Call, Failure, Provider, Raw, Tokens, anthropic_messages, openai_responses, sdk_types
 from tests.support import nap
 
@@ -86,6 +87,73 @@ async def test_a_calls_settings_are_sent_to_the_models_that_take_them(link, mode
     settings = ModelSettings(temperature=0, seed=1, presence_penalty=1, tool_choice="required")
     await link.using(id=model_id).ask("ok", tools=[READ], settings=settings)
     assert {name: value for name, value in link.provider.last.body.items() if name in settings.as_params()} == sent
+
+
+class City(BaseModel):
+    city: str
+
+
+@pytest.mark.parametrize(
+    ("model_id", "params"),
+    [
+        ("anthropic/claude-sonnet-5-5", {"thinking": {"type": "disabled"}}),
+        ("anthropic/claude-opus-5-5", {"thinking": {"type": "disabled"}}),
+        ("anthropic/claude-sonnet-5-5", {"user": "ada@example.com"}),
+        ("anthropic/claude-sonnet-5-5", dict.fromkeys(["temperature", "speed", "thinking", "output_config"])),
+        ("openai/gpt-5", {"max_tokens": 100}),
+        ("openai/gpt-5", {"reasoning_effort": {"effort": "low", "summary": "auto"}}),
+        ("openai/gpt-5.4", {"reasoning_effort": "high"}),
+        ("openai/gpt-5.6-sol", {}),
+        ("openai/gpt-6.2-sol", {"temperature": None}),
+        ("openai/gpt-6.2-sol", {"response_format": City}),
+    ],
+)
+async def test_params_that_litellm_put_right_are_not_refused(model_id, params, monkeypatch):
+    async with Provider("ok") as provider:
+        for name, path in (("ANTHROPIC", ""), ("OPENAI", "/v1")):
+            monkeypatch.setenv(f"{name}_BASE_URL", provider.url + path)
+            monkeypatch.setenv(f"{name}_API_KEY", "key")
+        async with Orchestrator(standard=Model(model_id, params=params), tools=[nap]) as agent:
+            assert (await agent.run("hi", plan=False)).output == "ok"
+
+
+@claude
+async def test_a_reply_that_failed_its_schema_is_discarded_with_its_calls(link):
+    paid = []
+
+    async def pay(bill: int) -> str:
+        """Pay a bill."""
+        paid.append(bill)
+        return "paid"
+
+    call = {"type": "tool_use", "id": "toolu_1", "name": "pay", "input": {"bill": 1}}
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": call},
+        {"type": "message_delta", "delta": {"stop_reason": "schema_enforcement_failed"}},
+        {"type": "message_stop"},
+    ]
+    link.provider.play(Raw(events), "ok")
+    async with Orchestrator(standard=link.model, tools=[pay]) as agent:
+        assert ((await agent.run("Pay.", plan=False)).output, paid) == ("ok", [])
+
+
+@openai
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [
+        ("bio_policy", "refused"),
+        ("misalignment_policy_violation", "refused"),
+        ("image_content_policy_violation", "refused"),
+        ("image_too_large", "bad_request"),
+        ("failed_to_download_image", "bad_request"),
+        ("data_residency_mismatch", "bad_request"),
+        ("server_error", "server"),
+    ],
+)
+async def test_a_failed_response_is_tried_again_only_if_that_can_help(link, code, fault):
+    with pytest.raises(ModelError) as caught:
+        await link.ask(Raw([{"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}}]))
+    assert caught.value.fault == fault
 
 
 @claude

@@ -182,7 +182,8 @@ async def test_chaos(backend, protocol):
     report = await chaos.measure(60, 20, seed=1, backend=backend, protocol=protocol, limits=limits)
     assert report.faults.total() >= 10
     assert (report.statuses, report.wrong, report.repeated) == ({"ok": 60}, 0, 0)
-    assert (report.sockets_left, report.tasks_left) == (0, 0)
+    assert (report.refused, report.sockets_left, report.tasks_left) == (0, 0, 0)
+    assert report.holds
 
 
 async def test_a_bug_of_ours_is_not_blamed_on_the_provider(link, monkeypatch):
