@@ -24,7 +24,7 @@ _CODING_TURNS = [
 def respond(exchange: Exchange) -> Answer:
     """On Messages and Responses a reply also has reasoning, which must be sent back."""
     tasks, results = _READERS[exchange.dialect](exchange.body)
-    name, numbers = re.findall(r"\b(count|words|coding|long_call|steps)((?: \d+)+)", json.dumps(tasks))[-1]
+    name, numbers = re.findall(r"(count|words|coding|long_call|steps)((?: \d+)+)", json.dumps(tasks))[-1]
     answer = _SCRIPTS[name]([result.split("\n[")[0] for result in results], *map(int, numbers.split()))
     return answer if exchange.dialect == "chat" else replace(answer, reasoning="One more step.")
 
