@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -29,11 +29,11 @@ class Row:
 
 _MODEL, _TOOLS = coding_seconds()
 ROWS = {
-    "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 5, 2.5),
-    "sync": Row("The same with a sync tool, which the bare loop calls inline", "sync", "ms", 5, 2.5, peers=False),
-    "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 3, 1.5),
-    "concurrent": Row("Wall, 200 concurrent 3-turn runs, 300 ms a call", "concurrent", "s", 3, 1.5),
-    "start": Row("Process start to first reply", "start", "s", 3, 3),
+    "turn": Row("CPU per streamed turn, 10-turn tool loop", "turn", "ms", 5, 1.6),
+    "sync": Row("The same with a sync tool, which the bare loop calls inline", "sync", "ms", 5, 2.2, peers=False),
+    "chunk": Row("CPU per chunk, 2,000 chunks", "chunk", "µs", 3, 0.8),
+    "concurrent": Row("Wall, 200 concurrent 3-turn runs, 300 ms a call", "concurrent", "s", 3, 1.15),
+    "start": Row("Process start to first reply", "start", "s", 3, 2),
     "coding": Row(
         f"Wall, coding task: {_MODEL + _TOOLS:.1f} s in series, {_TOOLS / (_MODEL + _TOOLS):.0%} of it tools",
         *("coding", "s", 1, None),
@@ -42,6 +42,7 @@ ROWS = {
         "CPU per turn, over bare litellm", "turn", "ms", 9, 1.15, ("bare_litellm", "gearshift_litellm"), False
     ),
 }
+_PROTOCOL_ROWS = replace(ROWS["turn"], target=2.5), replace(ROWS["start"], target=3)
 
 
 def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | None) -> bool:
@@ -70,7 +71,7 @@ def compare_protocols(url: str, rounds: int = 7) -> bool:
     """Prints the turn and start rows for Messages and Responses, beside each one's official SDK."""
     print("| | Bare | gearshift | Target | Official SDK |\n|---|--:|--:|--:|--:|", flush=True)
     met = True
-    for protocol, row in product(("messages", "responses"), (ROWS["turn"], ROWS["start"])):
+    for protocol, row in product(("messages", "responses"), _PROTOCOL_ROWS):
         pythons = {f"{name}_{protocol}": sys.executable for name in ("bare", "gearshift", "sdk")}
         samples = (_starts if row.case == "start" else _warm)(row.case, pythons, url, rounds)
         bare, ours, sdk = (median(column) for column in zip(*samples, strict=True))

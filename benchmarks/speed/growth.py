@@ -20,6 +20,7 @@ from gearshift.testing import Call, ScriptedBackend, Turn
 
 _LINEAR = 15
 """The most that ten times the size may cost. Quadratic growth would be a hundred."""
+_CPU_LIMITS = {"Model steps side by side": 12, "Concurrent runs": 12}
 _RUNS = 20_000
 _FLAT = 1.05
 
@@ -105,14 +106,15 @@ def report(url: str) -> bool:
         with Process(__spec__.name, url, name) as process:
             small, large = json.loads(process.read())
         slower, own, larger = (large[key] / small[key] for key in ("seconds", "own", "bytes"))
-        met &= max(slower, larger) <= _LINEAR
-        cells = [name, f"{10 * size:,}", f"{large['seconds']:.2f} s", _times(slower), f"{own:.1f}x"]
-        print(f"| {' | '.join(cells)} | {large['bytes'] / 1e6:.1f} MB | {_times(larger)} |", flush=True)
+        limit = _CPU_LIMITS.get(name, _LINEAR)
+        met &= slower <= limit and larger <= _LINEAR
+        cells = [name, f"{10 * size:,}", f"{large['seconds']:.2f} s", _times(slower, limit), f"{own:.1f}x"]
+        print(f"| {' | '.join(cells)} | {large['bytes'] / 1e6:.1f} MB | {_times(larger, _LINEAR)} |", flush=True)
     return met
 
 
-def _times(growth: float) -> str:
-    return f"{growth:.1f}x{', **missed**' * (growth > _LINEAR)}"
+def _times(growth: float, limit: float) -> str:
+    return f"{growth:.1f}x{', **missed**' * (growth > limit)}"
 
 
 def report_memory(url: str) -> bool:
