@@ -128,6 +128,7 @@ class InFlightRequest:
                 raise CutShort(self._reservation.tokens or 0)
             return Completion(reply.text, reply.calls, reply.finished or "stop", usage, reply.opaque, endpoint)
         finally:
+            reply._detach()
             self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
             self._client.spend.settle(self._reservation, span)
             if span and not self._is_keys_fault(span):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
+import anyio
+
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.inference.hedging import may_hedge
 from gearshift.models.call import Completion, ModelCall
@@ -23,6 +25,8 @@ class Probe:
     def __init__(self, ctx: StepContext, tier: str, endpoint: Endpoint, held: float) -> None:
         self.attempt: Attempt | None = None
         """Its reply, if that came before the route ended."""
+        self.scope = anyio.CancelScope()
+        """Cancel it, and not its task, whose error would keep the whole run for the garbage collector."""
         self._ctx = ctx
         self._tier = tier
         self._endpoint = endpoint
@@ -52,7 +56,7 @@ class Probe:
             avoid=[each for each in ctx.models.allowed if each is not self._endpoint],
         )
         try:
-            with ctx.run.span("draft", "probe", probe=True, background=True) as span, suppress(Exception):
+            with self.scope, ctx.run.span("draft", "probe", probe=True, background=True) as span, suppress(Exception):
                 self.attempt = self._as_attempt(await ctx.models.complete(call))
         finally:
             calls = (each for each in ctx.run.recorder.since(span) if each.parent == span.id)

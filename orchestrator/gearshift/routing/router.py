@@ -115,5 +115,5 @@ async def _beside(probe: Probe, route: Route, ctx: StepContext) -> Attempt:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(probe.run)
         answer = await execute(route, ctx)
-        tasks.cancel_scope.cancel()
+        probe.scope.cancel()
     return answer

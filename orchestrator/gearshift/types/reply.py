@@ -161,13 +161,16 @@ class Reply:
         if reason == "length" and self.calls and not self.calls[-1].closed:
             self.calls[-1].cut = True
 
+    def _detach(self) -> None:
+        """Drop the callbacks. They lead back here, and the cycle would keep a whole run for the garbage collector."""
+        self._on_start = self._on_text = self._on_calling = self._on_call = None
+
     def _progress(self, size: int) -> None:
         self.last_at = self._now()
         if self.first_at is None:
             self.first_at = self.last_at
             if self._on_start and not self._on_start():  # another reply to the same call is being heard
-                self._on_text = self._on_calling = self._on_call = None
-            self._on_start = None  # it leads back here, and the cycle would be left to the garbage collector
+                self._detach()
         self.size += size
         if self.size > self._limit:
             raise ModelError(f"the reply passed {self._limit:,} characters (Limits.reply)", fault="too_long")

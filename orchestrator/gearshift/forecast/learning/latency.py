@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Literal, Self
 
@@ -108,15 +110,11 @@ class LatencyModel:
 
     def start_quantile(self, share: float) -> float:
         """By Kaplan-Meier over recent calls, so that neither a heavy tail nor a cancelled call distorts it."""
-        starts = sorted(self.starts)
-        if len(starts) >= _ENOUGH:
-            waiting = 1.0
-            for rank, (seconds, at_least) in enumerate(starts):
-                waiting *= 1 if at_least else 1 - 1 / (len(starts) - rank)
-                if 1 - waiting >= share - 1e-9:
-                    return seconds
+        times, begun = _kaplan_meier(tuple(self.starts)) if len(self.starts) >= _ENOUGH else ([], [])
+        if (rank := bisect_left(begun, share - 1e-9)) < len(times):
+            return times[rank]
         fitted = math.exp(NormalDist(self.first_token.center, math.sqrt(self.first_token.variance)).inv_cdf(share))
-        return max(fitted, starts[-1][0]) if len(starts) >= _ENOUGH else fitted
+        return max(fitted, times[-1]) if times else fitted
 
     def _started(self, seconds: float, *, at_least: bool) -> None:
         self.first_token.observe(max(seconds, 1e-3), at_least=at_least)
@@ -139,3 +137,14 @@ class LatencyModel:
         # Drafts of one step are much the same length, so the losers of a race add nothing to its winner.
         if not (call.twin and call.ending == "cut"):
             length.observe(scaled, at_least=call.ending != "whole")
+
+
+@lru_cache(maxsize=16)
+def _kaplan_meier(starts: tuple[tuple[float, bool], ...]) -> tuple[list[float], list[float]]:
+    """The times in order, and the share of calls that have begun by each. Every slow call asks several times."""
+    times, begun, waiting = [], [], 1.0
+    for rank, (seconds, at_least) in enumerate(sorted(starts)):
+        waiting *= 1 if at_least else 1 - 1 / (len(starts) - rank)
+        times.append(seconds)
+        begun.append(1 - waiting)
+    return times, begun
