@@ -1,4 +1,4 @@
-"""Draws the README's plot from the routing table in docs/benchmarks.md, so that the two always agree.
+"""Draws the manual's plot from the routing table in docs/benchmarks.md, so that the two always agree.
 
 python benchmarks/deadline_plot.py
 """
