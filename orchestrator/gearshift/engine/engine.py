@@ -143,7 +143,8 @@ class Engine:
             if result.status == "ok":
                 if request.output.schema:
                     listener(OutputDraft(to_jsonable(result.output)))
-                listener(TextDelta(as_text(result.output)))
+                planned = any(step.decision is None for step in result.steps)  # a tool step may have given a file
+                listener(TextDelta(result.messages[-1].text if planned else as_text(result.output)))
         keep(result)
         return result
 

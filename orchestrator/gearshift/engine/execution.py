@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gearshift._util.text import as_text
 from gearshift.errors import GearshiftError, Refuse, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.planning.solve import Answer, Solver
@@ -18,7 +17,6 @@ from gearshift.runtime.step import Attempt, StepState, effects_notice, with_item
 from gearshift.strategies.context import RunContext, enclosing_step
 from gearshift.telemetry.nested import with_nested
 from gearshift.telemetry.trace import Trace
-from gearshift.types.content import Content
 from gearshift.types.messages import Message
 from gearshift.types.result import Result
 
@@ -94,7 +92,7 @@ class Execution:
             attempt = answer.state.answer
             if not (attempt and attempt.spoken):
                 apart = "\n\n" if run.spoke else ""  # from the words of an attempt that was dropped
-                run.emit(TextDelta(apart + as_text(answer.value)))
+                run.emit(TextDelta(apart + answer.text))
 
     def result(self) -> Result[Any]:
         run, solver, withheld = self._run, self._solver, self._withheld
@@ -193,9 +191,7 @@ class Execution:
         if effects := effects_notice(run.effects):
             messages.append(Message("notice", effects))
         if answer:
-            step = answer.state.result
-            said = Content.of(step.output).text if answer.state.step.tool else as_text(answer.value)
-            messages.append(Message("assistant", said, model=step.model))
+            messages.append(Message("assistant", answer.text, model=answer.state.result.model))
         return messages
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 
+from gearshift._util.text import as_text
 from gearshift.errors import ModelError
 from gearshift.planning.handover import Handover
 from gearshift.planning.planner import NoPlan, Planner
@@ -21,6 +22,7 @@ from gearshift.routing.context import Position
 from gearshift.runtime.checkpoints import PinnedChoice
 from gearshift.runtime.step import StepState, with_items
 from gearshift.strategies.context import RunContext
+from gearshift.types.content import Content
 from gearshift.types.output import TEXT, InvalidOutput
 from gearshift.types.plan import Plan, Step, names_in
 from gearshift.types.result import Status
@@ -32,6 +34,13 @@ class Answer:
 
     value: Any
     state: StepState
+
+    @property
+    def text(self) -> str:
+        """The answer for a reader. A file that a tool step returned is named, and not spelled out in base64."""
+        if self.state.step.tool is None:
+            return as_text(self.value)
+        return Content.of(self.state.result.output if isinstance(self.value, str) else self.value).text
 
 
 class Solver:

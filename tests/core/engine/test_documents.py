@@ -7,7 +7,7 @@ import anyio
 import pytest
 from tests.core.journal.crashing import Memory
 from tests.documents import PNG, packed_pages, pdf
-from tests.support import agent_of, notices, tool_results, watch
+from tests.support import agent_of, notices, spoken, tool_results, watch
 
 from gearshift import Budget, ConfigError, Document, Image, Message, Model, ModelError, Orchestrator, Plan, Result, Step
 from gearshift.backend import Backend
@@ -114,6 +114,18 @@ async def test_they_survive_the_journal_and_saving(plan):
     assert Result[str].model_validate_json(result.model_dump_json()).messages == result.messages
     with pytest.raises(ConfigError, match="different task"):
         await agent.run(["Compare.", RECEIPT], **kept)
+
+
+@pytest.mark.parametrize("output", [str, list])
+async def test_the_text_of_a_plan_that_ends_with_files_names_them(output):
+    text = "Both sides:\n[document 1: receipt.pdf]\n[image 1]"
+    agent, plan = agent_of(ScriptedBackend()), Plan([Step(id="a", tool=scan)])
+    kept = {"run_id": "r", "journal": Memory(), "plan": plan, "output": output}
+    result, events = await watch(agent, "Scan it.", **kept)
+    assert (result.status, result.steps[0].output) == ("ok", scan())
+    assert spoken(events) == result.messages[-1].text == text
+    _, again = await watch(agent, "Scan it.", **kept)
+    assert spoken(again) == text
 
 
 async def test_a_saved_conversation_keeps_them():
