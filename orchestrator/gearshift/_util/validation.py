@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pydantic import ValidationError
 
@@ -35,6 +35,13 @@ def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
     names = list(known)
     if name not in names:
         raise ConfigError(unknown(kind, name, names))
+
+
+def require_options(given: Iterable[str], known: Collection[str], *named: str) -> None:
+    """Refuse a keyword argument that is not `known`. `named` are the function's other parameters, to suggest."""
+    for name in given:
+        if name not in known:
+            raise ConfigError(unknown("option", name, [*named, *known]))
 
 
 def summarize(error: ValidationError) -> str:

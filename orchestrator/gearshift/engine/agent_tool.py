@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gearshift._util.validation import unknown
+from gearshift._util.validation import require_options
 from gearshift.engine.engine import Engine
 from gearshift.errors import ConfigError, GearshiftError, ModelError, ToolError
 from gearshift.prompts import paragraphs
@@ -24,8 +24,7 @@ _OPTIONS = [name for name in RunOptions.__annotations__ if name not in ("run_id"
 def agent_tool(engine: Engine, name: str, description: str, output: Any, options: RunOptions) -> Tool[..., Any]:
     if not (isinstance(name, str) and isinstance(description, str) and description.strip()):
         raise ConfigError("as_tool takes a name, and a description that tells the model when to use this agent.")
-    if stray := options.keys() - _OPTIONS:
-        raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
+    require_options(options, _OPTIONS, "output")
     sample = RunRequest.of(engine.config, "any task", output, options)
     function = _AgentCall(engine, output, {**options, "tools": list(sample.tools.values())})
     return tool(function, name=name, description=description, read_only=sample.only_reads(engine.config))

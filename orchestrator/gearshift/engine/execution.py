@@ -8,7 +8,7 @@ from typing import Any
 from gearshift.errors import GearshiftError, Refuse, WorkspaceError
 from gearshift.events import TextDelta
 from gearshift.planning.solve import Answer, Solver
-from gearshift.planning.steps import best_answer
+from gearshift.planning.steps import best_answer, reliability
 from gearshift.prompts import clip
 from gearshift.runtime.baseline import with_baseline
 from gearshift.runtime.fork import TrackedFork
@@ -43,9 +43,8 @@ class Execution:
         run, solver = self._run, self._solver
         if run.request.on_start:
             run.request.on_start(run)
-        with run.span(
-            "run", "run", budget_seconds=_finite(run.request.budget.seconds), **run.request.attributes
-        ) as span:
+        seconds = None if run.request.budget.seconds == math.inf else run.request.budget.seconds
+        with run.span("run", "run", budget_seconds=seconds, **run.request.attributes) as span:
             if run.waited:
                 span.start = 0.0
             if run.waited >= _NOTABLE_SECONDS:
@@ -87,12 +86,7 @@ class Execution:
                 self._end_drafts()
                 await self._discard()
         if solver.status == "ok":
-            run.time_first_text()
-        if solver.status == "ok" and run.listener and (answer := solver.answer()):
-            attempt = answer.state.answer
-            if not (attempt and attempt.spoken):
-                apart = "\n\n" if run.spoke else ""  # from the words of an attempt that was dropped
-                run.emit(TextDelta(apart + answer.text))
+            self._say_answer()
 
     def result(self) -> Result[Any]:
         run, solver, withheld = self._run, self._solver, self._withheld
@@ -121,6 +115,16 @@ class Execution:
             await run.read_instructions()
             await self._ctx.models.read_keys()
         await (with_baseline(run, self._solver.solve) if run.fork else self._solver.solve())
+
+    def _say_answer(self) -> None:
+        """Give the listener the answer's text, unless it had that as it was written."""
+        run = self._run
+        run.time_first_text()
+        if run.listener and (answer := self._solver.answer()):
+            attempt = answer.state.answer
+            if not (attempt and attempt.spoken):
+                apart = "\n\n" if run.spoke else ""  # from the words of an attempt that was dropped
+                run.emit(TextDelta(apart + answer.text))
 
     def _specialist(self, state: StepState) -> str | None:
         best = best_answer(self._run, state)
@@ -165,12 +169,9 @@ class Execution:
         run = self._run
 
         def promise(attempt: Attempt) -> tuple[bool, bool, bool, float]:
-            reliability = -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
-            return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability
+            return attempt.verdict is True, attempt.status == "cancelled", attempt.valid, reliability(run, attempt)
 
-        attempts = [
-            each for state in with_items(run.steps.values()) if state.result.status != "ok" for each in state.attempts
-        ]
+        attempts = [each for state in with_items(run.steps.values()) if not state.ok for each in state.attempts]
         own = await kept.diff()
         for attempt in reversed(sorted(attempts, key=promise)):  # noqa: C413 - the latest wins a tie
             if (
@@ -193,10 +194,6 @@ class Execution:
         if answer:
             messages.append(Message("assistant", answer.text, model=answer.state.result.model))
         return messages
-
-
-def _finite(seconds: float | None) -> float | None:
-    return None if seconds == math.inf else seconds
 
 
 def _first_error(error: BaseException) -> BaseException:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypedDict, cast
 
-from gearshift._util.validation import require_count, unknown
+from gearshift._util.validation import require_count, require_options
 from gearshift.engine.execution import Execution
 from gearshift.errors import ConfigError
 from gearshift.events import Event, TextDelta
 from gearshift.forecast.stats import wall_clock
 from gearshift.planning.solve import Answer, Solver
-from gearshift.planning.steps import PreparedStep, best_answer, perform, whole_task
-from gearshift.routing.context import Position
+from gearshift.planning.steps import PreparedStep, best_answer, whole_task
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.request import RunOptions, RunRequest, history_of
 from gearshift.runtime.step import Attempt
@@ -68,8 +67,7 @@ _SETTINGS = [each.name for each in fields(ModelSettings)]
 
 def turn_request(config: AgentConfig, messages: Messages, output: Any, options: TurnOptions) -> RunRequest:
     """The task is the last thing that the user said."""
-    if stray := options.keys() - TurnOptions.__annotations__.keys():
-        raise ConfigError(unknown("option", stray.pop(), ["output", *TurnOptions.__annotations__]))
+    require_options(options, TurnOptions.__annotations__, "output")
     history = _read(messages, config.limits.task)
     asked = next((at for at in reversed(range(len(history))) if history[at].role == "user"), 0)
     tools = config.tools if (offered := options.get("tools")) is None else _tools(offered)
@@ -153,6 +151,8 @@ def _stamped(reply: Message) -> Message:
 
 
 class _TurnSolver(Solver):
+    """A solver whose one step is a single turn. Tool calls and a cut reply count as its answer."""
+
     def __init__(self, ctx: RunContext, terms: TurnTerms) -> None:
         super().__init__(ctx)
         self._terms = terms
@@ -160,12 +160,9 @@ class _TurnSolver(Solver):
     async def solve(self) -> None:
         run, ctx = self._run, whole_task(self._ctx).ctx
         ctx.messages, ctx.tools = (*ctx.messages, *self._terms.progress), {}  # there is none for it to run
-        state = self.whole = run.steps[ctx.step_id] = ctx.state
-        state.planned = run.recorder.elapsed()
-        await perform(run, state, lambda: PreparedStep(ctx), Position)
-        attempt, status, self.reason = state.answer, state.result.status, state.result.reason
+        await self._as_one_step(PreparedStep(ctx))
+        state, attempt = ctx.state, ctx.state.answer
         assert attempt
-        self.status = status if status in ("ok", "check_failed", "limit") else "partial"
         if attempt.cut:
             self.status = state.result.status = "limit"
             self.reason = state.result.reason = "The reply was cut off at its token limit."

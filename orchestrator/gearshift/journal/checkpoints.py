@@ -62,7 +62,7 @@ class JournalCheckpoints(Checkpoints):
                 self._model_calls.carry_bills()
 
     def end(self) -> None:
-        self._tool_calls.complete(self._run.effects)
+        self._tool_calls.add_unreached(self._run.effects)
         if callable(self._run.request.instructions) and self._run.steps:
             self._log.note(INSTRUCTIONS, self._run.instructions)
 
@@ -117,10 +117,9 @@ class JournalCheckpoints(Checkpoints):
 
     def before_turn(self, messages: list[Message]) -> None:
         """A model that is really asked hears of any effect that the replay has not come to."""
-        if self._model_calls.align(messages):
-            if (here := self._keys.here()) not in self._told and (
-                effects := effects_notice(self._tool_calls.unreached)
-            ):
+        if not self._model_calls.restore_prompt(messages):
+            here = self._keys.here()
+            if here not in self._told and (effects := effects_notice(self._tool_calls.unreached)):
                 self._told.add(here)
                 messages.append(Message("notice", effects))
             self._model_calls.keep_prompt(messages)

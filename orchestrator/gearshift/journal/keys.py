@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from gearshift.runtime.step import StepState
 from gearshift.telemetry.spans import Span, current_container
-from gearshift.types.plan import Step
+from gearshift.types.plan import Step, tool_name
 from gearshift.types.routes import Route, Single
 
 _OPTIONS = {"agree": 1, "drafts": 4, "rounds": 1, "drafter": "standard", "refiner": "standard", "distill": "summary"}
@@ -102,9 +102,8 @@ def _route_label(route: Route) -> str:
 
 def outline(step: Step) -> list[Any]:
     """What a step does, in terms that another process would repeat."""
-    tool = getattr(step.tool, "name", None) or getattr(step.tool, "__name__", step.tool)
     shape = [step.each, step.replan] if step.replan or step.each is not None else []  # the first release had neither
-    return [step.id, step.task, tool, dict(step.args), step.needs, *shape]
+    return [step.id, step.task, tool_name(step), dict(step.args), step.needs, *shape]
 
 
 def digest(value: Any) -> str:

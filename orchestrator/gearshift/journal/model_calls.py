@@ -66,17 +66,14 @@ class ModelCallLog:
         if (key := self._keys.peek("reply", -1)) not in self._log.facts:
             self._log.note(key, {"text": text}, "reply")
 
-    def align(self, messages: list[Message]) -> bool:
-        """Before a turn: keep its results and notices, or put back those that its journalled reply was written to.
+    def restore_prompt(self, messages: list[Message]) -> bool:
+        """Put back the results and notices that a turn's journalled reply was written to. False if it has none.
 
-        They hold times, and signed reasoning and prompt caches need them word for word. Returns whether it is live.
+        They hold times, and signed reasoning and prompt caches need them word for word.
         """
-        start = len(messages)
-        while start and messages[start - 1].role in ("tool", "notice"):
-            start -= 1
-        key = self._keys.take("prompt")
+        key, start = self._keys.take("prompt"), _tail_start(messages)
         if self._keys.peek("reply") not in self._log.facts:
-            return True
+            return False
         with self._log.reading():
             kept = self._log.facts.get(key, ())
             attached = {each.call_id or _first_line(each.text): each.attachments for each in messages[start:]}
@@ -84,14 +81,11 @@ class ModelCallLog:
                 Message(role, text, call_id=id, is_error=failed).attach(attached.get(id or _first_line(text), ()))
                 for role, text, id, failed in kept
             ]
-        return False
+        return True
 
     def keep_prompt(self, messages: list[Message]) -> None:
-        tail: list[list[Any]] = []
-        for message in reversed(messages):
-            if message.role not in ("tool", "notice"):
-                break
-            tail.insert(0, [message.role, message.text, message.call_id, message.is_error])
+        """Note the results and notices that a model is about to be sent."""
+        tail = [[each.role, each.text, each.call_id, each.is_error] for each in messages[_tail_start(messages) :]]
         if tail or self._keys.peek("prompt", -1) in self._log.facts:
             self._log.note(self._keys.peek("prompt", -1), tail)
 
@@ -129,6 +123,14 @@ class ModelCallLog:
         ]
         usage, opaque = Usage(output=kept.get("tokens", 0)), dict(kept["opaque"]) if author else {}
         return Completion(kept["text"], calls, kept.get("finished", "stop"), usage, opaque, author)
+
+
+def _tail_start(messages: list[Message]) -> int:
+    """Where the results and notices that end a history begin."""
+    start = len(messages)
+    while start and messages[start - 1].role in ("tool", "notice"):
+        start -= 1
+    return start
 
 
 def _first_line(text: str) -> str:

@@ -132,7 +132,7 @@ class ToolCallLog:
         with self._log.reading():
             return (*map(Image, images), *(Document(**each) for each in documents))
 
-    def complete(self, effects: list[Effect]) -> None:
+    def add_unreached(self, effects: list[Effect]) -> None:
         """Add the unreached effects to a run's own."""
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
 

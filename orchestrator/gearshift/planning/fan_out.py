@@ -80,7 +80,7 @@ class FanOut:
             for item, value in zip(state.items, values, strict=True):
                 same = earlier.get(Content.of(value)) if earlier else None
                 before = same.popleft() if same else None
-                if before and _ok(before):
+                if before and before.ok:
                     item.result, item.risk, before.risk = replace(before.result, id=item.id), before.risk, 0.0
                     self._done += 1
                     self._workload.end(item)
@@ -96,7 +96,7 @@ class FanOut:
     async def _do(self, item: StepState, inputs: StepInputs, perform: Perform) -> None:
         await perform(item, inputs)
         self._workload.end(item)
-        if _ok(item):
+        if item.ok:
             self._done += 1
             self._run.emit(StepProgress(self._state.id, self._done, len(self._state.items)))
 
@@ -109,7 +109,7 @@ class FanOut:
 
     def _conclude(self, values: Sequence[Any]) -> None:
         state, result = self._state, self._state.result
-        failed = [(item.result, value) for item, value in zip(state.items, values, strict=True) if not _ok(item)]
+        failed = [(item.result, value) for item, value in zip(state.items, values, strict=True) if not item.ok]
         if not failed:
             result.status, result.output = "ok", [item.result.output for item in state.items]
             if state.step.tool is not None:
@@ -125,10 +125,6 @@ class FanOut:
         result.reason = " ".join([f"{len(failed)} of {len(values)} items did not finish.", *named, *more])
 
 
-def _ok(state: StepState) -> bool:
-    return state.result.status == "ok"
-
-
 def _may_have_taken_effect(state: StepState) -> bool:
     """Whether a tool item's call was cut short. A model is told of such a call, and decides for itself."""
     return state.step.tool is not None and any(each.status == "unknown" for each in state.effects)
@@ -139,20 +135,20 @@ def _tries_at(step: Step, earlier: Sequence[StepState]) -> list[StepState]:
     tries: list[StepState] = []
     for other in earlier:
         if _is_same_work(other.step, step):
-            tries = [] if _ok(other) else [*tries, other]
+            tries = [] if other.ok else [*tries, other]
     return tries
 
 
 def _with_finished(values: Sequence[Any], before: Sequence[StepState]) -> Sequence[Any]:
     """The whole list, where a revision lists only what is left of it. The finished results would be lost otherwise."""
-    finished = [_value(item) for item in before if _ok(item)]
+    finished = [_value(item) for item in before if item.ok]
     dropped = len(before) - len(finished) - len(values)
     if dropped < 0 or not set(map(Content.of, finished)).isdisjoint(map(Content.of, values)):
         return values
     if dropped:
         return [*finished, *values]
     left = iter(values)
-    return [_value(item) if _ok(item) else next(left) for item in before]
+    return [_value(item) if item.ok else next(left) for item in before]
 
 
 def _is_same_work(first: Step, second: Step) -> bool:
@@ -163,7 +159,7 @@ def _is_same_work(first: Step, second: Step) -> bool:
 
 def _by_value(items: Sequence[StepState]) -> dict[Content, deque[StepState]]:
     found: dict[Content, deque[StepState]] = defaultdict(deque)
-    for state in sorted(items, key=_ok, reverse=True):
+    for state in sorted(items, key=lambda item: not item.ok):
         found[Content.of(_value(state))].append(state)
     return found
 

@@ -27,14 +27,10 @@ class StepGraph:
 
     def finished(self) -> dict[str, StepState]:
         """A replan step has not finished until the steps that it added have."""
-        return {
-            name: state
-            for name, state in self._steps.items()
-            if all(each.result.status == "ok" for each in state.sources())
-        }
+        return {name: state for name, state in self._steps.items() if all(each.ok for each in state.sources())}
 
     def unfinished(self) -> list[StepState]:
-        return [state for name in self.needs if (state := self._steps[name]).result.status != "ok"]
+        return [state for name in self.needs if not (state := self._steps[name]).ok]
 
     def standing(self) -> dict[str, StepState]:
         """The steps that a round may build on: all but those that fell short in a plan which has been revised."""

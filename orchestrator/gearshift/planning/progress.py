@@ -17,7 +17,7 @@ _WORK_CHARACTERS = 200
 
 
 def revision_notice(run: Run) -> Message:
-    steps = "\n".join(_finished(each) if _is_ok(each) else _failed(each) for each in run.steps.values())
+    steps = "\n".join(_finished(each) if each.ok else _failed(each) for each in run.steps.values())
     return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
 
 
@@ -26,7 +26,7 @@ def round_notice(run: Run, replan: StepState, standing: Collection[str], *, last
     room = max(_OUTPUT_CHARACTERS, run.limits.tool_output // max(1, len(replan.needs)))
 
     def line(state: StepState) -> str:
-        if _is_ok(state):
+        if state.ok:
             return _finished(state, room if state.id in replan.needs else _OUTPUT_CHARACTERS, _work(state))
         if state.id in standing:
             return f"- Step {state.id}{_work(state)} is in the plan already, and has no result yet."
@@ -41,10 +41,6 @@ def round_notice(run: Run, replan: StepState, standing: Collection[str], *, last
     )
     asked_for = [run.steps[name].result.output for name in replan.needs]
     return Message("notice", text).attach(Content.of(asked_for).attachments)
-
-
-def _is_ok(state: StepState) -> bool:
-    return state.result.status == "ok"
 
 
 def _work(state: StepState) -> str:
@@ -71,4 +67,4 @@ def _unfinished(state: StepState, work: str = "") -> str:
 
 def _failed(state: StepState) -> str:
     failed = _unfinished(state)
-    return f"{failed}\n  {prompt('plan_items_kept')}" if any(map(_is_ok, state.items)) else failed
+    return f"{failed}\n  {prompt('plan_items_kept')}" if any(item.ok for item in state.items) else failed

@@ -71,10 +71,8 @@ class Schedule:
 
     def __init__(self, scheduler: Scheduler, replan: StepState | None = None) -> None:
         self.steps: dict[str, Step] = {}
-        self.known = scheduler.graph.finished()
+        self.known = scheduler.graph.standing() if replan else scheduler.graph.finished()
         """The steps from before that these may need."""
-        if replan:
-            self.known = scheduler.graph.standing()
         self._scheduler = scheduler
         self._replan = replan
         self._run = scheduler.ctx.run
@@ -163,7 +161,7 @@ class Schedule:
             state, behind, earlier, self._sealed.is_set() and state is scheduler.graph.only_end
         )
         inputs = StepInputs.of(needs, self._sealed, earlier, final=final)
-        if blocker := next((each.result for each in behind if each.result.status != "ok"), None):
+        if blocker := next((each.result for each in behind if not each.ok), None):
             with recorded(run, state):
                 result.status = "skipped"
                 result.reason = f"It needs step {blocker.id!r}, which ended as {blocker.status}."

@@ -25,7 +25,7 @@ from gearshift.telemetry.spans import Span
 from gearshift.types.content import Content
 from gearshift.types.messages import Message
 from gearshift.types.output import TEXT
-from gearshift.types.plan import ITEM, Step
+from gearshift.types.plan import ITEM, Step, tool_name
 from gearshift.types.references import MissingField, fill, mentions
 
 _CALL_CHARACTERS = 2_000
@@ -62,8 +62,7 @@ def is_text(output: Any) -> bool:
 
 
 def written_call(step: Step, arguments: Any) -> str:
-    tool = getattr(step.tool, "name", None) or getattr(step.tool, "__name__", step.tool)
-    return f"{tool}({clip(Content.of(arguments).text, _CALL_CHARACTERS)})"
+    return f"{tool_name(step)}({clip(Content.of(arguments).text, _CALL_CHARACTERS)})"
 
 
 @dataclass(slots=True)
@@ -168,10 +167,15 @@ def best_answer(run: Run, state: StepState) -> Attempt | None:
     votes = [vote_key(attempt.value) for attempt in state.attempts if attempt.valid]
 
     def merit(attempt: Attempt) -> tuple[bool, float, bool, int]:
-        reliability = -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
-        return attempt.verdict is True, reliability, attempt.verdict is None, votes.count(vote_key(attempt.value))
+        agreeing = votes.count(vote_key(attempt.value))
+        return attempt.verdict is True, reliability(run, attempt), attempt.verdict is None, agreeing
 
     return max((attempt for attempt in reversed(state.attempts) if attempt.valid), key=merit, default=None)
+
+
+def reliability(run: Run, attempt: Attempt) -> float:
+    """A sort key that is highest for the attempt whose model errs least."""
+    return -run.config.stats.error_rate(attempt.endpoint) if attempt.endpoint else -1.0
 
 
 async def _call_tool(work: PreparedStep) -> None:

@@ -34,7 +34,7 @@ class Workload:
 
     def end(self, state: StepState) -> None:
         self._open.discard(state)
-        if state.result.status == "ok":
+        if state.ok:
             self._soundness *= 1 - state.risk
 
     def recount(self) -> None:

@@ -83,20 +83,13 @@ class OutcomeRecorder:
             route = Ensemble(refiner=best.tier)
         if isinstance(route, Ensemble) and 0 < best.support < route.drafts:
             route = replace(route, drafts=best.support, quorum=None)
-        merged = (
-            outcome.accepted and best.support and (best.verdict is None or best.purpose == "refine") and merger(route)
-        )
+        from_drafts = outcome.accepted and best.support and (best.verdict is None or best.purpose == "refine")
+        merged = merger(route) if from_drafts else None
         before = [each for each in self._judged if not each.verdict and each is not best]
         drafts = tuple(map(self._draft, [*before, best]))
         errors = self._stats.learned.errors
         risk = forecaster.false_accept_rate(route) if merged else errors.risk(step.features, step.check, drafts)
-        return AnswerRecord(
-            features=step.features,
-            check=step.check,
-            drafts=drafts,
-            risk=risk,
-            merger=merged if isinstance(merged, str) and merged else None,
-        )
+        return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged)
 
     def _learn_loop(self, step: StepProfile, attempt: Attempt, route: Route) -> None:
         """A transcript that was handed on is one loop, and no one model's."""

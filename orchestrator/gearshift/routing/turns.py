@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gearshift.forecast.forecaster import Forecaster
-from gearshift.strategies.context import StepContext, Turn
+from gearshift.strategies.context import StepContext, TurnState
 from gearshift.types.messages import message_tokens
 from gearshift.types.policy import Forecast, RouteContext, TurnContext
 from gearshift.types.routes import Single
 
 
 async def choose_tier(
-    ctx: StepContext, routed: RouteContext, forecaster: Forecaster, turn: Turn
+    ctx: StepContext, routed: RouteContext, forecaster: Forecaster, turn: TurnState
 ) -> tuple[str, float] | None:
     """The tier that the policy moves the turn to, and the seconds that a reply of that tier takes."""
     run, stats, profile, messages = ctx.run, ctx.models.stats, forecaster.step, turn.attempt.messages

@@ -60,6 +60,10 @@ class AgentConfig:
     def same_agent(self, other: AgentConfig) -> bool:
         return self.stats is other.stats
 
+    def masked(self, error: BaseException) -> str:
+        """What may be told of an error in the user's code: its type and, unless errors are masked, its text."""
+        return type(error).__name__ if self.mask_errors else f"{type(error).__name__}: {error}"
+
     def route(self, route: Route | str) -> Route:
         """The route in full, once every name in it is known to exist."""
         route = as_route(route)

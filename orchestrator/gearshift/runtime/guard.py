@@ -119,5 +119,4 @@ class Guards:
 
 def _broken(run: Run, check: Check, error: Exception) -> NoReturn:
     """A guard that raises has decided nothing, so the run neither goes on nor is stored as refused."""
-    words = type(error).__name__ if run.config.mask_errors else f"{type(error).__name__}: {error}"
-    raise CheckError(f"Guard {check.name!r} raised {words}") from error
+    raise CheckError(f"Guard {check.name!r} raised {run.config.masked(error)}") from error

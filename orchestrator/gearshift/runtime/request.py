@@ -8,7 +8,7 @@ from os import urandom
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from gearshift._util.threads import is_async
-from gearshift._util.validation import unknown
+from gearshift._util.validation import require_options, unknown
 from gearshift.errors import ConfigError
 from gearshift.models.spending import SpendTracker
 from gearshift.runtime.config import AgentConfig
@@ -94,8 +94,7 @@ class Resumption:
     def of(
         cls, config: AgentConfig, run_id: str, approvals: Approvals | None, output: Any, options: ResumeOptions
     ) -> Resumption:
-        if stray := options.keys() - ResumeOptions.__annotations__.keys():
-            raise ConfigError(unknown("option", stray.pop(), ["approvals", "output", *ResumeOptions.__annotations__]))
+        require_options(options, ResumeOptions.__annotations__, "approvals", "output")
         options = {**options, "tools": list(toolset(options.get("tools") or ()).values())}
         trial: Any = {**options, "run_id": run_id or ""}
         request = RunRequest.of(config, "any task", output, trial)
@@ -146,8 +145,7 @@ class RunRequest:
 
     @classmethod
     def of(cls, config: AgentConfig, task: TaskInput, output: Any, options: RunOptions) -> RunRequest:
-        if stray := options.keys() - RunOptions.__annotations__.keys():
-            raise ConfigError(unknown("option", stray.pop(), ["output", *RunOptions.__annotations__]))
+        require_options(options, RunOptions.__annotations__, "output")
         budget, check, route = options.get("budget"), options.get("check"), options.get("route")
         plan, allow, run_id = options.get("plan", "auto"), options.get("allow"), options.get("run_id")
         if budget is not None and not isinstance(budget, Budget):

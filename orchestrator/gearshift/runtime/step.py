@@ -128,6 +128,10 @@ class StepState:
     def id(self) -> str:
         return self.result.id
 
+    @property
+    def ok(self) -> bool:
+        return self.result.status == "ok"
+
     def sources(self) -> list[StepState]:
         """The steps that its output comes from, which is itself unless it is a replan step."""
         if self.stands_for is None:

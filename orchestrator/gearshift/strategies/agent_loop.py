@@ -17,7 +17,7 @@ from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
 from gearshift.runtime.handoffs import recipient
 from gearshift.runtime.step import Attempt
-from gearshift.strategies.context import StepContext, Turn
+from gearshift.strategies.context import StepContext, TurnState
 from gearshift.strategies.forced_answer import ForcedAnswer
 from gearshift.strategies.lookahead import Lookahead, time_tools
 from gearshift.strategies.stint import Stint
@@ -73,11 +73,8 @@ class AgentLoop(Listener):
 
     async def run(self) -> Attempt:
         ctx, attempt = self._ctx, self._attempt
-        ctx.state.attempts.append(attempt)
-        if ctx.gate.draft is None:
-            ctx.state.lead = attempt
         with self._run.span("attempt", attempt.tier, purpose=ctx.purpose) as span:
-            attempt.span = span
+            ctx.begin_attempt(attempt, span)
             try:
                 if self._session.tools:
                     async with anyio.create_task_group() as tasks:
@@ -88,17 +85,15 @@ class AgentLoop(Listener):
                 else:
                     await self._take_turns(None)
                 if attempt.valid and attempt.status == "cancelled":  # which it is until something ends it
-                    await self._check_answer()
+                    await ctx.check_answer(attempt)
+                    if not attempt.accepted and self._forced.binding and await self._forced.unchecked_work():
+                        attempt.ran_out_of = self._forced.out_of
             finally:
                 attempt.messages += [*self._batch.close(), *self._session.close()]  # every call gets its result
-                attempt.seconds = self._run.recorder.elapsed() - span.start
                 attempt.final |= not attempt.accepted and attempt.turns >= self._turns_left
-                span.attributes["outcome"] = attempt.status
+                ctx.end_attempt(attempt, span, self._system)
                 if attempt.saved_seconds is not None:
                     span.attributes["saved"] = attempt.saved_seconds
-                span.content = {"system": self._system, "messages": attempt.messages}
-                if not attempt.accepted and not attempt.final:
-                    ctx.drop(attempt, attempt.reason or "It was cancelled.")
         return attempt
 
     async def _take_turns(self, tasks: TaskGroup | None) -> None:
@@ -127,15 +122,14 @@ class AgentLoop(Listener):
         if attempt.turns or attempt.earlier_turns:
             attempt.messages += session.urge(self._model_seconds, last_turn=last)
 
-    async def _ask_policy(self, choose: Callable[[Turn], Awaitable[tuple[str, float] | None]]) -> str | None:
+    async def _ask_policy(self, choose: Callable[[TurnState], Awaitable[tuple[str, float] | None]]) -> str | None:
         if self._run.checkpoints.replays_turn():
             return None
         session = self._session
-        bad_turns, hurried = (
-            max(session.failed_turns, session.stale_turns),
-            session.is_short_of_time(self._model_seconds),
-        )
-        if choice := await choose(Turn(self._attempt, self._route.tier, bad_turns, hurried, self._stint.successor)):
+        bad_turns = max(session.failed_turns, session.stale_turns)
+        hurried = session.is_short_of_time(self._model_seconds)
+        turn = TurnState(self._attempt, self._route.tier, bad_turns, hurried, self._stint.successor)
+        if choice := await choose(turn):
             tier, self._model_seconds = choice
             return tier
         return None
@@ -272,7 +266,7 @@ class AgentLoop(Listener):
             return not self._forced.binding
         if fault:
             return self._ask_again(fault)
-        if landed := await self._session.await_background(self._model_seconds):
+        if landed := await self._session.wait_after_answer(self._model_seconds):
             attempt.messages += self._session.review(())
         return landed
 
@@ -290,15 +284,6 @@ class AgentLoop(Listener):
         if (written := _WRITTEN_CALL.match(text)) and written[1] in self._session.tools:
             raise InvalidOutput("it is a tool call written as text, so nothing ran. Make a real tool call.")
         return self._ctx.output.parse(text)
-
-    async def _check_answer(self) -> None:
-        attempt, started = self._attempt, self._run.now()
-        verdict = await self._ctx.judge(attempt.value, attempt)
-        if self._ctx.check:
-            attempt.verdict, attempt.check_seconds = bool(verdict), self._run.now() - started
-        attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
-        if not verdict and self._forced.binding and await self._forced.unchecked_work():
-            attempt.ran_out_of = self._forced.out_of
 
     # The model's reply arrives through these while it streams.
 

@@ -20,6 +20,7 @@ from gearshift.runtime.run import Run
 from gearshift.runtime.step import Attempt, StepScope, StepState, failure_notice
 from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.log import warn
+from gearshift.telemetry.spans import Span
 from gearshift.tools.runner import ToolRunner
 from gearshift.types.backend import Purpose
 from gearshift.types.checks import Check, Verdict
@@ -44,7 +45,7 @@ class RunContext:
         )
 
 
-class Turn(NamedTuple):
+class TurnState(NamedTuple):
     """Where a tool loop stands before a turn."""
 
     attempt: Attempt
@@ -82,7 +83,7 @@ class StepContext(StepScope):
     """It is one side of a backstop."""
     previous: Attempt | None = None
     """What the route before this one ended with."""
-    choose_tier: Callable[[Turn], Awaitable[tuple[str, float] | None]] | None = None
+    choose_tier: Callable[[TurnState], Awaitable[tuple[str, float] | None]] | None = None
     """Asks the policy before a turn. It gives another tier, and how long that takes over a reply."""
     purpose: Purpose = "step"
     max_tokens: int | None = None
@@ -136,11 +137,18 @@ class StepContext(StepScope):
             return await check.judge(value, self.context(call_id), partial(self._check_raised, check, attempt))
 
         with run.span("check", check.name) as span, Caller(run, span):
-            verdict = await (
-                hook(f"check_{span.id}", judge) if (hook := run.hooks.check) else judge(f"check_{span.id}")
-            )
+            call_id, hook = f"check_{span.id}", run.hooks.check
+            verdict = await (hook(call_id, judge) if hook else judge(call_id))
             span.attributes["passed"] = bool(verdict)
         return verdict if verdict or verdict.feedback else Verdict(False, "It did not pass its check.")
+
+    async def check_answer(self, attempt: Attempt) -> None:
+        """End an attempt that has valid output with the check's verdict on it."""
+        started = self.run.now()
+        verdict = await self.judge(attempt.value, attempt)
+        if self.check:
+            attempt.verdict, attempt.check_seconds = bool(verdict), self.run.now() - started
+        attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
 
     def _check_raised(self, check: Check, attempt: Attempt | None, error: Exception) -> str:
         """The feedback on an answer that made the check raise.
@@ -157,7 +165,22 @@ class StepContext(StepScope):
             raise CheckError(
                 f"Check {check.name!r} keeps raising {words}. Fix it, or have it return False for a bad answer."
             ) from error
-        return f"The check raised {type(error).__name__ if run.config.mask_errors else words}"
+        return f"The check raised {run.config.masked(error)}"
+
+    def begin_attempt(self, attempt: Attempt, span: Span) -> None:
+        """Record that an attempt has begun."""
+        attempt.span = span
+        self.state.attempts.append(attempt)
+        if self.gate.draft is None:
+            self.state.lead = attempt
+
+    def end_attempt(self, attempt: Attempt, span: Span, system: str) -> None:
+        """Record how an attempt ended, and withdraw its text if another may follow it."""
+        attempt.seconds = self.run.recorder.elapsed() - span.start
+        span.attributes["outcome"] = attempt.status
+        span.content = {"system": system, "messages": attempt.messages}
+        if not attempt.accepted and not attempt.final:
+            self.drop(attempt, attempt.reason or "It was cancelled.")
 
     def drop(self, attempt: Attempt, reason: str) -> None:
         self.run.emit(DraftDropped(self.step_id, attempt.number, reason))

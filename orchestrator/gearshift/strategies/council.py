@@ -36,7 +36,7 @@ async def council(route: Council, ctx: StepContext, execute: Execute) -> Attempt
             seats = [(member, drafts.start(member, seated)) for member in members]
             made = await _hear_members(drafts, clock)
             tools = _MergerTools(ctx, route.merger, seats)
-            answers = [await _account(ctx, member, draft, tools) for member, draft in seats]
+            answers = [await _answer_of(ctx, member, draft, tools) for member, draft in seats]
             missing = run.checkpoints.pin(
                 PinnedChoice.MISSING_MEMBERS, [f"{member}: {why}" for member, draft in seats if (why := _lack(draft))]
             )
@@ -106,7 +106,7 @@ def _lack(draft: Draft) -> str | None:
     return None if draft.attempt.accepted else draft.attempt.reason
 
 
-async def _account(ctx: StepContext, member: Route, draft: Draft, tools: _MergerTools) -> str:
+async def _answer_of(ctx: StepContext, member: Route, draft: Draft, tools: _MergerTools) -> str:
     if not (text := await draft.summary(tools.name_of)):
         return ""
     specialists = (ctx.run.config.specialists.get(tier) for tier in dict.fromkeys(member.tiers()))

@@ -46,11 +46,8 @@ class SingleTurn(Listener):
 
     async def run(self) -> Attempt:
         ctx, attempt = self._ctx, self._attempt
-        ctx.state.attempts.append(attempt)
-        if ctx.gate.draft is None:
-            ctx.state.lead = attempt
         with ctx.run.span("attempt", attempt.tier, purpose=ctx.purpose) as span:
-            attempt.span = span
+            ctx.begin_attempt(attempt, span)
             try:
                 await self._answer()
             except ModelError as error:
@@ -60,11 +57,7 @@ class SingleTurn(Listener):
                 attempt.final = True
                 attempt.end("limit", str(error))
             finally:
-                attempt.seconds = ctx.run.recorder.elapsed() - span.start
-                span.attributes["outcome"] = attempt.status
-                span.content = {"system": ctx.system(attempt.tier), "messages": attempt.messages}
-                if not attempt.accepted and not attempt.final:
-                    ctx.drop(attempt, attempt.reason or "It was cancelled.")
+                ctx.end_attempt(attempt, span, ctx.system(attempt.tier))
         return attempt
 
     async def _answer(self) -> None:
@@ -74,7 +67,7 @@ class SingleTurn(Listener):
                 return self._cut_off()
             try:
                 attempt.value, attempt.valid = self._read(reply), True
-                return await self._check()
+                return await ctx.check_answer(attempt)
             except InvalidOutput as fault:
                 self._refuse(prompt("reask", reason=fault))
                 reason = f"The output was not valid: {fault}"
@@ -166,13 +159,6 @@ class SingleTurn(Listener):
         messages = self._attempt.messages
         messages += [Message("tool", "Not run.", call_id=call.id, is_error=True) for call in messages[-1].calls]
         messages.append(Message("notice", notice))
-
-    async def _check(self) -> None:
-        ctx, attempt, started = self._ctx, self._attempt, self._ctx.run.now()
-        verdict = await ctx.judge(attempt.value, attempt)
-        if ctx.check:
-            attempt.verdict, attempt.check_seconds = bool(verdict), ctx.run.now() - started
-        attempt.end("ok" if verdict else "check_failed", "" if verdict else verdict.feedback)
 
     # The model's reply arrives through these while it streams.
 

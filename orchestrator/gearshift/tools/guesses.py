@@ -104,9 +104,8 @@ class Guesses:
         call = ToolExecution(
             step, f"guess_{uuid4().hex}", name, arguments, tool, lock=LockRequest(parent=held_lock.get())
         )
-        if (key := (name, call.canonical_arguments)) in self._seen or len(
-            self._open
-        ) >= step.run.limits.concurrent_tools:
+        key = name, call.canonical_arguments
+        if key in self._seen or len(self._open) >= step.run.limits.concurrent_tools:
             return
         self._seen.add(key)
         try:

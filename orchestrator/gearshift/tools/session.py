@@ -98,7 +98,7 @@ class ToolSession:
         self.urged |= last_turn  # work that ends without an answer is never checked, and so is wasted
         return [Message("notice", prompt("finish"))] if last_turn else []
 
-    async def await_background(self, model_seconds: float) -> bool:
+    async def wait_after_answer(self, model_seconds: float) -> bool:
         """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
         run = self._run
         if not self.background.jobs:

@@ -87,6 +87,11 @@ def names_in(step: Step) -> list[str]:
     return list(dict.fromkeys([*step.needs, *mentions(step.each), *mentioned]))
 
 
+def tool_name(step: Step) -> Any:
+    """The name of a step's tool, or the tool itself if it has none. It is part of stored journal keys."""
+    return getattr(step.tool, "name", None) or getattr(step.tool, "__name__", step.tool)
+
+
 def require_new_id(step: Step, taken: Collection[str]) -> None:
     if step.id in taken:
         raise PlanError(f"Two steps have the id {step.id!r}. Give each its own.")
