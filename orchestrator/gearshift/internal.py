@@ -15,7 +15,7 @@ from gearshift.bulk.report import JobReport, TaskSummary
 from gearshift.bulk.results import Results, never_ran
 from gearshift.engine.blocking import block_on
 from gearshift.engine.stream import RunStream
-from gearshift.engine.turn import TurnOptions, turn_request
+from gearshift.engine.turn_request import TurnOptions, turn_request
 from gearshift.errors import Fault
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord
 from gearshift.journal.approvals import ApprovalLog

@@ -14,7 +14,7 @@ from gearshift.engine.agent_tool import agent_tool
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
 from gearshift.engine.stream import RunStream
-from gearshift.engine.turn import Messages, TurnOptions, turn_request
+from gearshift.engine.turn_request import Messages, TurnOptions, turn_request
 from gearshift.errors import ConfigError
 from gearshift.forecast.stats import ModelStats
 from gearshift.models.pool import ModelPool

@@ -24,8 +24,9 @@ from gearshift.inference.client import ModelClient
 from gearshift.journal.approvals import ApprovalLog
 from gearshift.journal.checkpoints import JournalCheckpoints
 from gearshift.journal.log import JournalLog
-from gearshift.journal.request import restored_request
-from gearshift.journal.resume import JournalHolds, finish, keep_request, stored_result
+from gearshift.journal.opening import OpenJournals
+from gearshift.journal.request import keep_request, restored_request
+from gearshift.journal.result import keep_result, stored_result
 from gearshift.models.pool import ModelPool
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.locks import LockQueue
@@ -47,7 +48,7 @@ class Engine:
         self.config = config
         self.pool = pool
         self._locks = LoopLocal(LockQueue)
-        self._journals = JournalHolds()
+        self._journals = OpenJournals()
         self._unchecked_state = config.state
 
     async def warm(self, *, simulate: bool = True) -> None:
@@ -134,7 +135,7 @@ class Engine:
             checkpoints = ctx.run.checkpoints = JournalCheckpoints(ctx, log, approvals)
             ctx.run.hooks = checkpoints.hooks.around(ctx.run.hooks)
             result = await self._execute(ctx, keep)
-            await finish(ctx.run, log, result, starved=checkpoints.starved or ctx.run.refused)
+            await keep_result(ctx.run, log, result, starved=checkpoints.starved or ctx.run.refused)
             return result
         result = stored_result(log, request)
         result._feedback = self.feedback

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from functools import cache
@@ -10,7 +11,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from gearshift.errors import ConfigError, StorageError
-from gearshift.journal.log import JournalLog
+from gearshift.journal.keys import digest, outline
+from gearshift.journal.log import FORMAT, HEADER, JournalLog
 from gearshift.runtime.config import AgentConfig
 from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.types.budget import Budget
@@ -24,14 +26,58 @@ INSTRUCTIONS = "instructions"
 """The key of the fact that holds what the run's own function of `Context` returned."""
 GUARDED = "guarded"
 """The key of the fact that the task has passed its guards."""
+_TITLE_CHARACTERS = 200
 
 
 class _IsCode(Exception):
     """Part of an option is a function or a type, which no journal can hold."""
 
 
-def request_data(request: RunRequest, config: AgentConfig) -> dict[str, Any]:
-    """`"code"` names the options that the run had and that must be passed again."""
+def keep_request(log: JournalLog, request: RunRequest, config: AgentConfig) -> None:
+    """Write the header of a new run. An older one must have the same task, and takes the other options anew."""
+    task, deps = _fingerprint(request), request.deps_digest
+    if log.header:
+        _require_same_task(log, request, task)
+    if log.result is not None:
+        return
+    header = {"format": FORMAT, "task": request.task.text[:_TITLE_CHARACTERS], "fingerprint": task}
+    header["request"] = _request_data(request, config)
+    if not log.header:
+        log.write(HEADER, header | {"deps": deps} if deps else header)
+    elif _options(header) != _options(log.header):
+        log.mark(HEADER, log.header | header)
+
+
+def _options(header: dict[str, Any]) -> str:
+    return json.dumps({name: each for name, each in header.get("request", {}).items() if name != "messages"})
+
+
+def _require_same_task(log: JournalLog, request: RunRequest, task: str) -> None:
+    deps = request.deps_digest
+    with log.reading():
+        if log.header["fingerprint"] != task:
+            raise ConfigError(
+                f"Run {request.run_id!r} was started with a different task, history, plan or output type. "
+                "Repeat that call to resume it, or give another run_id."
+            )
+        if deps and log.header.get("deps", deps) != deps:
+            raise ConfigError(
+                f"Run {request.run_id!r} was started with different deps or instructions. Give the same ones to resume "
+                "it, or give this map a run_id of its own."
+            )
+
+
+def _fingerprint(request: RunRequest) -> str:
+    messages = [
+        [each.role, each.text, list(map(asdict, each.attachments)), [call.arguments for call in each.calls]]
+        for each in (*request.history, request.task)
+    ]
+    plan = list(map(outline, request.plan.steps)) if isinstance(request.plan, Plan) else None
+    return digest([messages, request.output.schema, plan])
+
+
+def _request_data(request: RunRequest, config: AgentConfig) -> dict[str, Any]:
+    """The request as JSON data. `"code"` names the options that it had and that must be passed again."""
     had = {"output": request.output is not TEXT, "check": request.check, "tools": request.tools, "allow": request.allow}
     code = [name for name, value in (had | {"guard": request.guard}).items() if value]
     data = {"messages": _adapter(list[Message]).dump_python([*request.history, request.task]), "code": code}

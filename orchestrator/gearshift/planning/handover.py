@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from gearshift.errors import ToolError
 from gearshift.planning.triage import fits_deadline
 from gearshift.runtime.checkpoints import PinnedChoice
-from gearshift.runtime.gate import Proposal
+from gearshift.runtime.draft import Proposal
 from gearshift.runtime.step import StepScope
 from gearshift.runtime.tool_call import running_call
 from gearshift.strategies.context import RunContext

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import anyio
 
-from gearshift.runtime.gate import Draft
+from gearshift.runtime.draft import Draft
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext, keep_changes
 from gearshift.strategies.drafts import Execute, drafting

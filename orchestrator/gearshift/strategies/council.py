@@ -12,7 +12,7 @@ import anyio
 
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.checkpoints import PinnedChoice
-from gearshift.runtime.gate import Draft
+from gearshift.runtime.draft import Draft
 from gearshift.runtime.step import Attempt, effects_notice
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.strategies.context import StepContext

@@ -10,7 +10,7 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
-from gearshift.runtime.gate import Draft, Proposal
+from gearshift.runtime.draft import Draft, Proposal
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext, keep_changes
 from gearshift.types.routes import Route

@@ -9,7 +9,7 @@ import anyio
 
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.checkpoints import PinnedChoice
-from gearshift.runtime.gate import Draft
+from gearshift.runtime.draft import Draft
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.strategies.distill import distill

@@ -9,7 +9,7 @@ import anyio
 
 from gearshift.errors import ModelError
 from gearshift.models.call import ModelCall
-from gearshift.runtime.gate import Draft
+from gearshift.runtime.draft import Draft
 from gearshift.strategies.context import StepContext
 from gearshift.types.routes import Single
 
