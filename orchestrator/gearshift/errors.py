@@ -91,6 +91,7 @@ class ModelError(GearshiftError):
         self.fault: Fault = fault
         self.model = model
         self.status = status
+        """The HTTP status of the provider's answer, if there was one."""
         self.retry_after = retry_after
 
     @property

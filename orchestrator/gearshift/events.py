@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-"""Those that JSON allows in a string, and at which some readers of a stream split it."""
+"""The line breaks that JSON allows in a string, and at which some readers of a stream split it."""
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _plain(part: Any) -> Any:
-    """Routes keep their kind, and a step's tools, check and type are given by name. So is a file."""
+    """A part of an event as JSON data. A route keeps its kind; a tool, check, type or file is given by name."""
     if isinstance(part, Attachment | bytes):
         return Content.of(part).text
     if isinstance(part, Route):
@@ -90,6 +90,7 @@ class StepProgress(_Event):
 
     step_id: str
     done: int
+    """How many items have ended ok."""
     total: int
 
 
@@ -101,6 +102,7 @@ class StepFinished(_Event):
     status: StepStatus
     output: Any
     reason: str | None
+    """Why it did not end ok."""
     seconds: float
 
 
@@ -122,6 +124,7 @@ class ToolFinished(_Event):
     call_id: str
     name: str
     output: str
+    """The result or the error, as text."""
     is_error: bool
     seconds: float
 
@@ -152,7 +155,7 @@ class OutputDraft(_Event):
     value: Any
     step_id: str = ""
     draft: int = 0
-    """A `DraftDropped` with this number withdraws it."""
+    """The attempt that is writing it. A `DraftDropped` with this number withdraws it."""
 
 
 @dataclass(slots=True)
@@ -190,7 +193,7 @@ class WorkFinished(_Event):
     output: str | None = None
     reason: str | None = None
     result: Result[str] | None = field(default=None, repr=False)
-    """None if it ended before its run began, or before the conversation was restored."""
+    """Its run's result. None if it ended before that began, or before the conversation was restored."""
 
 
 @dataclass(slots=True)
@@ -217,3 +220,4 @@ Event = (
     | Sentence
     | Notice
 )
+"""Any event of a run or of a conversation's turn."""

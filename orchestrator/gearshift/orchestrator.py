@@ -1,4 +1,4 @@
-"""The facade."""
+"""`Orchestrator`: the agent that users make, and every way to start a run."""
 
 from __future__ import annotations
 
@@ -54,9 +54,9 @@ class Orchestrator:
     `async with agent:` warms it up and closes it. Without that, the first run warms up before its clock starts.
 
     Args:
-        fast: A model id, a `Model`, or a list of either in order of preference. A missing tier borrows the nearest.
-        standard: Likewise.
-        planner: Likewise.
+        fast: The quick model: an id, a `Model`, or a list in order of preference. A missing tier borrows the nearest.
+        standard: The model that is trusted with hard work, in the same forms.
+        planner: The model that writes plans, in the same forms.
         preset: Fills the tiers that are not given: a provider's name, "local", "local-tiny" or "auto".
         tools: Functions that the models may call.
         instructions: The system prompt, or a function of `Context` that gives it when a run starts.
@@ -216,7 +216,7 @@ class Orchestrator:
         `deps`, `output`, `check`, `tools` and `allow` are code, and are passed as they were to `run`.
 
         Args:
-            run_id: The run's.
+            run_id: The id that the run was started with.
             approvals: By `call_id`: True to allow a waiting call, or a reason to refuse it. The others wait on.
             output: The answer's type.
 
@@ -271,7 +271,7 @@ class Orchestrator:
     async def complete(self, messages: Messages, *, output: Any = str, **options: Unpack[TurnOptions]) -> Result[Any]:
         """Route one turn of a loop that you run. Its answer is in `output`, or its tool calls in `calls`, unrun.
 
-        `budget`, `route`, `deps`, `instructions`, `allow` and `run_id` are those of `run`, but nothing is journalled.
+        `budget`, `guard`, `route`, `deps`, `instructions`, `allow` and `run_id` are as in `run`. Nothing is journalled.
         `max_tokens`, `stop`, `parallel_tool_calls` and the sampling options are those of OpenAI's chat API.
 
         Args:

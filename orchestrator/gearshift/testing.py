@@ -39,10 +39,11 @@ class Turn:
     _: KW_ONLY
     calls: Sequence[Call] = ()
     first_token: float = 0.0
+    """The seconds before its first word or call."""
     seconds: float | None = None
     """When the reply ends; by default, at its first token."""
     finish: Literal["stop", "length", "refused"] | None = "stop"
-    """None cuts the stream."""
+    """Why the model stops. None cuts the stream."""
     error: Exception | None = None
     """Raised after the text and calls."""
 
@@ -58,6 +59,7 @@ class ScriptedBackend(Backend):
 
     def __init__(self, *replies: Any, then: Any = None, hedged: bool = False) -> None:
         self.requests: list[Request] = []
+        """Every request that it has been sent, in order."""
         self._replies = deque(replies)
         self._then = then
         self._hedged = hedged
@@ -67,6 +69,7 @@ class ScriptedBackend(Backend):
         return Model(id, backend=self, **options)
 
     def describe(self, model: Model) -> Profile:
+        """The profile of a scripted model, which reads documents and is hedged only if the backend was told so."""
         return Profile(hedged=self._hedged, documents=True)
 
     def __enter__(self) -> Self:
@@ -77,6 +80,7 @@ class ScriptedBackend(Backend):
             raise AssertionError(f"{len(self._replies)} scripted replies were not used; next is {self._replies[0]!r}")
 
     async def stream(self, request: Request, reply: Reply) -> None:
+        """Keep the request, and write the next scripted reply at its scripted pace."""
         self.requests.append(request)
         if not self._replies and self._then is None:
             raise AssertionError(f"No scripted reply for call {len(self.requests)}: {request.messages[-1].text!r}")

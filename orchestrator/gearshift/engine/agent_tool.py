@@ -22,6 +22,7 @@ _OPTIONS = [name for name in RunOptions.__annotations__ if name not in ("run_id"
 
 
 def agent_tool(engine: Engine, name: str, description: str, output: Any, options: RunOptions) -> Tool[..., Any]:
+    """The tool behind `Orchestrator.as_tool`. It is read-only if the agent can have no effects."""
     if not (isinstance(name, str) and isinstance(description, str) and description.strip()):
         raise ConfigError("as_tool takes a name, and a description that tells the model when to use this agent.")
     require_options(options, _OPTIONS, "output")
@@ -67,7 +68,7 @@ class _AgentCall(Resumable):
         return result.output
 
     def _within(self, call: ToolExecution, request: RunRequest) -> RunRequest:
-        """The run gets its caller's `deps`, keeps to its `allow` and, if it can have effects, shares its journal."""
+        """The request as part of `call`, with the caller's `deps` and `allow` and, if it has effects, its journal."""
         run, outer = call.step.run, call.step.run.request
         journal, approvals = run.checkpoints.nested(call) if call.resumable else (None, {})
         return replace(
@@ -85,6 +86,6 @@ def _both(one: Allow | None, other: Allow | None) -> Callable[[Model], bool] | N
 
 
 def _failure(result: Result[Any], how: str) -> ToolError:
-    """The calling model hears what has been done, so that it does not have that done again."""
+    """The error for the calling model, which lists what has been done so that it is not done again."""
     uncertain = any(each.status == "unknown" and not each.discarded for each in result.effects)
     return ToolError(paragraphs(f"The agent {how}", effects_notice(result.effects)), uncertain=uncertain)

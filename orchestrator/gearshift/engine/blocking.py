@@ -25,7 +25,10 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def block_on(start: Callable[[], Coroutine[Any, Any, T]], context: Context[Any] | None = None) -> T:
-    """Sync calls share one background loop, so connections stay warm. Inside a run, they use that run's."""
+    """Run a coroutine from synchronous code, and wait for its result.
+
+    Sync calls share one background loop, so connections stay warm. Inside a run, they use that run's.
+    """
     parent = caller_of(context)
     loop = parent.run.loop if parent and parent.run.loop.is_running() else _background_loop()
     if loop is asyncio._get_running_loop():  # blocking this loop on its own work would never end

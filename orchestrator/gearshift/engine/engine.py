@@ -91,7 +91,7 @@ class Engine:
         listener: Callable[[Event], None] | None = None,
         keep: Callable[[Result[Any]], None] = lambda result: None,
     ) -> Result[Any]:
-        """`keep` is given the result even when the run fails or is cancelled."""
+        """Start or resume a run. `keep` is given the result even when the run fails or is cancelled."""
         with inside(request.parent):
             return await self._run(request, listener, keep)
 
@@ -126,6 +126,7 @@ class Engine:
         keep: Callable[[Result[Any]], None],
         waited: float,
     ) -> Result[Any]:
+        """Run with the journal's checkpoints, or give the stored result if the run has finished before."""
         keep_request(log, request, self.config)
         approvals = ApprovalLog(log)
         approvals.answer(request.approvals)
@@ -189,7 +190,7 @@ class Engine:
 
 
 def _publish(run: Run, trace: Trace) -> None:
-    """A nested run joins the nearest trace around it that is still open, and then no exporter gets its spans twice."""
+    """Export a run's trace. A nested run's joins the nearest open one around it, and no exporter gets it twice."""
     if caller := next((each for each in outwards(run.caller) if not each.run.ended), None):
         offset = caller.run.recorder.elapsed() - run.recorder.elapsed()
         caller.run.nested.append(NestedRun(trace.run_id, trace.spans, caller.span, offset))
@@ -199,7 +200,7 @@ def _publish(run: Run, trace: Trace) -> None:
 
 
 def _require_writable(state: Path) -> None:
-    """What is learned is written only after a run, which would be a costly time to find that it cannot be."""
+    """Refuse a state folder that cannot be written, now and not after a run has been paid for."""
     import tempfile
 
     try:

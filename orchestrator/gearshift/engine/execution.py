@@ -35,11 +35,11 @@ class Execution:
 
     @property
     def _withheld(self) -> bool:
-        """The task has not passed its guards, so nothing that was written for it may be given out."""
+        """Whether the task has yet to pass its guards, so that nothing written for it may be given out."""
         return self._run.guards is not None and not self._run.guards.passed
 
     async def go(self, *, locked_out: bool = False) -> None:
-        """With `locked_out` the deadline passed before the journal could be opened, so nothing may be done."""
+        """Do the run. With `locked_out` the deadline passed before the journal opened, so nothing is done."""
         run, solver = self._run, self._solver
         if run.request.on_start:
             run.request.on_start(run)
@@ -138,7 +138,7 @@ class Execution:
                 drafts.give_up()
 
     async def _fork(self) -> None:
-        """A run started inside one of its own orchestrator's tools works on the caller's fork."""
+        """Fork the workspace. A run started inside one of its own orchestrator's tools forks the caller's copy."""
         run, caller = self._run, enclosing_step()
         if run.config.workspace is not None:
             inherited = caller.fork if caller and caller.run.config.same_agent(run.config) else None
@@ -197,7 +197,7 @@ class Execution:
 
 
 def _first_error(error: BaseException) -> BaseException:
-    """Task groups wrap errors in groups. Callers get the one that matters."""
+    """The error that matters most, out of the groups that task groups wrap errors in."""
     while isinstance(error, BaseExceptionGroup):
         leaves = [_first_error(each) for each in error.exceptions]
         error = min(leaves, key=lambda leaf: (not isinstance(leaf, Exception), not isinstance(leaf, GearshiftError)))

@@ -32,7 +32,7 @@ class RunStream(Generic[T]):
 
     @property
     def result(self) -> Result[T]:
-        """Ready once the events have ended, or the block has been left."""
+        """The run's result, which is ready once the events have ended or the block has been left."""
         if self._result is None:
             raise GearshiftError("The run has no result yet. Read its events to the end first.")
         return self._result

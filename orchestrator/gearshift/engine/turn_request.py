@@ -57,7 +57,7 @@ _SETTINGS = [each.name for each in fields(ModelSettings)]
 
 
 def turn_request(config: AgentConfig, messages: Messages, output: Any, options: TurnOptions) -> RunRequest:
-    """The task is the last thing that the user said."""
+    """The request of a single turn, whose task is the last thing that the user said."""
     require_options(options, TurnOptions.__annotations__, "output")
     history = _read(messages, config.limits.task)
     asked = next((at for at in reversed(range(len(history))) if history[at].role == "user"), 0)

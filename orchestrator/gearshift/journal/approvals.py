@@ -62,7 +62,7 @@ class ApprovalLog:
         self._log.note(f"shown {call.id}", [call.name, to_jsonable(call.arguments), to_jsonable(call.values)])
 
     def require_tool(self, call_id: str, call: ToolExecution) -> None:
-        """A process that lacks the tool would tell the model so, and the approval would be lost."""
+        """Refuse to resume without the tool of a paused call. The model would be told so, and the approval lost."""
         if call.resumable or self.answers.get(call_id) or f"ending {call_id}" in self._log.facts:
             return
         if (self.has(call_id) and not call.tool) or any(each.startswith(f"{call_id}/") for each in self._shown):
@@ -97,7 +97,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _unordered(data: Any) -> Any:
-    """A set is shown as a list, in an order that differs between processes."""
+    """Data with its lists sorted, since a set is shown as a list, in an order that differs between processes."""
     if isinstance(data, dict):
         return {key: _unordered(value) for key, value in data.items()}
     return sorted(json.dumps(_unordered(each), sort_keys=True) for each in data) if isinstance(data, list) else data

@@ -206,7 +206,7 @@ class JournalCheckpoints(Checkpoints):
             raise WorkspaceError("the run was interrupted while applying them, so some may be in place already.")
 
     async def _check(self, call_id: str, judge: Next[str, Verdict]) -> Verdict:
-        """A fork that was rebuilt must pass again before it is applied."""
+        """The hook on checks, which recalls a verdict. A fork that was rebuilt must pass again before it is applied."""
         key = self._keys.take("check")
         kept = self._log.facts.get(key)
         if kept and not (kept[0] and self._run.fork and not self._tool_calls.workspace_changed):
@@ -216,6 +216,7 @@ class JournalCheckpoints(Checkpoints):
         return verdict
 
     def _same(self, key: str, value: T, kind: Kind) -> T:
+        """The fact under `key`, which becomes `value` if there is none."""
         if key in self._log.facts:
             kept: T = self._log.facts[key]
             return kept

@@ -56,9 +56,9 @@ class JournalKeys:
         return f"{self.here()}/{name}#{self._counts[self._counter(name)] + ahead}"
 
     def name_step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None) -> str:
-        """Plans reuse ids, so a step is known by what it says, the steps that it needs and the one that it replaces.
+        """Give a step its key, from what it says, the steps that it needs and the one that it replaces.
 
-        An item is known by its place in the list, and has its fan-out as its one input.
+        Its id is not enough, since plans reuse ids. An item goes by its place, and has its fan-out as its one input.
         """
         lineage = [self._names.get(each) for each in (*inputs, earlier) if each]
         work = state.item.position if state.item else outline(state.step)
@@ -91,7 +91,7 @@ class JournalKeys:
 
 
 def _route_label(route: Route) -> str:
-    """It reads like `str(route)`, but that may be reworded and this is stored."""
+    """A route's part of a key. It reads like `str(route)`, but that may be reworded and this is stored."""
     if isinstance(route, Single):
         name = f"{route.tier}[{route.index}]" if route.index else route.tier
         return f"{name} ({route.lane} lane)" if route.lane else name
@@ -111,7 +111,7 @@ def digest(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Neither a set's order nor an object's address outlives the process."""
+    """A value as JSON data that outlives the process, which a set's order and an object's address do not."""
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
     return to_jsonable_python(value, bytes_mode="hex", fallback=lambda each: type(each).__name__)

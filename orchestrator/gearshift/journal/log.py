@@ -89,7 +89,7 @@ class JournalLog:
         self.require_working()
 
     async def wait_for_writes(self) -> bool:
-        """The run is over. Returns whether its facts were written, or had failed to be, before it had to return."""
+        """Wait for the last facts while the run can. Returns whether they were written, or failed, in that time."""
         now = asyncio.get_running_loop().time()
         self._gives_up_at = self._gives_up_at or max(self.deadline, now + GRACE_SECONDS)
         if self._writer:
@@ -113,6 +113,7 @@ class JournalLog:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """A block in which data of the wrong shape means that the journal is damaged."""
         try:
             yield
         except (ValueError, TypeError, LookupError, AttributeError) as error:
@@ -165,6 +166,9 @@ def _facts(entries: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _builds_on(reply: str, earlier: str) -> bool:
-    """Steps know nothing of each other's failures. Every step follows from the plan, and a revision from them all."""
+    """Whether a reply follows from a tentative fact, and so makes it binding.
+
+    Steps know nothing of each other's failures. Every step follows from the plan, and a revision from them all.
+    """
     scope, earlier_scope = reply.split("/")[1], earlier.split("/")[1]
     return scope == earlier_scope or not earlier_scope.startswith("step ") or scope.startswith("plan revise")

@@ -93,14 +93,14 @@ class ModelCallLog:
         return place in self._replayed
 
     def bill(self, span: Span) -> None:
-        """Every request is billed, the failed and the cancelled too."""
+        """Note what a request cost, even one that failed or was cancelled."""
         if span.usage:
             self._log.note(
                 f"bill {self._log.execution}.{next(self._bills)}", {"usd": span.usd, "usage": asdict(span.usage)}
             )
 
     def carry_bills(self) -> None:
-        """Earlier executions' costs count in this one's budget and result. As spans, they would count twice."""
+        """Count earlier executions' costs in this one's budget and result. As spans, they would count twice."""
         costs = [
             Cost(bill["usd"], 1, bill["usage"]["input"], bill["usage"]["output"], bill["usage"]["estimated"])
             for key, bill in self._log.facts.items()

@@ -20,7 +20,7 @@ class OpenJournals:
 
     @asynccontextmanager
     async def hold(self, journal: Journal, run_id: str, deadline: float) -> AsyncIterator[JournalLog | None]:
-        """Gives None if the journal could not be opened by `deadline`."""
+        """A block in which the run's journal is held. It gives None if that could not be opened by `deadline`."""
         entries = log = None
         with anyio.CancelScope(deadline=max(deadline, anyio.current_time() + GRACE_SECONDS)):
             await self.settle(run_id)

@@ -137,9 +137,10 @@ class ToolCallLog:
         effects[:] = [*self._unreached.values(), *(each for each in effects if each.call_id not in self._unreached)]
 
     def _compare(self, call: ToolExecution, lock: LockRequest, first: ToolOutcome | None) -> None:
-        """A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of.
+        """Note the reads that now differ, and the edits that rest on them.
 
-        The first release journalled reads in their plain form.
+        A new fork has whatever was done to the real files meanwhile, which replayed replies know nothing of. The first
+        release journalled reads in their plain form.
         """
         if call.has_effects:
             if self._changed.intersection(lock.writes) or (first and call.is_error and not first.is_error):

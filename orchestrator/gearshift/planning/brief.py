@@ -17,6 +17,7 @@ _REFERENCE = {"type": "string", "pattern": r"^[$][{][^{}\x22]+[}]$"}
 
 
 def planner_call(run: Run) -> ModelCall:
+    """The call that asks the planner for a run's first plan."""
     request, config = run.request, run.config
     talk = without_tool_turns(request.history, dialogue_only=True)
     checks = [_entry(name, each.signature.description, each.signature.schema) for name, each in config.checks.items()]
@@ -29,14 +30,14 @@ def planner_call(run: Run) -> ModelCall:
 
 
 def _example(*, checked: bool) -> list[Message]:
-    """An earlier turn, because small models copy an example that stands in the system prompt."""
+    """An example as an earlier turn, because small models copy one that stands in the system prompt."""
     name = "plan_checked_example" if checked else "plan_example"
     checks = [prompt("plan_checked_example_check")] if checked else []
     return [Message("user", _request(prompt(f"{name}_task"), checks)), Message("assistant", prompt(name))]
 
 
 def _request(task: str, checks: list[str]) -> str:
-    """Checks are offered beside the task, so that the example's own is not taken to be on offer."""
+    """The task and the checks on offer. They stand together, so that the example's check is not taken as offered."""
     return paragraphs(_section("checks", checks), prompt("plan_task", task=task))
 
 

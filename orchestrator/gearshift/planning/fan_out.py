@@ -101,7 +101,7 @@ class FanOut:
             self._run.emit(StepProgress(self._state.id, self._done, len(self._state.items)))
 
     def _shared_inputs(self) -> StepInputs:
-        """An item is not shown the whole list, unless the step names that elsewhere too."""
+        """The inputs of every item. They lack the whole list, unless the step names that elsewhere too."""
         step = self._state.step
         hidden = set(mentions(step.each)).difference(mentions([step.task, step.args, step.check_args]))
         outputs = {name: each for name, each in self._inputs.outputs.items() if name not in hidden}
@@ -152,7 +152,7 @@ def _with_finished(values: Sequence[Any], before: Sequence[StepState]) -> Sequen
 
 
 def _is_same_work(first: Step, second: Step) -> bool:
-    """A planner that mends a fan-out keeps its id, or else what it does to each item."""
+    """Whether one fan-out mends the other. A planner keeps its id, or else what it does to each item."""
     same_kind = (first.tool, first.output) == (second.tool, second.output)
     return same_kind and (first.id == second.id or (first.task, first.args) == (second.task, second.args))
 

@@ -26,7 +26,7 @@ class StepGraph:
         return self.ends[0] if len(self.ends) == 1 else None
 
     def finished(self) -> dict[str, StepState]:
-        """A replan step has not finished until the steps that it added have."""
+        """The steps that ended ok. A replan step has not finished until the steps that it added have."""
         return {name: state for name, state in self._steps.items() if all(each.ok for each in state.sources())}
 
     def unfinished(self) -> list[StepState]:

@@ -60,5 +60,5 @@ class Handover:
 
 
 def _has_effects(step: StepScope) -> bool:
-    """Those of the same turn count, and those in other drafts' copies of the workspace do not."""
+    """Whether the step has had effects. Those of this turn count, and those in other drafts' forks do not."""
     return any(not each.discarded and (step.fork is None or step.fork.sees(each)) for each in step.state.effects)

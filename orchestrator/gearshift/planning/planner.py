@@ -120,7 +120,7 @@ class Planner:
     async def _write(
         self, scheduler: Scheduler, kind: PlanPurpose, asker: StepState | None, *, repair: bool = False
     ) -> Schedule | NoPlan:
-        """One reply. Its steps are still running when this returns them."""
+        """Have the planner write one reply. Its steps are still running when this returns them."""
         run, replan = self._run, asker if kind == "replan" else None
         if isinstance(tier := await planning_tier(self._ctx, "repair" if repair else kind), PlanDeclined):
             return tier

@@ -17,12 +17,16 @@ _WORK_CHARACTERS = 200
 
 
 def revision_notice(run: Run) -> Message:
+    """The request to revise a plan, with how each step ended and the effects that stand."""
     steps = "\n".join(_finished(each) if each.ok else _failed(each) for each in run.steps.values())
     return Message("notice", prompt("plan_revise", progress=paragraphs(steps, effects_notice(run.effects))))
 
 
 def round_notice(run: Run, replan: StepState, standing: Collection[str], *, last: bool) -> Message:
-    """The outputs that the replan step asked to see get more room. Failures in this plan are left to a revision."""
+    """The request to go on from a replan step.
+
+    The outputs that the replan step asked to see get more room. Failures in this plan are left to a revision.
+    """
     room = max(_OUTPUT_CHARACTERS, run.limits.tool_output // max(1, len(replan.needs)))
 
     def line(state: StepState) -> str:

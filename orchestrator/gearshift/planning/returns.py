@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 600
 
 
 def returns(function: Callable[..., Any]) -> str | None:
-    """None where the type says nothing that a reference could use, or has no schema."""
+    """The sketch of a function's return type, or None if that has no schema or nothing for a reference to use."""
     try:
         return _sketch_of(return_type(function))
     except Exception:  # an annotation may be anything at all
@@ -26,7 +26,7 @@ def returns(function: Callable[..., Any]) -> str | None:
 
 @lru_cache(maxsize=256)
 def _sketch_of(kind: Any) -> str | None:
-    """Fields go by their own names, as references do."""
+    """The deepest sketch that is short enough. Fields go by their own names, as references do."""
     schema = TypeAdapter(kind).json_schema(by_alias=False, mode="serialization", schema_generator=QuietSchema)
     for depth in range(_DEEPEST, 0, -1):
         sketch = _sketch(schema, schema.get("$defs", {}), depth)

@@ -48,7 +48,7 @@ class Scheduler:
 
 @asynccontextmanager
 async def scheduling(ctx: RunContext, graph: StepGraph, go_on: Round) -> AsyncIterator[Scheduler]:
-    """On leaving, every step that was scheduled has ended."""
+    """A block in which steps are scheduled. On leaving it, they have all ended."""
     graph.remember_fan_outs()
     async with anyio.create_task_group() as tasks:
         yield Scheduler(ctx, graph, go_on, tasks, Workload(graph))
@@ -110,13 +110,13 @@ class Schedule:
         self._wake()
 
     def expect_more(self) -> None:
-        """Another step follows the latest."""
+        """Note that another step follows the latest, which is therefore not the last."""
         if self._maybe_last:
             self._maybe_last = None
             self._wake()
 
     def seal(self) -> None:
-        """The plan is complete. Raises `PlanError` if it cannot run."""
+        """Mark the plan as complete, which lets its effects run. Raises `PlanError` if it cannot run."""
         graph, needs = self._scheduler.graph, dependencies(list(self.steps.values()), self.known)
         if self._replan:
             if self.steps and not self._nodes:

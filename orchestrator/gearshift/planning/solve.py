@@ -130,7 +130,7 @@ class Solver:
     async def _by_planner(
         self, asker: StepState | None = None, notes: str = "", on_valid: Callable[[], None] | None = None
     ) -> NoPlan | None:
-        """Returns why, if there is no plan."""
+        """Plan the task and revise the plan while it falls short. Returns why, if there is no plan."""
         if failure := await self._planner.plan(asker, notes, on_valid):
             return failure
         await self._conclude()
@@ -198,7 +198,7 @@ class Solver:
         return stuck or self._planner.out_of_rounds or bool(self._run.pending)
 
     def _raise_if_unserved(self) -> None:
-        """A run fails outright when models failed it and none finished a step or left an answer."""
+        """Raise a model's error if models failed the run, and none finished a step or left an answer."""
         if self.status == "ok" or self._run.pending or self.answer():
             return
         attempts = [state.answer for state in with_items(self._run.steps.values()) if state.answer]

@@ -139,6 +139,7 @@ def recorded(run: Run, state: StepState) -> Iterator[Span]:
 async def perform(
     run: Run, state: StepState, prepare: Callable[[], PreparedStep], position: Callable[[], Position]
 ) -> None:
+    """Run a step's model or tool, and record how it ended. Both functions are called only once it has begun."""
     step, result = state.step, state.result
     with recorded(run, state):
         try:

@@ -13,6 +13,7 @@ class PlanDeclined(Exception):
 
 
 async def planning_tier(ctx: RunContext, purpose: PlanPurpose) -> str | PlanDeclined:
+    """The tier that the policy wants to plan, or its refusal."""
     run, policy = ctx.run, ctx.run.config.policy
     fresh = await policy.tier_of_plan(_context(ctx, purpose), run.config.route) if policy.routes_plans else "planner"
     if tier := run.checkpoints.pin(PinnedChoice.PLANNING_TIER, fresh):

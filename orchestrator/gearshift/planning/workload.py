@@ -38,11 +38,11 @@ class Workload:
             self._soundness *= 1 - state.risk
 
     def recount(self) -> None:
-        """A step that had finished counts no longer."""
+        """Work out again the chance that every finished step was right, since one of them counts no longer."""
         self._soundness = math.prod(1 - state.risk for state in with_items(self._graph.finished().values()))
 
     def measure_chains(self) -> None:
-        """The graph has changed. A replan step counts as the planner's call and one step after it."""
+        """Count the model calls that must follow each step. A replan step is the planner's call and one step more."""
         steps = {state.id: state.step for state in self._graph.unfinished()}
         graph, self._after = in_order({name: self._graph.needs[name] for name in steps}), {}
         for name in reversed(graph):
@@ -51,7 +51,10 @@ class Workload:
                 self._after[need] = max(self._after.get(need, 0), chain)
 
     def position(self, state: StepState, *, sealed: bool) -> Position:
-        """One more step follows if the answer has to be written, and is assumed to until the plan is complete."""
+        """Where a step stands in the plan.
+
+        One more step follows if the answer has to be written, and is assumed to until the plan is complete.
+        """
         end = self._graph.only_end
         more = int(not sealed or end is None or end.step.each is not None)
         after = self._after.get(state.step.id, 0) if sealed else 0

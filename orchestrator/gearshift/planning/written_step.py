@@ -33,7 +33,7 @@ _USELESS_WITHOUT = {"args": "tool", "check_args": "check", "output": "task", "to
 
 
 def read_step(data: Mapping[str, Any], ids: Collection[str]) -> Step:
-    """`ids` are those of the steps before it."""
+    """The step that the planner wrote as `data`. `ids` are those of the steps before it."""
     fields: dict[str, Any] = {}
     step = f"Step {data.get('id')!r}"
     for written, value in data.items():

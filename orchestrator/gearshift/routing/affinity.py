@@ -15,7 +15,7 @@ _LATENESS = 0.05
 
 
 async def with_affinity(ctx: StepContext, terms: TurnTerms, context: RouteContext, fresh: Decision) -> Decision:
-    """`fresh` is what the policy would do with the turn if no loop led up to it."""
+    """The decision for a turn of a caller's loop. `fresh` is what the policy chose as if no loop led up to it."""
     opener, config = next(fresh.route.tiers()), ctx.run.config
     tiers = (opener, *context.tiers)
     author = terms.author(ctx.models.allowed)

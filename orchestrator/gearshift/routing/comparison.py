@@ -15,7 +15,7 @@ _WRAPPING = " \n.!。\"'`*()"
 
 
 def same_answer(one: Attempt, other: Attempt, asked: int) -> bool | None:
-    """Compares their answers, or else the tool calls of their first turn, which follows `asked` messages."""
+    """Whether they agree: in their answers, or else in the calls of their first turn, after `asked` messages."""
     if one.valid and other.valid and not (one.messages[-1].calls or other.messages[-1].calls):
         return _same(to_jsonable(one.value), to_jsonable(other.value))
     calls = [each.messages[asked].calls if len(each.messages) > asked else () for each in (one, other)]
@@ -28,7 +28,7 @@ def same_answer(one: Attempt, other: Attempt, asked: int) -> bool | None:
 
 
 def _same(one: Any, other: Any) -> bool | None:
-    """None when they differ only in prose or code."""
+    """Whether two JSON values agree, or None when they differ only in prose or code."""
     if one == other:
         return True
     if isinstance(one, str) and isinstance(other, str):

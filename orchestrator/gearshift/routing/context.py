@@ -45,6 +45,7 @@ class Position:
 def build_route_context(
     ctx: StepContext, position: Position, tried: Sequence[Route]
 ) -> tuple[RouteContext, Forecaster]:
+    """What the policy is told of a step, and the forecaster of its routes."""
     run, models, step, budget = ctx.run, ctx.models, ctx.state.step, ctx.run.request.budget
     looping = run.request.turn is None
     tools = list((run.request.turn.tools if run.request.turn else ctx.toolset()).values())
@@ -113,13 +114,16 @@ def build_route_context(
 
 
 def _side_by_side(fast: Profile, standard: Profile) -> bool:
-    """Where a second request cannot run beside the first, there is no backstop, probe or lookahead."""
+    """Whether a second request can run beside the first. If not, there is no backstop, probe or lookahead."""
     return fast.hedged and standard.hedged and not (fast.host and fast.host == standard.host)
 
 
 @lru_cache(maxsize=32)
 def _narrow(limits: Limits, side_by_side: bool, places: int | None) -> Limits:
-    """Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong."""
+    """The limits without the routes that the models have no room for.
+
+    Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong.
+    """
     ruled_out = {"backstop": not side_by_side, "race": places == 1 and "cascade" in limits.routes}
     routes = tuple(kind for kind in limits.routes if not ruled_out.get(kind)) or ("single",)
     drafts = limits.drafts if ruled_out["race"] else min(limits.drafts, places or limits.drafts)
@@ -127,14 +131,14 @@ def _narrow(limits: Limits, side_by_side: bool, places: int | None) -> Limits:
 
 
 def _other_lanes(models: ModelClient, endpoint: Endpoint) -> tuple[Lane, ...]:
-    """Those that have a price and are not known to be full."""
+    """The lanes of an endpoint that have a price and are not known to be full."""
     lanes: tuple[Lane, ...] = ("priority", "flex")
     priced = (lane for lane in lanes if lane in endpoint.profile.prices)
     return tuple(lane for lane in priced if models.health[Target(endpoint, lane)].cool_down.until <= models.run.now())
 
 
 def _risk_share(run: Run, position: Position) -> float | None:
-    """The steps' chances of success multiply to the run's, so the unfinished ones share what the others have left."""
+    """A step's share of the risk. Chances of success multiply, so unfinished steps share what the others left."""
     risk = run.request.budget.risk
     if risk is None or position.steps == 1:
         return risk

@@ -92,7 +92,7 @@ class OutcomeRecorder:
         return AnswerRecord(features=step.features, check=step.check, drafts=drafts, risk=risk, merger=merged)
 
     def _learn_loop(self, step: StepProfile, attempt: Attempt, route: Route) -> None:
-        """A transcript that was handed on is one loop, and no one model's."""
+        """Learn a tool loop's length. A transcript that was handed on is one loop, and no one model's."""
         assert step.toolset and attempt.endpoint
         added, own = attempt.messages[len(self._ctx.messages) :], max(1, attempt.turns)
         turns = max(1, sum(message.role == "assistant" for message in added))
@@ -108,7 +108,7 @@ class OutcomeRecorder:
                 self._stats.observe(lesson)
 
     def _compare(self, step: StepProfile, attempts: Sequence[Attempt]) -> None:
-        """Where a weaker model answered beside a stronger one, whether they agree is evidence about the weaker."""
+        """Learn of a weaker model from whether it agreed with a stronger one that answered beside it."""
         by_model = {each.endpoint: each for each in attempts if each.endpoint and each.purpose != "refine"}
         if len(by_model) < 2:
             return
@@ -135,6 +135,6 @@ class OutcomeRecorder:
 
 
 def _was_judged(attempt: Attempt) -> bool:
-    """A refiner has seen other drafts, so its answer says little of how it does alone."""
+    """Whether an attempt's end says how its model does alone. A refiner's does not, since it saw other drafts."""
     ended = attempt.verdict is not None or attempt.status == "check_failed" or attempt.outdone
     return ended and attempt.endpoint is not None and attempt.purpose != "refine"

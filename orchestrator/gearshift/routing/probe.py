@@ -34,7 +34,7 @@ class Probe:
 
     @classmethod
     def admit(cls, ctx: StepContext, tier: str, forecaster: Forecaster) -> Probe | None:
-        """None if it could hold up another call, for want of money or of room, or would pass `Limits.probes`."""
+        """A probe of `tier`, or None if it could hold up another call, for money or room, or pass `Limits.probes`."""
         models, endpoint = ctx.models, forecaster.step.endpoint(Single(tier))
         if not (models.has_room_to_spare(endpoint) and may_hedge(Target(endpoint, endpoint.lane))):
             return None

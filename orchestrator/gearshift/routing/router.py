@@ -28,7 +28,7 @@ _FORECAST = ("seconds", "usd", "p_wrong", "p_late")
 async def route_and_run(
     ctx: StepContext, position: Callable[[], Position], best: Callable[[], Attempt | None]
 ) -> Attempt:
-    """`best` gives the answer that stands if none is accepted."""
+    """Take routes until one is accepted or none is left. `best` gives the answer that stands if none is."""
     run, outcomes = ctx.run, OutcomeRecorder(ctx)
     pinned = run.request.route or ctx.state.step.route
     tried: list[Route] = []
@@ -59,6 +59,7 @@ async def route_and_run(
 async def decide(
     ctx: StepContext, position: Position, tried: Sequence[Route] = ()
 ) -> tuple[Decision, Forecaster, RouteContext]:
+    """The route for a step: a pinned one, its specialist, or the policy's choice."""
     run, step = ctx.run, ctx.state.step
     context, forecaster = build_route_context(ctx, position, tried)
     if pinned := run.request.route or step.route:
@@ -76,7 +77,7 @@ async def decide(
 async def _follow(
     ctx: StepContext, decision: Decision, forecaster: Forecaster, routed: RouteContext | None, outcomes: OutcomeRecorder
 ) -> Attempt:
-    """`routed` is what the policy was told, unless the route is pinned."""
+    """Run a decision's route, and learn from it. `routed` is what the policy was told, unless it is pinned."""
     run, state = ctx.run, ctx.state
     state.result.decision = decision
     state.risk = decision.forecast.risk if decision.forecast else 0.0

@@ -41,38 +41,38 @@ class DraftOrder:
     heard: Sequence[int] | None = None
     chosen: int | None = None
     pin: Callable[[list[int], int | None], None] | None = None
-    """Takes the same two for this execution."""
+    """Records `heard` and `chosen` for this execution."""
 
 
 class Checkpoints:
     """The checkpoints of a run with no journal, which do nothing. A journal's give back what they were first given."""
 
     def begin(self) -> None:
-        """The run's span has opened."""
+        """Called when the run's span has opened."""
 
     def end(self) -> None:
-        """The run's span is about to close."""
+        """Called when the run's span is about to close."""
 
     def guards_passed(self) -> bool:
         """Whether the task passed its guards in an earlier execution."""
         return False
 
     def pass_guards(self) -> None:
-        """It has now."""
+        """Record that the task has passed its guards."""
 
     def enter(self, span: Span, subject: Route | bool) -> None:
-        """A span has opened for a route, or for a plan that is or is not a revision."""
+        """Name a span that has opened for a route, or for a plan that is or is not a revision."""
 
     def replayed(self, span: Span) -> bool:
         """Whether any reply inside `span` came from an earlier execution."""
         return False
 
     def pin(self, choice: PinnedChoice, value: T) -> T:
-        """`value` must be JSON data."""
+        """The value that this choice had at first. It must be JSON data."""
         return value
 
     def step(self, state: StepState, inputs: Sequence[StepState], earlier: StepState | None, final: bool) -> bool:
-        """A step is ready. Pins whether it is the last, which depends on how far the planner had got."""
+        """Name a step that is ready, and pin whether it is the last, which depends on how far the planner had got."""
         return final
 
     def rounds(self) -> Sequence[str]:
@@ -80,12 +80,14 @@ class Checkpoints:
         return ()
 
     def round_begins(self, name: str) -> None:
-        """It is a replan step's turn."""
+        """Record that a replan step has its turn."""
 
     def decision(self, fresh: Decision) -> Decision:
+        """The route that was first chosen here."""
         return fresh
 
     def draft_order(self) -> DraftOrder:
+        """How the round of drafts that starts here ended before, and the means to record how it ends now."""
         return DraftOrder()
 
     def replays_turn(self) -> bool:
@@ -97,12 +99,13 @@ class Checkpoints:
         return fresh
 
     def before_turn(self, messages: list[Message]) -> None:
-        """Pins, in place, the results and notices that a model is about to be sent."""
+        """Pin, in place, the results and notices that a model is about to be sent."""
 
     def hung_up(self, text: str) -> None:
-        """The last model call was cut off on purpose. What had been heard stands as its reply."""
+        """Record what was heard of a model call that was cut off on purpose, which stands as its reply."""
 
     def call_id(self, call: ToolExecution) -> str:
+        """The id that this call had at first."""
         return call.id
 
     def was_put_off(self, call: ToolExecution) -> bool:
@@ -110,7 +113,7 @@ class Checkpoints:
         return False
 
     def put_off(self, call: ToolExecution) -> None:
-        """Keeps the call as it is about to be shown."""
+        """Keep a call that waits for approval, as it is about to be shown."""
         raise ConfigError(
             f"approve returned Pause() for {call.name}, but this run has no journal to wait in. "
             "Give the orchestrator a state folder and the run a run_id. A conversation's turn cannot pause."
@@ -125,16 +128,16 @@ class Checkpoints:
         return None, {}
 
     def bill(self, span: Span) -> None:
-        """A request of a nested run has ended."""
+        """Record the cost of a nested run's request."""
 
     def recall(self, call: ToolExecution) -> None:
-        """Ends the call now, if it ended in an earlier execution."""
+        """End the call now, if it ended in an earlier execution."""
 
     async def starting(self, effect: Effect) -> None:
-        """Returns once a crash would leave word that the effect may have happened."""
+        """Wait until a crash would leave word that the effect may have happened."""
 
     def ended(self, call: ToolExecution) -> None:
-        """A tool call has its result."""
+        """Record a tool call's result."""
 
     def landed(self, call: ToolExecution) -> bool:
         """Whether the model may now hear of a background call's end."""
@@ -145,9 +148,10 @@ class Checkpoints:
         return fresh
 
     def answer_stands(self) -> None:
-        """There was no time for that."""
+        """Record that a model's answer stood, since there was no time to wait for its jobs."""
 
     def patch(self, fresh: str | None) -> str | None:
+        """The changes that the run first set out to commit."""
         return fresh
 
     async def commit(self, fork: TrackedFork, patch: str | None) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Proposal:
-    """The calls with effects that a draft wants to make. Two are equal if they give the same functions the same."""
+    """The calls with effects that a draft wants to make. Two are equal if their functions and arguments are."""
 
     def __init__(self, calls: Sequence[ToolExecution]) -> None:
         self.calls = calls
@@ -84,7 +84,7 @@ class Draft:
         return self._speaking or self.chosen.is_set()
 
     async def propose(self, proposal: Proposal) -> Proposal:
-        """Returns only if this draft is chosen or granted its calls. It gives the calls that are really to be made."""
+        """Wait until this draft is chosen or granted its calls, and return the calls that are really to be made."""
         if not self.chosen.is_set():
             assert self.span
             self.proposal, self.span.attributes["outcome"] = proposal, "proposed"

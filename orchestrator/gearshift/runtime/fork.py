@@ -66,6 +66,7 @@ class TrackedFork:
             pass
 
     async def commit(self) -> None:
+        """Apply its changes, and hand its effects, to the copy that it came from."""
         assert self._parent
         await self.quiesce()
         async with self._parent._between_calls(exclusive=True):
@@ -75,7 +76,7 @@ class TrackedFork:
                 self._parent.effects += self.effects
 
     async def discard(self) -> None:
-        """Its diff can still be read afterwards. Does nothing once the fork has ended."""
+        """Throw the copy away, unless it has ended already. Its diff can still be read afterwards."""
         if not self._open:
             return
         try:

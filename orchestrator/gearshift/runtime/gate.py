@@ -57,7 +57,7 @@ class EffectGate:
             await self._propose(run, self.draft, held)
 
     async def wait_to_pause(self, run: Run, call: ToolExecution) -> None:
-        """A pause stops the whole step, so like an effect it is only for a draft that has been chosen."""
+        """Wait until the call's draft is chosen. A pause stops the whole step, so it is held back like an effect."""
         if self.draft and not call.proposed:
             later = (each for each in call.turn if each.pending and each.needs_approval and each is not call)
             await self._propose(run, self.draft, [call, *later])
@@ -78,7 +78,7 @@ class EffectGate:
                 call.take_result(first)
 
     def _recall(self, call: ToolExecution) -> None:
-        """After any other effect the same call may well give another result, so it is then made anew."""
+        """Give a call the result of the same one in `made`. After any other effect, each is made anew."""
         if first := next((each for each in self.made if Proposal([each]) == Proposal([call])), None):
             self.made.remove(first)
             call.take_result(first)

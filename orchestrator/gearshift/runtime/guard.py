@@ -44,7 +44,10 @@ class Guards:
     def of(
         cls, request: RunRequest, config: AgentConfig, caller: Caller | None, listener: Callable[[Event], None] | None
     ) -> Guards | None:
-        """A guard neither judges nor holds back the runs inside itself, however deep, since that would never end."""
+        """The guards that a run must wait for, if any.
+
+        A guard neither judges nor holds back the runs inside itself, however deep, since that would never end.
+        """
         callers = list(outwards(caller))
         guarding = any(each.is_guard and each.run.config.same_agent(config) for each in callers)
         checks = [each for each in (None if guarding else config.guard, request.guard) if each]
@@ -118,5 +121,5 @@ class Guards:
 
 
 def _broken(run: Run, check: Check, error: Exception) -> NoReturn:
-    """A guard that raises has decided nothing, so the run neither goes on nor is stored as refused."""
+    """Raise for a guard that raised. It has decided nothing, so the run neither goes on nor is stored as refused."""
     raise CheckError(f"Guard {check.name!r} raised {run.config.masked(error)}") from error

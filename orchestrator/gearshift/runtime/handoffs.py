@@ -26,6 +26,7 @@ class _Transfer:
 
 
 def handoff_tools(specialists: Mapping[str, Specialist]) -> Toolset:
+    """A tool for each specialist that takes hand-offs, by the specialist's name."""
     return {
         name: tool(
             _Transfer(name),
@@ -39,7 +40,7 @@ def handoff_tools(specialists: Mapping[str, Specialist]) -> Toolset:
 
 
 def _tool_name(specialist: str) -> str:
-    """A name that has to be changed to suit providers gets a checksum, so that two cannot become the same."""
+    """The name of a specialist's tool. One that is changed to suit providers gets a checksum, to keep it apart."""
     name = f"transfer_to_{specialist.replace(' ', '_')}"
     plain = re.sub(r"[^a-zA-Z0-9_-]", "", name)[:_LONGEST_NAME]
     return name if plain == name else f"{plain[: _LONGEST_NAME - 8]}{crc32(ascii(name).encode()):08x}"

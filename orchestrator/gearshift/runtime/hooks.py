@@ -27,11 +27,11 @@ class Hooks:
     model_call: Hook[ModelCall, Completion] | None = None
     tool_call: Hook[ToolInvocation, Any] | None = None
     check: Hook[str, Verdict] | None = None
-    """Its call is the id that the check is given."""
+    """Wraps a check. What it passes on is the call id that the check is given."""
 
     @classmethod
     def of(cls, hooks: Iterable[object]) -> Hooks:
-        """The user's, the first outermost."""
+        """The user's hooks, checked and composed with the first outermost."""
         if not isinstance(hooks, Iterable) or isinstance(hooks, str):
             raise ConfigError("hooks takes a list, such as hooks=[Cache()].")
         composed = cls()
@@ -63,6 +63,7 @@ def _nest(outer: Hook[CallT, ResultT] | None, inner: Hook[CallT, ResultT] | None
 async def _checked(
     owner: object, hook: Hook[ModelCall, Any], call: ModelCall, next: Next[ModelCall, Any]
 ) -> Completion:
+    """Call a user's `model_call`, and mark a completion that no model gave."""
     asked = False
 
     def ask(call: ModelCall) -> Awaitable[Any]:

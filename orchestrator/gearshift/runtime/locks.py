@@ -113,7 +113,7 @@ def _folders(key: Key) -> list[Key]:
     return [key[:length] for length in range(len(key))]
 
 
-held_lock: ContextVar[LockRequest | None] = ContextVar("gearshift_calling_tool", default=None)
+held_lock: ContextVar[LockRequest | None] = ContextVar("gearshift_held_lock", default=None)
 """The lock of the tool that the current code is running inside."""
 
 
@@ -176,7 +176,7 @@ class LockQueue:
         return set().union(*earlier) - lock.overtakes
 
     def _waits_on(self, start: LockRequest, locks: set[LockRequest]) -> bool:
-        """Whether `start` cannot end before one of `claims` does."""
+        """Whether `start` cannot end before one of `locks` does."""
         seen, stack = {start}, [start]
         while stack:
             lock = stack.pop()

@@ -33,6 +33,7 @@ class LoadedPolicy:
             raise ConfigError(f"{self.name!r} is not a policy. Give a function, or an instance with a route method.")
 
     async def decide(self, context: RouteContext, vet: Callable[[Route | str], Route]) -> Decision:
+        """The policy's route for a step. `vet` raises if a route names a tier that does not exist."""
         choice = await self._ask(self._route, context)
         try:
             decision = choice if isinstance(choice, Decision) else Decision(choice, f"chosen by policy {self.name}")

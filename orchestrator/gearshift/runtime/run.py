@@ -120,7 +120,7 @@ class Run:
         return all(signal.event.is_set() for signal in self.signals)
 
     def confirm(self, asked: float) -> None:
-        """A provisional run is wanted, and has been since `asked` on the loop's clock. Its budget counts from then."""
+        """Make a provisional run real. Its budget counts from `asked`, on the loop's clock."""
         assert self.confirmation
         self._asked = self.recorder.elapsed() - (self.now() - asked)
         self.deadline = self.scope.deadline = min(asked + self._seconds, self._latest)
@@ -136,7 +136,7 @@ class Run:
             self.config = replace(config, instructions=paragraphs(config.instructions, shared, self.instructions))
 
     def bill_nested(self, span: Span) -> None:
-        """A span has ended in a run inside this one, which may be on another thread's loop."""
+        """Journal the cost of a span of a run inside this one, which may be on another thread's loop."""
         if span.usage and not self.loop.is_closed():
             if asyncio.get_running_loop() is self.loop:
                 self.checkpoints.bill(span)
@@ -146,7 +146,7 @@ class Run:
                 self.caller.run.bill_nested(span)
 
     def release(self) -> None:
-        """It is over. Dropping the callbacks that lead back to it frees it at once, without a collector's pause."""
+        """Drop the callbacks that lead back to a run that is over, so that it is freed without a collector's pause."""
         self.listener = self.output_drafts = None
         if self.guards and self.guards.passed:  # or they still hold back a thread that it has left behind
             self.guards = None
@@ -166,7 +166,7 @@ class Run:
         return math.inf if budget is None else max(budget - self._waited(), budget / 2)
 
     def time_first_text(self) -> None:
-        """There is text for the user, whether or not anyone is listening. Only the first time counts."""
+        """Record when the user first had text, whether or not anyone is listening."""
         if (budget := self._first_text_budget) is not None:
             self._first_text_budget = None
             seconds = self.recorder.spans[0].attributes["first_text"] = self._waited()

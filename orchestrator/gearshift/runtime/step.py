@@ -166,6 +166,7 @@ class StepScope:
 
 
 def failure_notice(answer: str, reason: str, effects: Sequence[Effect]) -> str:
+    """What the next attempt is told of one that failed: its answer, why, and which effects stand."""
     quoted = f"Its answer:\n{clip(answer, _QUOTE_CHARACTERS)}\n" if answer.strip() else ""
     return paragraphs(
         prompt("escalate", answer=quoted, reason=clip(reason, _QUOTE_CHARACTERS)),

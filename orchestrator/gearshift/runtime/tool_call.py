@@ -26,7 +26,7 @@ EffectStatus = Literal["done", "unknown", "not_started"]
 
 
 class StepPaused(BaseException):
-    """Unwinds a step whose calls are held, as a cancellation would. So no route takes a pause for a failure."""
+    """What unwinds a step whose calls are held, as a cancellation would. So no route takes a pause for a failure."""
 
 
 class Resumable:
@@ -131,7 +131,7 @@ class ToolExecution:
         return json.dumps(self.arguments, sort_keys=True)
 
     def issue(self) -> None:
-        """The call is really meant: it gets its lasting id and, unless it is only a draft's proposal, is listed."""
+        """Give a call that is really meant its lasting id and, unless it is a draft's proposal, list its effect."""
         self.id = self.step.run.checkpoints.call_id(self)
         if self.in_fork or self.step.gate.draft is None:
             self.list_effect()
@@ -156,6 +156,7 @@ class ToolExecution:
             await self._done.wait()
 
     def settle(self, output: str, status: EffectStatus, *, is_error: bool = True) -> None:
+        """Set its result, and its effect's. It has not ended until `end`."""
         self.output, self.is_error, self.status = output, is_error, status
         if effect := self.effect:
             effect.status, effect.output, effect.is_error = status, clip(output, 1_000), is_error

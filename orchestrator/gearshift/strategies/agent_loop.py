@@ -61,7 +61,7 @@ class AgentLoop(Listener):
         limits = ctx.run.limits
         spent = sum(each.turns for each in ctx.state.attempts if each.status != "cancelled")
         self._turns_left = limits.step_turns - spent if limits.step_turns else math.inf
-        """For the whole step."""
+        """What is left of the turns of the whole step."""
         self._reasks = 0
         self._forced = ForcedAnswer(ctx, self._session, self._attempt)
         self._sample = len(ctx.state.attempts)
@@ -211,7 +211,7 @@ class AgentLoop(Listener):
         return lookahead
 
     async def _use_tools(self, reply: Completion) -> bool:
-        """Returns whether to take another turn."""
+        """Run a reply's calls. Returns whether to take another turn."""
         attempt, session, calls = self._attempt, self._session, self._batch.issued
         self._forced.overran = self._forced.out_of is not None
         if self._forced.binding and reply.text.strip():
@@ -239,6 +239,7 @@ class AgentLoop(Listener):
         return not trouble
 
     def _trouble(self) -> str | None:
+        """Why the model should not go on, if it is stuck."""
         if (plea := self._stint.plea) is not None:
             return f"It asked for help. {plea}".strip()
         if self._session.stuck:
@@ -248,7 +249,7 @@ class AgentLoop(Listener):
         return None
 
     async def _take_answer(self, reply: Completion) -> bool:
-        """Returns whether to take another turn."""
+        """Read a reply as the answer. Returns whether to take another turn."""
         attempt = self._attempt
         attempt.text, attempt.valid = self._forced.answer_in(reply.text), False
         if reply.finish == "length":

@@ -77,8 +77,9 @@ class StepContext(StepScope):
     final: bool = False
     """Its output is the run's."""
     forecaster: Forecaster | None = None
+    """Set by the router, as `due` is."""
     due: float = math.inf
-    """When the step must have ended, on the loop's clock. The router sets both."""
+    """When the step must have ended, on the loop's clock."""
     backed: bool = False
     """It is one side of a backstop."""
     previous: Attempt | None = None
@@ -129,6 +130,7 @@ class StepContext(StepScope):
         return paragraphs(config.instructions, own, self.run.request.guidance, advice, self.output.instructions)
 
     async def judge(self, value: Any, attempt: Attempt | None = None) -> Verdict:
+        """The verdict of the step's check on a value, which passes if there is no check."""
         if self.check is None:
             return Verdict(True)
         run, check = self.run, self.check

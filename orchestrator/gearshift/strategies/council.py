@@ -60,7 +60,7 @@ async def council(route: Council, ctx: StepContext, execute: Execute) -> Attempt
 
 @contextmanager
 def _for_members(ctx: StepContext) -> Iterator[StepContext]:
-    """Members write prose. Where the step's output has a type, their attempts can never stand as its answer."""
+    """The context for members, who write prose. If the step's output has a type, their attempts never stand for it."""
     state, before = ctx.state, len(ctx.state.attempts)
     own = state if ctx.output is TEXT else replace(state, attempts=list(state.attempts))
     try:
@@ -107,6 +107,7 @@ def _lack(draft: Draft) -> str | None:
 
 
 async def _answer_of(ctx: StepContext, member: Route, draft: Draft, tools: _MergerTools) -> str:
+    """What the merger is told of one member: its answer and, if it proposes calls, its instructions."""
     if not (text := await draft.summary(tools.name_of)):
         return ""
     specialists = (ctx.run.config.specialists.get(tier) for tier in dict.fromkeys(member.tiers()))

@@ -20,7 +20,7 @@ _NAMED = re.compile(r"\bdrafts?[ #*]{0,3}((?:\d{1,4}\b(?:, ?| and | > )?){1,20})
 
 
 async def distill(route: Ensemble, ctx: StepContext, drafts: Sequence[str], until: float) -> str:
-    """A model that has not distilled them by `until` is hung up on."""
+    """The summary of a round's drafts. A model that has not written it by `until` is hung up on."""
     bound = route.summary_tokens
     if route.distill == "random-k":
         chance = random.Random(f"{ctx.run.request.run_id}/{ctx.step_id}/{len(ctx.state.attempts)}")
@@ -60,7 +60,7 @@ def _listing(drafts: Sequence[str], tokens: int | None = None) -> str:
 
 
 def _within(text: str, tokens: int) -> str:
-    """Cut from the middle, since a draft's conclusion is at its end."""
+    """The text in so many tokens. It is cut from the middle, since a draft's conclusion is at its end."""
     kept, room = text, len(text)
     while room and text_tokens(kept) > tokens:
         room = max(0, min(room - 1, room * tokens // text_tokens(kept)))

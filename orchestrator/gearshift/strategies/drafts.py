@@ -35,7 +35,7 @@ class Drafts:
     def start(
         self, route: Route, ctx: StepContext, *, delay: float = 0, may_speak: Callable[[], bool] | None = None
     ) -> Draft:
-        """With `may_speak`, the draft's text goes to the user from when that holds, which also puts it forward."""
+        """Start a draft. With `may_speak`, its text goes to the user once that holds, which also puts it forward."""
         draft = Draft(self._report, self._reads, may_speak)
         draft.outer = self._ctx.gate.draft
         self.all.append(draft)
@@ -64,7 +64,7 @@ class Drafts:
         return draft
 
     def conclude(self, chosen: Draft | None = None) -> Draft | None:
-        """Returns `chosen`; but in a resumed run, the draft that was chosen the first time."""
+        """Pin how the round ended. Returns `chosen` or, in a resumed run, the draft that was chosen at first."""
         order, heard = self._order, [*self._heard, *(self._news if chosen else ())]
         if chosen and order.chosen is not None and order.chosen < len(self.all):
             chosen = self.all[order.chosen]
@@ -78,7 +78,7 @@ class Drafts:
         return len(self._heard) == len(self.all) or self._order.chosen is not None
 
     def mark_heard(self) -> None:
-        """The next stage reads every draft as far as it has got, so none is waste."""
+        """Mark every draft as used, and so not waste, since the next stage reads each as far as it has got."""
         for draft in self.all:
             if draft.span:
                 draft.span.attributes["heard"] = True
@@ -130,7 +130,7 @@ class Drafts:
 
 @asynccontextmanager
 async def drafting(ctx: StepContext, execute: Execute) -> AsyncIterator[Drafts]:
-    """On leaving, every draft has stopped, and every fork that was not kept is gone."""
+    """A block for one round. On leaving it, every draft has stopped, and every fork that was not kept is gone."""
     tasks = anyio.create_task_group()
     drafts = Drafts(ctx, execute, tasks)
     try:

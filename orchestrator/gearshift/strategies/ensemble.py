@@ -68,7 +68,7 @@ async def ensemble(route: Ensemble, ctx: StepContext, execute: Execute) -> Attem
 
 
 async def _summaries(route: Ensemble, drafts: Drafts) -> list[str]:
-    """Unfinished drafts count only under early distillation."""
+    """What each draft has to say. Unfinished ones count only under early distillation."""
     if early := route.draft_seconds is not None:
         drafts.mark_heard()
     heard = [draft for draft in drafts.all if early or draft.attempt or draft.proposal]

@@ -36,7 +36,7 @@ class ForcedAnswer:
         return self.out_of is not None and self._session.urged
 
     def listen(self) -> None:
-        """Before a turn: read it from the notices that end the history."""
+        """Before a turn: see whether the notices that end the history ask for a final answer."""
         for notice in takewhile(lambda each: each.role == "notice", reversed(self._attempt.messages)):
             if not self.out_of and notice.text.endswith(finish := prompt("finish")):
                 self.out_of = "turns" if notice.text == finish else "time"

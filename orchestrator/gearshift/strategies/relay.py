@@ -19,7 +19,7 @@ _QUOTE_CHARACTERS = 8_000
 
 
 async def relay(route: Relay, ctx: StepContext) -> Attempt:
-    """Like a lone model's, its work ends up in `ctx.fork` whether or not it is accepted."""
+    """Run a relay. Like a lone model's, its work ends up in `ctx.fork` whether or not it is accepted."""
     if ctx.fork is None or ctx.resumable() or len(route.routes) == 1:
         return await _Relay(route, ctx, None).run()
     work = _Relay(route, replace(ctx, fork=await ctx.fork.branch(), previous=None), ctx.fork)

@@ -22,7 +22,7 @@ _STEM = 5
 
 
 async def relevant(members: Sequence[Route], ctx: StepContext, *, until: float) -> Sequence[Route]:
-    """The fast model picks. Failing that, or with no time for it, shared words do; failing that, everyone answers."""
+    """The members that the fast model picks; failing that, those that share words with the task; or else all."""
     request, specialists = ctx.run.request, ctx.run.config.specialists
     descriptions = {name: specialists[name].description for name in map(str, members) if name in specialists}
     if len(descriptions) < 2:

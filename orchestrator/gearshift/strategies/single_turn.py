@@ -120,7 +120,7 @@ class SingleTurn(Listener):
         return reply
 
     def _cut_off(self) -> None:
-        """No other model would have more room within the caller's own limit, so such a reply ends the route."""
+        """End with a reply that was cut off. At the caller's own limit it stands, as no model would have more room."""
         ctx, attempt, most = self._ctx, self._attempt, self._terms.max_tokens
         attempt.cut = True
         if most and not ctx.check and most <= (ctx.max_tokens or most):
@@ -173,7 +173,7 @@ class SingleTurn(Listener):
 
 
 def _as_call(draft: CallDraft) -> ToolCall:
-    """With an id that cannot be guessed, and its arguments digit for digit where they are plain JSON."""
+    """A call for the caller, with an id that cannot be guessed, and plain JSON arguments digit for digit."""
     opaque = draft.opaque | {"id": draft.provider_id} if draft.provider_id else draft.opaque
     id, written = f"call_{urandom(12).hex()}", "".join(draft.fragments)
     with suppress(ValueError, TypeError):

@@ -24,12 +24,13 @@ class Stint:
     fresh_fork: Callable[[], Awaitable[TrackedFork]] | None = None
     """Discards the relay's fork, and gives a clean one."""
     plea: str | None = None
+    """The reason that its model gave when it asked for help."""
     wants_clean_start: bool = False
     passed_to: str | None = None
     """The specialist that its model has handed the conversation to."""
 
     def tools(self) -> Sequence[Callable[..., Any]]:
-        """The same for every stint of a relay, so that a model which takes over from itself keeps its cache."""
+        """The tools that steer the relay. Every stint has the same, so that a model keeps its cache."""
         return [self.ask_for_help] * self.shared + [self.start_over] * bool(self.fresh_fork)
 
     async def ask_for_help(self, reason: str = "") -> str:

@@ -64,7 +64,7 @@ class TextStream:
         self._attempt.spoken = self._attempt.final = answered and bool(self._said)
 
     def fail(self) -> str:
-        """The stream broke. Returns what the user has had, which the next try must go on from."""
+        """Start over after a broken stream. Returns what the user has had, which the next try must go on from."""
         if self._drafted:
             self._ctx.drop(self._attempt, "Its stream failed.")
             self._write_output = self._output_writer()

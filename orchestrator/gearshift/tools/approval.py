@@ -47,7 +47,7 @@ class Approver:
             call.refuse(ruling)
 
     async def _shared_ruling(self, call: ToolExecution) -> _Ruling:
-        """Drafts that make the same read share one question, unless the draft that asked it is stopped."""
+        """The ruling on a call. Drafts that make the same read share one question, unless its asker is stopped."""
         draft = call.step.gate.draft
         if draft is None or draft.chosen.is_set() or call.has_effects:
             return await self._ask(call)

@@ -30,6 +30,7 @@ def call_tool(
     hook: Hook[ToolInvocation, Any] | None,
     context: Context[Any] | None = None,
 ) -> Awaitable[Any]:
+    """Call a tool's function through the hooks, or take the result of the guess at it."""
     if call.guessed:
         call.called = True
         return call.guessed()
@@ -50,7 +51,7 @@ def call_tool(
 
 
 async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
-    """A thread cannot be stopped, so one that is abandoned keeps its lock until it really ends."""
+    """Call a function in a thread. That cannot be stopped, so an abandoned one keeps its lock until it ends."""
     loop, mutex, state = asyncio.get_running_loop(), threading.Lock(), "queued"
 
     def work() -> Any:
@@ -76,7 +77,7 @@ async def _in_thread(function: Callable[[], Any], lock: LockRequest) -> Any:
 
 
 def is_our_cancellation(error: BaseException) -> bool:
-    """A tool that awaits some other cancelled task gets a `CancelledError` too. That is only the tool's failure."""
+    """Whether this task is being cancelled. A tool that awaits some other cancelled task has only failed."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
@@ -90,7 +91,7 @@ def describe(error: BaseException, config: AgentConfig) -> str:
     """What the model is told of an error."""
     if isinstance(error, ToolError):
         return str(error)
-    return type(error).__name__ if config.mask_errors else f"{type(error).__name__}: {error}"
+    return config.masked(error)
 
 
 def report(error: BaseException, call: ToolExecution, event: str = "tool.raised") -> str:

@@ -39,7 +39,7 @@ class Guess:
         return same and self.drop in self._locks.watchers
 
     def give_to(self, real: ToolExecution) -> None:
-        """From here on it is that call's, whose lock keeps later effects behind it."""
+        """Make it the work of a real call, whose lock keeps later effects behind it."""
         del self._locks.watchers[self.drop]
         self._attributes["used"] = True
         done = self._call.seconds if self._ended.is_set() else real.step.run.now() - self._started

@@ -74,7 +74,7 @@ def _append(items: list[Any], item: Any) -> None:
 
 
 def _is_iterator(value: Any) -> bool:
-    """Pagers count too. What has a size, fields or a text of its own, as a network of addresses has, is a value."""
+    """Whether it is an iterator or a pager. What has a size, fields or a text of its own is a value."""
     return isinstance(value, Iterator) or (
         isinstance(value, Iterable)
         and not isinstance(value, Sized | BaseModel | Awaitable)

@@ -81,7 +81,7 @@ class ToolSession:
         return notices
 
     def forgive(self) -> None:
-        """Another model has taken over, and is not to blame for the turns so far."""
+        """Forget the bad turns so far, since the model that has taken over is not to blame for them."""
         self.failed_turns = self.stale_turns = 0
 
     def is_short_of_time(self, model_seconds: float) -> bool:
@@ -99,7 +99,7 @@ class ToolSession:
         return [Message("notice", prompt("finish"))] if last_turn else []
 
     async def wait_after_answer(self, model_seconds: float) -> bool:
-        """The model has answered. Returns whether a job that it left running has landed in time for another turn."""
+        """Wait for a job that the model left running. Returns whether one landed in time for another turn."""
         run = self._run
         if not self.background.jobs:
             return False
@@ -111,7 +111,7 @@ class ToolSession:
         return False
 
     async def let_jobs_land(self) -> None:
-        """Before a hand-over, which would stop them half-way."""
+        """Wait for the background jobs before a hand-over or a pause, which would stop them half-way."""
         run = self._run
         if self.background.jobs:
             with run.span("wait", "background"), anyio.move_on_after(min(_LANDING_SECONDS, run.seconds_left() / 2)):
@@ -119,7 +119,7 @@ class ToolSession:
                     await call.wait()
 
     def close(self) -> list[Message]:
-        """The attempt is over. Says how its jobs ended, so that the history does not show them as still running."""
+        """The notices of how the last jobs ended, so that the history does not show them as still running."""
         return self._landings()
 
     def _landings(self) -> list[Message]:
@@ -140,7 +140,7 @@ class ToolSession:
         return self.stale_turns == _WARN_AFTER
 
     def _clock(self, call: ToolExecution, *, last: bool = False) -> str:
-        """Models do not sense time. It is told in the results, which never change, so that prompt caches hold."""
+        """A note of the time, which models do not sense. It goes in a result, which never changes, so caches hold."""
         notes = [f"took {call.seconds:.1f} s"] if call.seconds >= _NOTABLE_SECONDS else []
         if last and 0 < (left := self._run.seconds_left()) < math.inf:
             notes.append(f"{left:.1f} s left until the deadline")
@@ -148,7 +148,7 @@ class ToolSession:
 
 
 def _builtin(method: Callable[..., Any]) -> Tool[..., Any]:
-    """Schemas are slow to build, so each is built once, and without keeping its first instance alive."""
+    """A method as a tool. Its schema is slow to build, so that is done once, without keeping the instance alive."""
     if (name := method.__name__) not in _templates:
         _templates[name] = replace(tool(method, read_only=True), function=print)
     return replace(_templates[name], function=method)
