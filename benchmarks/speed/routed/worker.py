@@ -11,7 +11,7 @@ from random import random
 
 from benchmarks.speed.routed import contenders, tasks
 
-_SECONDS_APART = 0.8
+_SECONDS_APART = 0.7
 
 
 async def timed(ask, account: int, *, checked: bool, delay: float) -> tuple[float, bool]:
