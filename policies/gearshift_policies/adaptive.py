@@ -4,20 +4,30 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gearshift import Backstop, Budget, Decision, Forecast, Outcome, Route, RouteContext, Single, TurnContext
-from gearshift_policies.candidates import distinct_tiers, ensembles, on_lane, openers, simple_routes, with_lookahead
+from gearshift import Backstop, Decision, Forecast, Outcome, Route, RouteContext, Single, TurnContext
+from gearshift_policies.candidates import (
+    NO_BUDGET,
+    STANDARD,
+    distinct_tiers,
+    ensembles,
+    on_lane,
+    openers,
+    simple_routes,
+    with_lookahead,
+)
 
 _COST_CEILING = 8
+"""With no `usd` budget, the most that a route may cost, over the standard model's cost."""
 _RISK_SLACK = 0.01
 _HARD = 0.7
+"""The difficulty from which a step is offered ensembles."""
 _SEEN_ENOUGH = 10
 _IDLE_STEPS = 30
 _COMPARED_ENOUGH = 200
 _TROUBLE = 3
+"""The bad turns in a row after which the fast model is replaced."""
 _LIKELY = 0.5
 _NOTABLE_GAIN = 0.05
-_NO_BUDGET = Budget()
-_STANDARD = Single("standard")
 
 
 class _Option(NamedTuple):
@@ -30,6 +40,7 @@ class Adaptive:
     """The policy `adaptive`: the least `seconds + P(wrong or late) * mistake_seconds + usd * seconds_per_usd`."""
 
     def route(self, context: RouteContext) -> Decision:
+        """The best route that keeps the budget, with the other candidates and why each lost."""
         options = _weigh(context, simple_routes(context))
         ceiling = _cost_ceiling(context, options)
         if context.lanes:
@@ -62,7 +73,7 @@ class Adaptive:
         return Decision(choice.route, reason, choice.forecast, others, probe)
 
     def route_turn(self, context: TurnContext) -> str | None:
-        """Up when the fast model is in trouble and no relay will help, and down only to finish in time."""
+        """The tier to move to: up when the fast model is in trouble and no relay helps, down only to finish in time."""
         if context.tier == "fast" and context.bad_turns >= _TROUBLE and not context.successor:
             other, up = "standard", True
         elif context.tier == "standard" and context.turns and context.seconds_left < math.inf:
@@ -96,13 +107,13 @@ def _weigh(context: RouteContext, routes: Iterable[Route]) -> list[_Option]:
 def _cost_ceiling(context: RouteContext, options: list[_Option]) -> float:
     if context.budget.usd is not None:
         return context.usd_left
-    standard = options[0].forecast if options and options[0].route == _STANDARD else context.forecast(_STANDARD)
+    standard = options[0].forecast if options and options[0].route == STANDARD else context.forecast(STANDARD)
     return min(context.usd_left, _COST_CEILING * (standard.usd or math.inf))
 
 
 def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[_Option]:
     """Speed is bought to be on time and sold to keep a cap, or else as the user's own price of time says."""
-    budget, usual = context.budget, _NO_BUDGET.seconds_per_usd
+    budget, usual = context.budget, NO_BUDGET.seconds_per_usd
     for each in simple:
         if budget.seconds_per_usd < usual:
             yield from _weigh(context, on_lane(context, each.route, "priority"))

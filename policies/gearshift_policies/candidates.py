@@ -12,12 +12,13 @@ from gearshift import Backstop, Budget, Cascade, Ensemble, Race, Relay, Route, R
 Lane = Literal["priority", "flex"]
 _Tiers = tuple[tuple[str, int], ...]
 """Tiers, weakest first, each with its number of models."""
+NO_BUDGET = Budget()
+STANDARD = Single("standard")
 _STRENGTH = {"fast": 0, "standard": 1, "planner": 2}
-_BACKSTOP = Backstop("standard", "fast")
+_BACKSTOP = Backstop(STANDARD, "fast")
 _TRIED_ENOUGH = 10
 _ROOM, _GROWTH = 45, 5
 """A stint of 30 turns is 15 times a prior's two, and may have a third of the budget. Its prompts grow as well."""
-_NO_BUDGET = Budget()
 _ALL_BUT_SURE, _NO_CHANCE = 0.005, 0.97
 """The standard model's chances of being late between which it is given a backup."""
 
@@ -40,7 +41,7 @@ def simple_routes(context: RouteContext) -> list[Route]:
     if relayed and context.has_check:
         routes = [*(each for each in routes if not isinstance(each, Cascade)), *_relays(context, tiers)]
     deadline = context.seconds_left < math.inf and "backstop" in kinds
-    if deadline and len(tiers) > 1 and _ALL_BUT_SURE < context.forecast(_BACKSTOP.preferred).p_late < _NO_CHANCE:
+    if deadline and len(tiers) > 1 and _ALL_BUT_SURE < context.forecast(STANDARD).p_late < _NO_CHANCE:
         routes.append(_BACKSTOP)
     return [*routes, Single("planner")] if context.tried and _has_stronger(context) else routes
 
@@ -109,9 +110,9 @@ def _widths(context: RouteContext) -> tuple[int, int]:
     Whole tool loops are not raced until it is known how long they run. Tries in turn are paid for only when needed, so
     the strongest tier is raced only for a budget that asks for speed or safety, or once its gain has been measured.
     """
-    budget, assumed = context.budget, context.forecast(_BACKSTOP.preferred).assumed
+    budget, assumed = context.budget, context.forecast(STANDARD).assumed
     drafts = context.limits.drafts if "race" in context.limits.routes and "turns" not in assumed else 1
-    asked = context.seconds_left < math.inf or replace(budget, usd=None) != _NO_BUDGET
+    asked = context.seconds_left < math.inf or replace(budget, usd=None) != NO_BUDGET
     return drafts, drafts if asked or "error" not in assumed else 1
 
 

@@ -11,6 +11,7 @@ class Fixed:
         self._decision = Decision(route, "the policy always takes this route")
 
     def route(self, context: RouteContext) -> Decision:
+        """The one route, whatever the step."""
         return self._decision
 
 
@@ -18,6 +19,7 @@ class Escalating:
     """The policy `cascade`: the fast model, then the standard one if its answer is not accepted."""
 
     def route(self, context: RouteContext) -> Decision:
+        """A cascade of the tiers; or where `Limits.routes` forbids that, the next tier alone."""
         tiers = distinct_tiers(context)
         if len(tiers) > 1 and "cascade" in context.limits.routes:
             return Decision(Cascade(*tiers), "the policy starts fast and escalates")

@@ -44,6 +44,7 @@ def find(kind: str, name: str) -> Any:
 
 
 def load(kind: str, name: str, target: str) -> Any:
+    """The object at `target`, which is "module:attribute". `kind` and `name` are for the error."""
     try:
         return pkgutil.resolve_name(target)
     except Exception as error:

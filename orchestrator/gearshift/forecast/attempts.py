@@ -56,9 +56,8 @@ def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, l
     tokens = turns * (work.reply or _reply_tokens(stats, step, endpoint, latency))
     if turns > 1:
         # Each later turn reads all before it again, and those of long loops are most of the cost.
-        reread = (turns - 1) * prompt + work.growth * max(
-            0.0, turns**2 * math.exp(work.turns_variance) - 3 * turns + 2
-        ) / 2
+        pairs = max(0.0, turns**2 * math.exp(work.turns_variance) - 3 * turns + 2) / 2  # the mean of (n - 1)(n - 2) / 2
+        reread = (turns - 1) * prompt + work.growth * pairs
         prompt, cached = int(prompt + reread + (turns - 1) * work.growth), cached + reread * latency.cache_share.value
         starting = turns * latency.first_token.mean * stats.prefill(endpoint, int((prompt - cached) / turns))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gearshift.forecast.simulation import Simulation
 
 _ENOUGH_JUDGED = 10
+_REMEMBERED_SCORES = 64
 _ALL_BUT_SURE = 2.6
 """Standard deviations, which leave a chance of one in 200."""
 
@@ -42,7 +43,7 @@ class _RouteScorer:
         node = self._programs[compiled]
         if (score := self._known.get(node)) is None:
             score = self._simulate().score(node)
-            if len(self._known) < 64:
+            if len(self._known) < _REMEMBERED_SCORES:
                 self._known[node] = score
         return score
 
@@ -134,19 +135,15 @@ class Forecaster:
     def _alone(self, route: Single, seconds_left: float | None = None) -> RouteScore:
         (attempt, start, _), step = self._estimate(route), self.step
         limit = step.seconds_left if seconds_left is None else seconds_left
-        spread, median = (
-            math.hypot(attempt.common, attempt.own, attempt.doubt),
-            attempt.median * math.exp(-(attempt.doubt**2) / 2),
-        )
+        spread = math.hypot(attempt.common, attempt.own, attempt.doubt)
+        median = attempt.median * math.exp(-(attempt.doubt**2) / 2)
         seconds, z = median * math.exp(spread**2 / 2), _z(limit, median, spread)
         late, written = normal_tail(z), 1.0
         if limit < math.inf:
             written = normal_tail(spread - z) + late * limit / seconds
         if step.live:
-            median, spread = (
-                math.exp(start.center - start.center_variance / 2),
-                math.sqrt(start.variance + start.center_variance),
-            )
+            median = math.exp(start.center - start.center_variance / 2)
+            spread = math.sqrt(start.variance + start.center_variance)
         late = max(late, normal_tail(_z(step.first_token_left, median, spread)))
         usd = attempt.prompt_usd + attempt.reply_usd * written
         return RouteScore(min(seconds * written, limit), usd, attempt.wrong * (1 - late), late)

@@ -50,6 +50,7 @@ class Scenario(NamedTuple):
     within: float
     across: float
     length_correlation: float
+    """This and the two before it are those of `ErrorCorrelation`."""
     check_miss_rate: float
     deadline: float
     due: float
@@ -86,6 +87,8 @@ class ModelLayout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CallNode:
+    """One attempt by one model. `slot` and `model` are its `Placement`'s, and `number` counts that model's attempts."""
+
     slot: int
     model: int
     number: int
@@ -206,9 +209,8 @@ class _Compiler:
                 return _node(BackstopNode, *self._side_by_side(route.routes, ahead, beside))
             case Council():
                 parts = self._side_by_side(route.routes, ahead, beside)
-                return _node(
-                    MergeNode, parts, len(parts), None, self._later(Single(route.merger), beside), 1.0, math.inf
-                )
+                writer = self._later(Single(route.merger), beside)
+                return _node(MergeNode, parts, len(parts), None, writer, 1.0, math.inf)
             case Ensemble():
                 return self._ensemble(route, ahead, beside)
         raise ConfigError(f"There is no forecast for {route!r}. Use one of gearshift's own routes.")
@@ -216,16 +218,13 @@ class _Compiler:
     def _call(self, placement: Placement, ahead: _Queues, beside: Counter[str], share: float) -> Node:
         queue, together = ahead[placement.queue], max(beside[placement.queue], 1)
         if self._tools:  # each turn queues anew, so the drafts take turns and all end late
-            after, stretch = (
-                None,
-                share * (together if placement.shares_processor else max(1, together / placement.places)),
-            )
+            after = None
+            stretch = share * (together if placement.shares_processor else max(1, together / placement.places))
         else:
             after, stretch = queue[-int(placement.places)] if len(queue) >= placement.places else None, share
             if placement.shares_processor:
-                stretch *= min(together, placement.places) * (
-                    _HANDOVER if together > len(queue) + placement.places else 1
-                )
+                is_followed = together > len(queue) + placement.places
+                stretch *= min(together, placement.places) * (_HANDOVER if is_followed else 1)
         self._numbers[placement.model] += 1
         queue.append(
             _node(CallNode, placement.slot, placement.model, self._numbers[placement.model], stretch, share, after)

@@ -75,32 +75,32 @@ def _hardness_for(model: int, across: float) -> Array:
 
 
 @lru_cache(maxsize=128)
-def _badness(slot: int, number: int, within: float, across: float) -> Array:
-    return math.sqrt(within) * _hardness_for(slot, across) + math.sqrt(1 - within) * _noise("luck", slot, number)
+def _badness(model: int, number: int, within: float, across: float) -> Array:
+    return math.sqrt(within) * _hardness_for(model, across) + math.sqrt(1 - within) * _noise("luck", model, number)
 
 
 @lru_cache(maxsize=128)
-def _visibility(slot: int, number: int) -> Array:
-    return math.sqrt(_BLIND_SPOT) * _noise("blind") + math.sqrt(1 - _BLIND_SPOT) * _noise("seen", slot, number)
+def _visibility(model: int, number: int) -> Array:
+    return math.sqrt(_BLIND_SPOT) * _noise("blind") + math.sqrt(1 - _BLIND_SPOT) * _noise("seen", model, number)
 
 
 @lru_cache(maxsize=256)
 def _spreads(
-    slot: int, number: int, common: float, own: float, doubt: float, length_correlation: float
+    model: int, number: int, common: float, own: float, doubt: float, length_correlation: float
 ) -> tuple[Array, Array]:
     """A draft's time over the median, and its length over the mean."""
     length = np.exp(common * _length_factor(length_correlation))
-    luck = own * _noise("time", slot, number) + doubt * _noise("speed", slot) - doubt**2 / 2
+    luck = own * _noise("time", model, number) + doubt * _noise("speed", model) - doubt**2 / 2
     return length * np.exp(luck), length / math.exp(common**2 / 2)
 
 
 @lru_cache(maxsize=256)
 def _verdicts(
-    slot: int, number: int, within: float, across: float, wrong: float, miss_threshold: float
+    model: int, number: int, within: float, across: float, wrong: float, miss_threshold: float
 ) -> tuple[Array, Array]:
     """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
-    right = _badness(slot, number, within, across) < -_quantile(wrong)
-    return right, _DELAYS.take(right | (_visibility(slot, number) < miss_threshold))
+    right = _badness(model, number, within, across) < -_quantile(wrong)
+    return right, _DELAYS.take(right | (_visibility(model, number) < miss_threshold))
 
 
 def _below(z: Array) -> Array:
@@ -117,9 +117,8 @@ def _weights_after_rejections(scenario: Scenario, miss_threshold: float) -> Arra
     weights: Array = _WEIGHTS
     for model, count in enumerate(scenario.rejected):
         if count:
-            margin = math.sqrt(scenario.within) * _hardness_for(model, scenario.across) + _quantile(
-                scenario.distributions[model].wrong
-            )
+            usual = _quantile(scenario.distributions[model].wrong)
+            margin = math.sqrt(scenario.within) * _hardness_for(model, scenario.across) + usual
             weights = weights * (1e-12 + (_below(margin / math.sqrt(1 - scenario.within)) * caught) ** count)
             weights /= weights.sum()
     return weights
@@ -147,6 +146,8 @@ class _Samples(NamedTuple):
 
 
 class Simulation:
+    """The sample in one scenario. Each node is played on it once, whichever routes share it."""
+
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._sampled: dict[Node, _Samples] = {}
@@ -201,11 +202,11 @@ class Simulation:
         return samples
 
     def _call(self, call: CallNode, distribution: AttemptDistribution) -> _Samples:
-        scenario, placement = self._scenario, (call.model, call.number)
+        scenario, draft = self._scenario, (call.model, call.number)
         time, length = _spreads(
-            *placement, distribution.common, distribution.own, distribution.doubt, scenario.length_correlation
+            *draft, distribution.common, distribution.own, distribution.doubt, scenario.length_correlation
         )
-        right, delay = _verdicts(*placement, scenario.within, scenario.across, distribution.wrong, self._miss_threshold)
+        right, delay = _verdicts(*draft, scenario.within, scenario.across, distribution.wrong, self._miss_threshold)
         end = time * (distribution.median * call.stretch)
         if call.after:
             end += self._sample(call.after).end
@@ -229,7 +230,7 @@ class Simulation:
 
 
 def _together(parts: Sequence[_Samples], end: Array, won: Array, right: Array) -> _Samples:
-    """Plays that start at once, and are all stopped at `end`."""
+    """Routes that start at once, and are all stopped at `end`."""
     upfront, running = parts[0].upfront, parts[0].paid_by(end)
     for samples in parts[1:]:
         upfront, running = upfront + samples.upfront, running + samples.paid_by(end)

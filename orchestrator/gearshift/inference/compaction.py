@@ -25,6 +25,8 @@ _OPENERS = ("user", "assistant")
 
 @dataclass(frozen=True, slots=True)
 class Compacted:
+    """A history as it is to be sent, and what it lost."""
+
     messages: list[Message]
     left_out: int
     """How many messages are gone."""

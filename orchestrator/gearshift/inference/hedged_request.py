@@ -131,9 +131,8 @@ class HedgedRequest:
         if expiry <= now:
             request.close(timeout=reason)
             return math.inf
-        return min(
-            expiry, now + timeouts.silence, now + pause_allowed(run.deadline - now)
-        )  # content may come meanwhile
+        # Content may come meanwhile, and start a shorter clock.
+        return min(expiry, now + timeouts.silence, now + pause_allowed(run.deadline - now))
 
     def _check_pause(self, heard: InFlightRequest, now: float) -> float:
         run, last = self._run, heard.reply.last_at if heard.reply else None

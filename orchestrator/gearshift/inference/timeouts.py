@@ -15,6 +15,8 @@ _SLOWEST_READING = 5.0
 
 @dataclass(frozen=True, slots=True)
 class Timeouts:
+    """The seconds that a request may take to its first content, between two pieces of it, and in all."""
+
     first_content: float
     silence: float
     total: float

@@ -42,6 +42,8 @@ class CutShort(OverBudget):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Reservation:
+    """The money that one request holds until it is settled."""
+
     usd: float = 0.0
     tokens: int | None = None
     """The output that it pays for, when that is less than the request could write."""

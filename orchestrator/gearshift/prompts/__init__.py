@@ -11,6 +11,7 @@ def _template(name: str) -> Template:
 
 
 def prompt(name: str, /, **values: object) -> str:
+    """The text of `name`.txt, with its placeholders filled in."""
     return _template(name).substitute(values).strip()
 
 

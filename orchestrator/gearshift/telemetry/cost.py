@@ -22,6 +22,7 @@ class Cost:
 
     @classmethod
     def of(cls, spans: Iterable[Span]) -> Cost:
+        """The cost of the model calls among these spans."""
         calls = [span for span in spans if span.kind == "model"]
         usages = [span.usage for span in calls if span.usage]
         return cls(

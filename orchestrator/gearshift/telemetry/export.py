@@ -19,6 +19,8 @@ _FLUSH_SECONDS = 5
 
 
 class Exporters:
+    """An orchestrator's exporters, and the one thread that calls them in order."""
+
     def __init__(self, exporters: Iterable[Exporter]) -> None:
         self._exporters = list(exporters) if isinstance(exporters, Iterable) else [exporters]
         if not all(callable(each) and not threads.is_async(each) for each in self._exporters):

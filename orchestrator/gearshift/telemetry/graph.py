@@ -37,6 +37,7 @@ class Segment:
 
     @property
     def seconds(self) -> float:
+        """Its length."""
         return self.end - self.start
 
 

@@ -22,10 +22,12 @@ class Usage:
     input: int = 0
     output: int = 0
     cached: int = 0
+    """Input that was read from the provider's prompt cache."""
     cache_written: int = 0
     usd: float | None = None
     """The charge, where the provider states it."""
     estimated: bool = False
+    """Whether the counts are gearshift's, because the provider sent none."""
 
 
 @dataclass(slots=True)
@@ -34,6 +36,7 @@ class Span:
 
     id: int
     parent: int | None
+    """The `id` of the span that it is inside; None for the run's own."""
     kind: SpanKind
     name: str
     start: float
@@ -44,12 +47,15 @@ class Span:
     """For a model call: seconds from its start to its first content."""
     usage: Usage | None = None
     usd: float | None = None
+    """US dollars; None where it has no cost, or the price is unknown."""
     attributes: dict[str, Any] = field(default_factory=dict)
+    """Further facts, such as a model call's `tier` or a step's `outcome`."""
     content: Annotated[dict[str, Any] | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
     """Prompts and outputs. They are stored only when asked for."""
 
     @property
     def seconds(self) -> float:
+        """Its length."""
         return self.end - self.start
 
 

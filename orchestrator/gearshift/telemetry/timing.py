@@ -32,6 +32,7 @@ class Work:
 
     @classmethod
     def of(cls, spans: Sequence[Span]) -> Work:
+        """The time of these calls."""
         wall = reached = 0.0
         for start, end in sorted((span.start, span.end) for span in spans):
             wall += max(0.0, end - max(start, reached))
@@ -65,6 +66,7 @@ class Timing:
 
     @classmethod
     def of(cls, spans: Sequence[Span], wall: float) -> Timing:
+        """The split of `wall` seconds among these spans."""
         edges, nested = [], _nested_stretches(spans)
         for span in spans:
             if (activity := _ACTIVITY.get(span.kind)) is not None:
@@ -101,16 +103,17 @@ class Timing:
 
     @cached_property
     def by_model(self) -> dict[str, Work]:
+        """The time of each model's calls, by its id."""
         return {name: Work.of(spans) for name, spans in _group(self._of_kind("model"), lambda span: span.name)}
 
     @cached_property
     def by_tool(self) -> dict[str, Work]:
-        """Checks too."""
+        """The time of each tool's and check's calls, by its name."""
         return {name: Work.of(spans) for name, spans in _group(self._of_kind("tool", "check"), lambda span: span.name)}
 
     @cached_property
     def by_step(self) -> dict[str, Timing]:
-        """The items of a fan-out count as their step."""
+        """The split of each step's time, by its id. The items of a fan-out count as their step."""
         in_steps = (span for span in self._spans if span.step_id)
         return {
             name: Timing.of(spans, sum(each.seconds for each in spans if (each.kind, each.parent) == ("step", 0)))
@@ -119,7 +122,7 @@ class Timing:
 
     @cached_property
     def wasted(self) -> dict[str, Waste]:
-        """Work that was thrown away, by cause: "race", "hedge", "retry", "rejected" or "cancelled"."""
+        """Work thrown away, by cause: "race", "probe", "guess", "hedge", "retry", "rejected" or "cancelled"."""
         return wasted(self._spans)
 
     def _of_kind(self, *kinds: str) -> Iterator[Span]:

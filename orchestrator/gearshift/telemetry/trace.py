@@ -26,7 +26,7 @@ class Trace:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Trace:
-        """Raises `StorageError`, naming the cause, if the file is not a whole trace that this release can read."""
+        """The trace in a file that `save` wrote. Raises `StorageError`, naming the cause, if it cannot be read."""
         return cls(*read_trace(path))
 
     def save(self, path: str | PathLike[str], *, content: bool = False) -> None:
@@ -35,10 +35,12 @@ class Trace:
 
     @cached_property
     def timing(self) -> Timing:
+        """Where the wall time went."""
         return Timing.of(self.spans, self.spans[0].end)
 
     @cached_property
     def cost(self) -> Cost:
+        """What its model calls cost."""
         return Cost.of(self.spans)
 
     @cached_property

@@ -30,17 +30,20 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """One model call."""
+    """One request to one model, as a backend is given it."""
 
     model: Model
     messages: Sequence[Message]
     system: str = ""
+    """The instructions."""
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None
     """The JSON schema of the final answer. The prompt states it too, so a backend enforces it only where it can."""
     max_tokens: int | None = None
     lane: Lane = "standard"
+    """The provider's service tier to ask for."""
     purpose: Purpose = "step"
+    """What the run wants the reply for."""
     step_id: str | None = None
     settings: ModelSettings | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -64,6 +67,7 @@ class Price:
     """A number of input tokens, and the price of the whole call when it has more."""
 
     def of(self, usage: Usage) -> float:
+        """The US dollars that a call with this usage costs."""
         if self.above and usage.input > self.above[0]:
             return self.above[1].of(usage)
         fresh = max(0, usage.input - usage.cached - usage.cache_written)
@@ -80,14 +84,18 @@ class Profile:
 
     prices: Mapping[Lane, Price] = field(default_factory=dict)
     window: int | None = None
+    """Tokens of context."""
     max_output: int | None = None
     """The most tokens that one reply can have."""
     tools: bool = True
+    """Whether it can call tools."""
     images: bool = True
+    """Whether it takes images."""
     documents: bool = False
     """Whether it reads the PDFs in `Message.documents`."""
     prior: Prior | None = None
     concurrency: int | None = None
+    """Calls in flight at once."""
     host: str | None = None
     """Models with the same host share one processor, so their calls share one queue of `concurrency` places."""
     hedged: bool = True

@@ -14,6 +14,7 @@ class Context(Generic[Deps]):
     """What a tool or check knows of its run, given to a parameter of this type. The model never sees that parameter."""
 
     deps: Deps
+    """Whatever the run was given as `deps`."""
     workspace: Any = None
     """The fork of the workspace that the call is running in."""
     run_id: str = ""

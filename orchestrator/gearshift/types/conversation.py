@@ -1,4 +1,4 @@
-"""What a conversation is given. Unlike the rest of this package, it is imported at start-up."""
+"""What a conversation is given. It is here so that `gearshift.conversation` need not be imported at start-up."""
 
 from __future__ import annotations
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,9 +25,9 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     parameters = [each for each in parsed.params if each.arg_name in names]
     summary = (parsed.description or "").strip()
     told = " ".join([summary, *(f"{each.arg_name} {each.type_name} {each.description}" for each in parameters)])
-    untold = (_words(text) - _words(told)).keys() - _MARKUP - {name.lower() for name in names}
+    untold = _words(text) - _words(told) - _MARKUP - {name.lower() for name in names}
     return text if untold else summary, {each.arg_name: each.description for each in parameters if each.description}
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+", text.lower()))
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))

@@ -62,6 +62,7 @@ class Document:
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Document:
+        """The document at `path`, under the name of its file. It takes what `from_bytes` does."""
         try:
             with Path(path).open("rb") as file:
                 return cls.from_bytes(file.read(_LARGEST + 1), Path(path).name)

@@ -43,10 +43,13 @@ class Model:
     id: str
     _: KW_ONLY
     base_url: str | None = field(default=None, repr=False)  # it may hold a password
+    """The server to send requests to, in place of the provider's own."""
     api_key: str | KeyFunction | None = field(default=None, hash=False, repr=False)
     """A key, or a function of `Context` that gives each run its own. The limits below then count for each key."""
     backend: str | Backend = field(default="auto", hash=False)
+    """A `Backend`, or the name of one: "direct", "litellm", "local" or a plug-in's. "auto" chooses by `id`."""
     lane: Lane | Literal["auto"] = "standard"
+    """The provider's service tier. With "auto" the policy chooses one for each step."""
     price: tuple[float, float] | None = None
     """US dollars per million tokens, in and out."""
     window: int | None = None

@@ -72,7 +72,9 @@ class Outcome:
 
     decision: Decision
     accepted: bool
+    """Whether the route gave an answer that its type and any check accepted."""
     correct: bool | None
+    """What feedback said of the answer, or None before any."""
     seconds: float
     usd: float | None
     run_id: Annotated[str, Field(exclude=True)] = ""
@@ -112,6 +114,7 @@ class RouteContext:
     budget: Budget
     limits: Limits
     forecast: Callable[[Route | str], Forecast] = field(repr=False)
+    """A function that forecasts any route on this step."""
     evidence: Callable[[Route | str], int] = field(default=lambda route: 0, repr=False)
     """How many answers stand behind a route's forecast of error: judged, or compared with another tier's."""
     idle: Callable[[str], int] = field(default=lambda tier: 0, repr=False)
@@ -184,4 +187,5 @@ class Policy(Protocol):
     - `observe_run(result, deps)` hears of each run once, however it ended.
     """
 
-    def route(self, context: RouteContext) -> Choice | Awaitable[Choice]: ...
+    def route(self, context: RouteContext) -> Choice | Awaitable[Choice]:
+        """The step's route: a `Route`, a tier's name, or a `Decision` that also says why."""

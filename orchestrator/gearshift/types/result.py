@@ -56,14 +56,17 @@ class Effect:
 
 
 class Result(BaseModel, Generic[T]):
-    """A pydantic model: `model_dump_json()` saves it and `Result[T].model_validate_json()` loads it."""
+    """How a run ended: its answer, its history and effects, and where its time and money went.
+
+    It is a pydantic model: `model_dump_json()` saves it and `Result[T].model_validate_json()` loads it.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
     version: Annotated[Literal[1, 2], AfterValidator(lambda _: 2)] = Field(default=2, repr=False)
-    """Version 2 only adds to version 1, which therefore loads as it."""
+    """The version of its saved form. Version 2 only adds to version 1, which therefore loads as it."""
     output: Annotated[T | None, PlainSerializer(loadable, when_used="json")]
-    """Short of "ok", the best complete answer so far, or None."""
+    """The answer. Short of "ok", it is the best complete answer so far, or None."""
     status: Status
     reason: str | None = None
     """Why the status is not "ok"."""
@@ -73,11 +76,12 @@ class Result(BaseModel, Generic[T]):
     task_id: str | None = Field(default=None, repr=False)
     """In a map: the `Task`'s id, or else the input's position from "0"."""
     final: bool = Field(default=False, repr=False)
-    """A journal holds this as the run's end, so the same call returns it again and does not resume."""
+    """Whether a journal holds this as the run's end, so that the same call returns it again and does not resume."""
     steps: list[StepResult] = Field(repr=False)
     messages: list[Message] = Field(repr=False)
     """The whole history, ready to be the next run's `history`."""
     effects: list[Effect] = Field(repr=False)
+    """The tool calls that may have changed the world."""
     pending: list[PendingCall] = Field(default=[], repr=False)
     """When it is "paused": the calls that wait for approval."""
     specialist: str | None = Field(default=None, repr=False)
@@ -92,12 +96,13 @@ class Result(BaseModel, Generic[T]):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def timing(self) -> Timing:
+        """Where the wall time went."""
         return self.trace.timing
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def cost(self) -> Cost:
-        """A resumed run's includes its earlier executions. `trace.cost` is the latest one's alone."""
+        """What the model calls cost. A resumed run's includes its earlier executions, which `trace.cost` does not."""
         earlier = self.trace.spans[0].attributes.get("earlier")
         return Cost(**earlier) + self.trace.cost if earlier else self.trace.cost
 

@@ -15,7 +15,10 @@ from gearshift.types.model import Lane
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """The base of `Single`, `Cascade`, `Relay`, `Race`, `Backstop`, `Ensemble` and `Council`."""
+    """Which models work on a step, and how.
+
+    It is the base of `Single`, `Cascade`, `Relay`, `Race`, `Backstop`, `Ensemble` and `Council`.
+    """
 
     kind: ClassVar[str]
 
@@ -35,6 +38,7 @@ class Single(Route):
 
     kind = "single"
     tier: str
+    """The name of a tier or a specialist."""
     lane: Lane | None = field(default=None, kw_only=True)
     """Replaces the usual lane of the tier's models."""
     index: int = field(default=0, kw_only=True)
@@ -132,10 +136,12 @@ class Backstop(_Group):
 
     @property
     def preferred(self) -> Route:
+        """The route whose answer wins if it comes in time."""
         return self.routes[0]
 
     @property
     def backup(self) -> Route:
+        """The route whose answer stands otherwise."""
         return self.routes[1]
 
 
@@ -161,10 +167,14 @@ class Ensemble(Route):
 
     kind = "ensemble"
     drafts: int = 4
+    """Drafts in each round."""
     rounds: int = 1
     drafter: str = "standard"
+    """The tier that writes the drafts."""
     refiner: str = "standard"
+    """The tier that distils them and writes the answer."""
     distill: Literal["summary", "top-k", "random-k"] = "summary"
+    """What a round hands on: a summary, the drafts that the refiner ranks best, or random ones."""
     summary_tokens: int = 1_000
     """The bound on what one round hands to the next."""
     draft_tokens: int | None = None

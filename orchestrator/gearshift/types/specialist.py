@@ -11,9 +11,13 @@ from gearshift.types.model import Model
 
 @dataclass(frozen=True, slots=True)
 class Specialist:
-    """The planner can assign a specialist a step, a route can name it like a tier, and a `Council` is made of them."""
+    """A model set up for one kind of work.
+
+    The planner can assign it a step, a route can name it like a tier, and a `Council` is made of them.
+    """
 
     description: str
+    """What it is for, as the planner and other models read it."""
     _: KW_ONLY
     model: str | Model = "fast"
     """A tier's name, a model id or a `Model`."""

@@ -22,11 +22,13 @@ NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tool(Generic[P, R]):
-    """A function made into a tool by `tool`. Calling it calls the function."""
+    """A function made into a tool by `tool`, which describes the options. Calling it calls the function."""
 
     function: Callable[P, R]
     spec: ToolSpec = field(repr=False)
+    """What a model is told of it."""
     signature: Signature = field(repr=False)
+    """The reader of its arguments, which only gearshift uses."""
     read_only: bool = False
     reads: Keys = ()
     writes: Keys = ()
@@ -39,6 +41,7 @@ class Tool(Generic[P, R]):
 
     @property
     def name(self) -> str:
+        """What a model calls it."""
         return self.spec.name
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -53,6 +56,7 @@ class ToolInvocation:
     arguments: Mapping[str, Any]
     """As the tool will get them: validated, with defaults filled in."""
     read_only: bool
+    """Whether the tool is free of effects."""
     context: Context[Any] = field(repr=False, compare=False)
 
 

@@ -24,6 +24,8 @@ _BRIEF_TOKENS = 12
 @stored_as("measures words variant")
 @dataclass(frozen=True, slots=True)
 class Features:
+    """An ask as a sparse vector."""
+
     measures: tuple[tuple[int, float], ...]
     """Slots and their values."""
     words: tuple[int, ...]

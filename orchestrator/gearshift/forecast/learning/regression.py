@@ -40,6 +40,8 @@ def _chance(log_odds: float) -> float:
 @stored_as("means doubts usual heard")
 @dataclass(slots=True)
 class Coefficients:
+    """The mean and variance of each feature's weight."""
+
     means: list[float] = field(default_factory=lambda: [0.0] * SLOTS)
     variances: list[float] = field(default_factory=lambda: [0.1] * FIRST_WORD + [0.25] * (SLOTS - FIRST_WORD))
     usual: float = 0.0
@@ -79,6 +81,8 @@ def _shared_weights() -> Coefficients:
 @stored_as("shared models totals asks")
 @dataclass(slots=True)
 class Regression:
+    """The weights that all models share, and those of each."""
+
     shared: Coefficients = field(default_factory=_shared_weights)
     """What makes an ask hard for any model."""
     models: dict[str, ModelWeights] = field(default_factory=dict)
