@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from gearshift.errors import ConfigError
 from gearshift.forecast.learning.latency import REPLY_TOKENS
-from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single
+from gearshift.types.routes import Backstop, Cascade, Council, Ensemble, Race, Relay, Route, Single, draft_route
 
 _CLEAR_MAJORITY = 0.75
 _DISTILLING = 0.7
@@ -162,7 +162,8 @@ def singles(route: Route) -> Iterator[Single]:
     if isinstance(route, Single):
         yield replace(route, lookahead=None) if route.lookahead else route
     elif isinstance(route, Ensemble):
-        yield from (*map(route.draft, range(route.drafts)), Single(route.refiner))
+        yield from (draft_route(route, number) for number in range(route.drafts))
+        yield Single(route.refiner)
     else:
         for part in getattr(route, "routes", ()):
             yield from singles(part)
@@ -236,7 +237,8 @@ class _Compiler:
 
     def _ensemble(self, route: Ensemble, ahead: _Queues, beside: Counter[str]) -> Node:
         share = min(1.0, (route.draft_tokens or math.inf) / REPLY_TOKENS)
-        parts = self._side_by_side(list(map(route.draft, range(route.drafts))), ahead, beside, share)
+        drafts = [draft_route(route, number) for number in range(route.drafts)]
+        parts = self._side_by_side(drafts, ahead, beside, share)
         shortcut = None
         if share == 1 and self._checked:
             shortcut = _fold(RaceNode, parts)

@@ -16,7 +16,7 @@ from gearshift.strategies.distill import distill
 from gearshift.strategies.drafts import Drafts, Execute, drafting
 from gearshift.strategies.race import vote_key
 from gearshift.strategies.stages import StageClock
-from gearshift.types.routes import Ensemble, Single
+from gearshift.types.routes import Ensemble, Single, draft_route
 
 _CLEAR_AGREEMENT = 0.75
 _CALL_CHARACTERS = 2_000
@@ -79,7 +79,7 @@ def _start_round(route: Ensemble, ctx: StepContext, drafts: Drafts, round_number
     approaches = prompt("approaches").splitlines()
     ctx = replace(ctx, purpose="draft", max_tokens=route.draft_tokens)
     for number in range(round_number * route.drafts, (round_number + 1) * route.drafts):
-        drafts.start(route.draft(number), ctx.told(approaches[number % len(approaches)]))
+        drafts.start(draft_route(route, number), ctx.told(approaches[number % len(approaches)]))
 
 
 async def _hear_round(route: Ensemble, ctx: StepContext, drafts: Drafts, clock: StageClock) -> Draft | None:

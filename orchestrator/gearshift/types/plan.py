@@ -30,18 +30,22 @@ class Step:
     """A tool's name, or the tool."""
     args: Mapping[str, Any] = field(default_factory=dict)
     needs: Sequence[str] = ()
+    """The ids of steps that must end first, besides those that it refers to."""
     output: Any = None
     """The type of a model step's output, or a JSON schema; text by default."""
     check: str | Callable[..., Any] | None = None
     """A check, or the name of one of the orchestrator's `checks`."""
     check_args: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments that `check` takes after the answer."""
     route: Route | str | None = None
+    """A route to take, in place of the policy's choice."""
     tools: Sequence[str | Callable[..., Any]] | None = None
     """The only tools that this step may use, or their names."""
     specialist: str | None = None
     difficulty: float | None = None
-    """From 0 to 1."""
+    """A hint for the router, from 0 to 1."""
     kind: str | None = None
+    """A hint for the router: one word for the sort of work."""
     each: str | Sequence[Any] | None = None
     """A reference to a list, or a list. The step runs once for each `${item}`, and its output is a list."""
     replan: bool = False

@@ -202,12 +202,14 @@ class Ensemble(Route):
         yield self.drafter
         yield self.refiner
 
-    def draft(self, number: int) -> Single:
-        return Single(self.drafter, index=number if self.spread else 0)
-
     def __str__(self) -> str:
         changed = [f"{f.name}={value}" for f in fields(self) if (value := getattr(self, f.name)) != f.default]
         return f"ensemble({', '.join(changed)})" if changed else "ensemble"
+
+
+def draft_route(ensemble: Ensemble, number: int) -> Single:
+    """The route of one of an ensemble's drafts."""
+    return Single(ensemble.drafter, index=number if ensemble.spread else 0)
 
 
 def lookaheads(route: Route) -> Iterator[str]:
