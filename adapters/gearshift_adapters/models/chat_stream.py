@@ -20,6 +20,8 @@ _FINISHES: Mapping[str, Finish] = {
     "refusal": "refused",
 }
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_RARE = frozenset({"refusal", "thinking_blocks", "reasoning_details", "reasoning_items", "provider_specific_fields"})
+"""The fields of a delta that most never have."""
 
 
 class ChatReader(StreamReader):
@@ -97,6 +99,10 @@ class ChatReader(StreamReader):
                 arguments=arguments if arguments is None or isinstance(arguments, str) else json.dumps(arguments),
                 opaque={name: call[name] for name in CALL_FIELDS if call.get(name)},
             )
+        if not _RARE.isdisjoint(delta):
+            self._read_rare(delta)
+
+    def _read_rare(self, delta: Json) -> None:
         if refusal := delta.get("refusal"):
             self._read_refusal(refusal)
         for block in delta.get("thinking_blocks") or ():

@@ -44,12 +44,12 @@ class PromptCaches:
             if len(self._detours) > _REMEMBERED_PROMPTS:
                 self._detours.popitem(last=False)
 
-    def warm(self, model: str, messages: Sequence[Message], lane: Lane, usual: Lane) -> int:
-        """The leading tokens that the model has been sent on that lane, and may have cached."""
+    def warm(self, model: str, messages: Sequence[Message], tokens: int, lane: Lane, usual: Lane) -> int:
+        """The leading part of the `tokens` that the model has been sent on that lane, and may have cached."""
         end = next((index for index in reversed(range(len(messages))) if messages[index].model == model), 0)
-        if (tokens := message_tokens(sent := messages[:end])) < _SMALLEST_CACHED:
+        if not end or (sent := tokens - message_tokens(messages[end:])) < _SMALLEST_CACHED:
             return 0
-        return tokens if self._detours.get(_key(model, sent), usual) == lane else 0
+        return sent if self._detours.get(_key(model, messages[:end]), usual) == lane else 0
 
 
 def _key(model: str, messages: Sequence[Message]) -> int:

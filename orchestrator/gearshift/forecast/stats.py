@@ -98,7 +98,7 @@ class ModelStats:
         return latency if best is latency else replace(latency, lengths=best.lengths, growth=best.growth)
 
     def warm_tokens(self, endpoint: Endpoint, lane: Lane, messages: Sequence[Message]) -> int:
-        return self._caches.warm(endpoint.model.id, messages, lane, endpoint.lane)
+        return self._caches.warm(endpoint.model.id, messages, message_tokens(messages), lane, endpoint.lane)
 
     def prefill(self, endpoint: Endpoint, cold_tokens: int) -> float:
         """How many times later than usual the first token comes after so many uncached tokens of prompt."""
@@ -134,17 +134,18 @@ class ModelStats:
             if self._store:
                 self._store.add(seen)
 
-    def observe_call(self, endpoint: Endpoint, request: Request, span: Span) -> None:
-        """Learn from one model call, however it ended."""
+    def observe_call(self, endpoint: Endpoint, request: Request, span: Span, history: int) -> None:
+        """Learn from one model call, however it ended. `history` is the size of its messages."""
         idle, self._last_called[endpoint] = self.idle_steps(endpoint), self.steps_routed
         self.probes.earn(span.usd)
         fault, usage = span.attributes.get("fault"), span.usage
         if usage is None or (span.status == "error" and fault is None):
             return
         counted = span.status == "ok" or not usage.estimated  # a provider that reports no cache is charged for none
-        warm = self.warm_tokens(endpoint, request.lane, request.messages) if counted else 0
+        model, lanes = endpoint.model.id, (request.lane, endpoint.lane)
+        warm = self._caches.warm(model, request.messages, history, *lanes) if counted else 0
         if span.status == "ok":
-            self._caches.sent(endpoint.model.id, request.messages, request.lane, endpoint.lane)
+            self._caches.sent(model, request.messages, *lanes)
         cut = span.status == "cancelled" or fault == "timeout"
         capped = request.max_tokens is not None and usage.output >= request.max_tokens
         before, ask = self._last_asks.get(endpoint), latest_ask(request.messages)

@@ -50,4 +50,4 @@ def measured(run: Run, call: ModelCall) -> tuple[Needs, KnownHistory]:
         known.documents |= bool(message.documents)
     histories[id(messages[-1])] = known
     tokens = preamble_tokens(call.system, call.tools) + known.tokens
-    return Needs(tokens, bool(call.tools), known.images, known.documents), known
+    return Needs(tokens, bool(call.tools), known.images, known.documents, known.tokens), known

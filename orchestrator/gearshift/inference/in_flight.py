@@ -132,7 +132,7 @@ class InFlightRequest:
             self._limiter.leave(self._permit, span.usage.input + span.usage.output if span and span.usage else None)
             self._client.spend.settle(self._reservation, span)
             if span and not self._is_keys_fault(span):
-                self._client.stats.observe_call(endpoint, request, span)
+                self._client.stats.observe_call(endpoint, request, span, self._needs.history)
 
     async def _observe(self, request: Request, reply: Reply, span: Span, paid_for: float) -> Usage:
         """Receive the reply. However that ends, tell the span and the breaker."""

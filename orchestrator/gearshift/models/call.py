@@ -75,8 +75,9 @@ class ModelCall:
 
 
 def measure(system: str, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Needs:
-    tokens = preamble_tokens(system, tools) + message_tokens(messages)
-    return Needs(tokens, bool(tools), any(each.images for each in messages), any(each.documents for each in messages))
+    history = message_tokens(messages)
+    images, documents = any(each.images for each in messages), any(each.documents for each in messages)
+    return Needs(preamble_tokens(system, tools) + history, bool(tools), images, documents, history)
 
 
 def preamble_tokens(system: str, tools: Sequence[ToolSpec]) -> int:

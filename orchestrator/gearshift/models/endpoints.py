@@ -18,6 +18,8 @@ class Needs:
     tools: bool = False
     images: bool = False
     documents: bool = False
+    history: int = 0
+    """The part of `tokens` that its messages make up."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The default policy as a new user meets it: no history, no feedback, and seldom a check."""
 
+import gc
 import random
 
 import anyio
@@ -8,6 +9,7 @@ from tests.core.routing.world import TASK, agent_with, forecast, is_right
 from tests.support import about, notices, watch
 
 from gearshift import Backstop, Budget, Cascade, Ensemble, Limits, Orchestrator, Race, Single, tool
+from gearshift.runtime.run import Run
 from gearshift.testing import Call, ScriptedBackend, Turn
 
 pytestmark = pytest.mark.looptime
@@ -94,6 +96,24 @@ async def test_an_unused_tier_is_probed_for_a_small_share_of_the_money_and_none_
     probed = next(result for result in results if probes([result]))
     assert (probed.cost.calls, probed.timing.wasted["probe"].calls) == (2, 1)
     assert probed.trace.sequential_tokens == results[0].trace.sequential_tokens
+
+
+async def test_runs_that_call_a_tool_and_outlast_a_probe_are_freed_without_the_garbage_collector():
+    async def note() -> str:
+        return "noted"
+
+    def runs():
+        return sum(type(each) is Run for each in gc.get_objects())
+
+    standard = served("s", lambda request: "done" if request.messages[-1].role == "tool" else Call("note"))
+    agent = Orchestrator(fast=served("f", "late", seconds=60), standard=standard, tools=[note])
+    gc.disable()
+    try:
+        before = runs()
+        assert any(span.status == "cancelled" for span in probes(await play(agent, 40)))
+        assert runs() - before <= 1
+    finally:
+        gc.enable()
 
 
 async def test_probes_of_a_costly_tier_keep_to_their_share_too():
