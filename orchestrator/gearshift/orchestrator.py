@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from gearshift._util import registry
 from gearshift.bulk.results import Results
-from gearshift.bulk.runner import LocalRunner, MapOptions
 from gearshift.engine.agent_tool import agent_tool
 from gearshift.engine.blocking import block_on
 from gearshift.engine.engine import Engine
@@ -42,6 +41,7 @@ from gearshift.types.tool import Tool, toolset
 from gearshift.types.workspace import Forkable
 
 if TYPE_CHECKING:
+    from gearshift.bulk.runner import MapOptions
     from gearshift.conversation.chat import Conversation
 
 T = TypeVar("T")
@@ -349,6 +349,8 @@ class Orchestrator:
             concurrency: The most tasks at once. By default, enough to keep the models busy.
             flex: Whether to use a model's slower, cheaper lane when the deadline allows.
         """
+        from gearshift.bulk.runner import LocalRunner
+
         runner = LocalRunner(
             self._engine,
             output,

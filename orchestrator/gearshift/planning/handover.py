@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
+from typing import Annotated
 
 import anyio
 from anyio.abc import TaskGroup
+from pydantic import Field
 
 from gearshift.errors import ToolError
 from gearshift.planning.triage import fits_deadline
@@ -32,12 +34,13 @@ class Handover:
         self._failed: anyio.Event | None = None
         self._failure: Exception | None = None
 
-    async def make_plan(self, notes: str = "") -> str:
-        """If the task has several parts or many items, hand it to a planner, before you change anything.
+    @property
+    def taken(self) -> bool:
+        """Whether the planner has been started."""
+        return self._failed is not None
 
-        Args:
-            notes: What you have found out so far.
-        """
+    async def make_plan(self, notes: Annotated[str, Field(description="What you have found out so far.")] = "") -> str:
+        """If the task has several parts or many items, hand it to a planner, before you change anything."""
         run, call = self._ctx.run, running_call.get()
         assert call
         if _has_effects(call.step):

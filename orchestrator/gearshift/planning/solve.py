@@ -117,10 +117,11 @@ class Solver:
             working.cancel()
 
         async with anyio.create_task_group() as tasks:
-            work.ctx.builtins = [Handover(self._ctx, by_planner, tasks).make_plan]
+            handover = Handover(self._ctx, by_planner, tasks)
+            work.ctx.builtins = [handover.make_plan]
             with anyio.CancelScope() as working:
                 await self._as_one_step(work)
-            if self.whole:
+            if self.whole and handover.taken:
                 tasks.cancel_scope.cancel()
 
     def _abandon_plan(self, failure: NoPlan) -> None:
