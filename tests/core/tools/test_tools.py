@@ -158,6 +158,7 @@ async def test_an_exception_goes_back_to_the_model_and_spares_other_calls(error,
     assert [(each.is_error, each.text) for each in results] == [(True, told), (False, "slept 0"), (True, told)]
 
 
+@virtual
 async def test_huge_output_keeps_its_head_and_tail():
     async def dump() -> str:
         return "HEAD" + "x" * 2_000_000 + "TAIL"
