@@ -91,8 +91,10 @@ class DirectBackend(Backend):
                     return
                 except UpgradeRefusedError as refusal:
                     self._give_up_sockets(request.model, refusal.status, reply)
+            data = encode(body)
+            del body  # a copy of the whole history, which the garbage collector would go over while the reply streams
             # Leaving this block before the body has ended closes the connection, which stops the model.
-            async with await (await self._connections.get()).post(address, encode(body)) as response:
+            async with await (await self._connections.get()).post(address, data) as response:
                 await read_response(response, reader, target)
         except NETWORK_ERRORS as error:
             if reader.finish is None:  # after the finish reason, only the token counts are lost
