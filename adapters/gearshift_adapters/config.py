@@ -37,6 +37,11 @@ class Config:
     agent: Mapping[str, Any] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
     mcp: Mapping[str, McpServer] = field(default_factory=dict)
+    _limits: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def limits(self, **defaults: Any) -> Limits:
+        """The file's limits, with `defaults` for those that it does not state."""
+        return Limits(**{**defaults, **self._limits})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Config:
@@ -65,7 +70,8 @@ class Config:
         agent |= {tier: _tier(tier, document[tier]) for tier in TIERS if tier in document}
         if "limits" in document:
             agent["limits"] = _build(Limits, "limits", document["limits"])
-        return cls(agent, _build(Budget, "budget", document.get("budget", {})), _servers(document.get("mcp", {})))
+        budget = _build(Budget, "budget", document.get("budget", {}))
+        return cls(agent, budget, _servers(document.get("mcp", {})), document.get("limits", {}))
 
 
 def _read(file: Path) -> dict[str, Any]:
