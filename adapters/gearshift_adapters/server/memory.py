@@ -25,7 +25,8 @@ class ReplyMemory:
 
     def keep(self, reply: Message) -> None:
         id, calls = reply.calls[0].id, {call.id: dict(call.opaque) for call in reply.calls}
-        packed = pickle.dumps((reply.model, dict(reply.opaque), calls))
+        written = pickle.dumps((reply.model, dict(reply.opaque), calls))
+        packed = bytes(memoryview(written))  # a copy, since pickle's own is cut from a larger buffer and leaves a hole
         self._size += len(packed) - len(self._replies.get(id, b""))
         self._replies[id] = packed
         while len(self._replies) > _MOST_REPLIES or self._size > _MOST_BYTES:
