@@ -19,7 +19,7 @@ UNHEARD: tuple[Purpose, ...] = ("probe", "lookahead")
 """The calls that a run can do without: they are made once, to one model, and are not journalled."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class ToolSpec:
     """A tool as a model sees it. `parameters` is a JSON schema."""
 

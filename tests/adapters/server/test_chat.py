@@ -356,7 +356,7 @@ async def test_signed_reasoning_survives_a_client_that_drops_it_and_losing_it_br
     ]
 
 
-@pytest.mark.parametrize("description", ["Short."])
+@pytest.mark.parametrize("description", ["Short.", "Long. " * 5_000], ids=["short", "long"])
 async def test_the_tools_of_requests_do_not_pile_up(serve, provider, description):
     provider.play(*["Dry."] * 20)
     client, function = await serve(), {"name": "passing", "description": description}
