@@ -37,6 +37,11 @@ def outcome(span: Span) -> str:
     return label(attributes.get("outcome"), 20).replace("_", " ") or span.status
 
 
+def went_badly(ending: str) -> bool:
+    """Whether an `outcome` is one to show in red. A hand-off to a specialist is meant to happen."""
+    return ending not in ("ok", "handed off")
+
+
 def seconds(value: object) -> str:
     if (amount := number(value)) is None:
         return "-"

@@ -12,7 +12,7 @@ import jinja2
 
 from gearshift import Trace
 from gearshift_adapters.reports import figures, plan_graph
-from gearshift_adapters.reports.figures import dollars, label, outcome, seconds
+from gearshift_adapters.reports.figures import dollars, label, outcome, seconds, went_badly
 from gearshift_adapters.reports.outline import OutlineRow, outline
 from gearshift_adapters.reports.report import NO_CHANGE, RunReport
 from gearshift_adapters.terminal.text import printable
@@ -74,6 +74,7 @@ def _row(row: OutlineRow) -> dict[str, Any]:
         "kind": span.kind,
         "activity": row.activity or "group",
         "outcome": outcome(span),
+        "bad": went_badly(outcome(span)),
         "depth": row.depth,
         "start": span.start,
         "end": span.end,

@@ -103,8 +103,10 @@ def _work(traces: Sequence[Trace]) -> Iterator[tuple[str, str]]:
     usd, calls = total_usd(trace.cost.usd for trace in traces), sum(trace.cost.calls for trace in traces)
     yield "cost", f"{dollars(usd)} for {count(calls, 'model call')}"
     attempts = [span for trace in traces for span in trace.spans if span.kind == "attempt"]
-    if handed_on := sum(span.attributes.get("outcome") == "handed_on" for span in attempts):
-        yield "hand-overs", f"{handed_on:,}"
+    endings = Counter(map(outcome, attempts))
+    for name, ending in (("hand-overs", "handed on"), ("hand-offs", "handed off")):
+        if endings[ending]:
+            yield name, f"{endings[ending]:,}"
     if shifts := sum(number(span.attributes.get("shifts")) or 0 for span in attempts):
         yield "turns moved to another tier", f"{shifts:,.0f}"
     if saved := sum(number(span.attributes.get("saved")) or 0 for span in attempts):

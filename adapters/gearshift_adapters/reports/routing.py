@@ -61,13 +61,13 @@ def false_starts(trace: Trace) -> set[int]:
 
 
 def _given_up(trace: Trace) -> Iterator[Span]:
-    """The tries at an answer that another followed. An ensemble's or council's drafts only feed what follows them."""
+    """The tries at an answer that another followed. Drafts only feed what follows them, and a hand-off is no try."""
     spans = trace.spans
     drafts = (span.parent for span in spans if span.kind == "attempt" and span.attributes.get("purpose") == "draft")
     feeders = {spans[draft or 0].parent for draft in drafts}
     tries: dict[int | None, list[Span]] = defaultdict(list)
     for span in spans:
-        if span.kind in ("route", "attempt", "drafts"):
+        if span.kind in ("route", "attempt", "drafts") and span.attributes.get("outcome") != "handed_off":
             tries[span.parent].append(span)
     for siblings in tries.values():
         yield from (span for span in siblings[:-1] if span.id not in feeders)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gearshift import Trace
-from gearshift_adapters.reports.figures import outcome, seconds
+from gearshift_adapters.reports.figures import outcome, seconds, went_badly
 from gearshift_adapters.reports.outline import OutlineRow, outline
 
 _SPANS = 40
@@ -65,7 +65,7 @@ class Waterfall:
 
     def _line(self, name: str, ending: str, depth: int, critical: float, bar: Text, figure: str) -> Text:
         indent = " " * (min(depth, _DEEPEST) - 1)
-        note = Text("" if ending == "ok" else f" {ending}", "red")
+        note = Text("" if ending == "ok" else f" {ending}", "red" if went_badly(ending) else "dim")
         title = Text(name, "bold" if depth == 1 else "")
         room = max(6, self._names - len(indent) - note.cell_len)
         if title.cell_len > room:  # the end of a model's id says more than its provider does

@@ -19,7 +19,7 @@ async def with_handoffs(route: Single, ctx: StepContext, stint: Stint) -> Attemp
     while (name := stint.passed_to) and not attempt.final:
         attempt.handed_on = attempt.mixed = True  # that it passed the task on says nothing of its model
         if attempt.span:
-            attempt.span.attributes |= {"outcome": "handed_on", "reason": attempt.reason}
+            attempt.span.attributes |= {"outcome": "handed_off", "reason": attempt.reason}
         ctx.run.notice("handoff", f"{attempt.tier} hands the conversation to {name}.")
         ctx = replace(
             ctx,

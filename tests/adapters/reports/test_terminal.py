@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from tests.core.telemetry import workloads
 from tests.support import agent_of
 
-from gearshift import Budget, Cascade, Ensemble
+from gearshift import Budget, Cascade, Ensemble, Specialist
 from gearshift.testing import Call, ScriptedBackend
 
 
@@ -221,3 +221,19 @@ def test_a_nested_runs_own_trace_is_not_counted_beside_its_parents(tmp_path, rep
     agent_of(ScriptedBackend(Call("find"), "Lima."), tools=[find]).run_sync("Go.").trace.save(folder / "outer.json")
 
     assert report(folder).stdout == report(folder / "outer.json").stdout != report(folder / "inner.json").stdout
+
+
+def test_a_hand_off_to_a_specialist_is_neither_a_failure_nor_an_escalation(report, monkeypatch):
+    for name in ("a.json", "b.json"):
+        billing = Specialist("Refunds.", handoff=True)
+        agent = agent_of(ScriptedBackend(Call("transfer_to_billing"), "Refunded."), specialists={"billing": billing})
+        agent.run_sync("Refund me.").trace.save(name)
+
+    both = flat(report("a.json", "b.json").stdout)
+    assert "escalations 0 of 2" in both and "hand-offs 2" in both and "hand-overs" not in both
+
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    coloured = report("a.json").stdout
+    assert "\x1b[2m handed off" in coloured and "\x1b[31m" not in coloured

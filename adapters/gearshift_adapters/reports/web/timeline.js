@@ -59,7 +59,7 @@ function barsOfRun() {
 
 function rowElement(row, index) {
   const name = element("span", "name", element("span", "", row.name));
-  if (row.outcome !== "ok") name.append(element("span", "bad", row.outcome));
+  if (row.outcome !== "ok") name.append(element("span", row.bad ? "bad" : "aside", row.outcome));
   name.style.setProperty("--depth", clamp(row.depth - 1, 0, 8));
   name.title = row.name;
   const track = element("div", "track", ...(row.depth ? barsOf(row) : barsOfRun()));
