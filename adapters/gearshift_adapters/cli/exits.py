@@ -20,6 +20,8 @@ until_exit = ExitStack()
 
 
 class _Stopped(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with the signal's number."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gearshift_adapters.cli.exits import until_exit
+from gearshift_adapters.cli.user_code import import_from_here, load
 
 if TYPE_CHECKING:
     from gearshift import Budget, Model, Orchestrator, Trace
@@ -127,7 +128,7 @@ class RoutingOptions(ModelOptions):
 
         budget = self._budget()
         if ":" in (self.policy or ""):
-            _import_from_here()
+            import_from_here()
         state = state_folder(self.state)
         chosen = {key: value for key, value in self.settings.agent.items() if key in ("policy", "limits")}
         if self.policy is not None:
@@ -174,7 +175,8 @@ class AgentOptions(RoutingOptions):
         return Client(address), self._budget()
 
     def _tools(self) -> list[Any]:
-        tools = _load_tools(self.tools) if self.tools else []
+        found = load("--tools", self.tools) if self.tools else []
+        tools = list(found) if isinstance(found, list | tuple) else [found]
         for server in self.settings.mcp.values():
             tools += until_exit.enter_context(server).tools
         return tools
@@ -219,30 +221,13 @@ def tell(text: str) -> None:
 
 
 def _can_write(folder: Path) -> bool:
-    """Makes the folder, or says that nothing will be kept."""
-    from gearshift_adapters.terminal.console import cell, console
-
+    """Make the folder, or say that nothing will be kept."""
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return True
-    console().print(cell(f"Cannot write to {folder}, so this run is not kept or learned from. See --state."))
+    tell(f"Cannot write to {folder}, so this run is not kept or learned from. See --state.")
     return False
-
-
-def _import_from_here() -> None:
-    sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
-
-
-def _load_tools(name: str) -> list[Any]:
-    from gearshift import ConfigError
-    from gearshift.internal import registry
-
-    if ":" not in name:
-        raise ConfigError(f"--tools is {name!r}. Give MODULE:NAME, such as my_tools:TOOLS.")
-    _import_from_here()
-    found = registry.load("tools", name, name)
-    return list(found) if isinstance(found, list | tuple) else [found]
 
 
 def _read_stdin(characters: int) -> str:

@@ -34,14 +34,14 @@ async def warmed(agent: Orchestrator) -> AsyncIterator[None]:
         yield
 
 
-async def put_off(request: ApprovalRequest) -> Pause:
+async def always_pause(request: ApprovalRequest) -> Pause:
     return Pause()
 
 
 def approver(pause: bool, temporal: str | None) -> Callable[[ApprovalRequest], Any] | None:
     if pause and temporal is not None:
         raise ConfigError("With --temporal the worker's agent decides whether to pause. Leave --pause out.")
-    return put_off if pause else None
+    return always_pause if pause else None
 
 
 def finish(work: Coroutine[Any, Any, Result[str]]) -> None:
@@ -54,6 +54,7 @@ def finish(work: Coroutine[Any, Any, Result[str]]) -> None:
 
 
 async def await_worker(running: Awaitable[Result[str]], as_json: bool) -> Result[str]:
+    """Wait for a run on a Temporal worker, and show how it ended."""
     result = None
     try:
         result = await running
@@ -72,7 +73,7 @@ async def await_worker(running: Awaitable[Result[str]], as_json: bool) -> Result
 
 
 async def follow(agent: Orchestrator, stream: RunStream[str], as_json: bool) -> Result[str]:
-    """A run that fails or is stopped has still done and spent something, so it is reported too."""
+    """Show a run as it goes, and then its summary: even if it fails or is stopped, since it has spent something."""
     answer = AnswerWriter()
 
     def report(result: Result[str]) -> None:

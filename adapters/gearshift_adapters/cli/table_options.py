@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+
+from gearshift_adapters.cli.user_code import load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,20 +35,3 @@ class TableOptions:
         found = str if self.output is None else load("--output", self.output, "module:Type")
         output_type(found)
         return found
-
-
-def load(option: str, name: str | None, form: str = "module:name") -> Any:
-    import pkgutil
-
-    from gearshift import ConfigError
-
-    if name is None:
-        return None
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # last, so that no file here stands in for an installed module
-    try:
-        if (found := pkgutil.resolve_name(name)) is None:
-            raise ValueError("it is None")
-        return found
-    except Exception as error:
-        raise ConfigError(f"Cannot load {option} {name!r}: {type(error).__name__}: {error}. Give {form}.") from error

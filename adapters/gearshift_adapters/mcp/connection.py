@@ -26,7 +26,7 @@ from yarl import URL
 
 from gearshift import ConfigError, ToolError
 from gearshift_adapters.mcp.results import value_of
-from gearshift_adapters.mcp.settings import Settings
+from gearshift_adapters.mcp.settings import McpSettings
 from gearshift_adapters.models.network import proxy_for, trust_for
 from gearshift_adapters.models.portable_schema import portable_schema
 
@@ -38,7 +38,7 @@ _AFTER_STARTING = (types.INTERNAL_ERROR, types.REQUEST_TIMEOUT)
 class Connection:
     """A connection that starts when it is made. `listed` then gives the tools by name, or a `ConfigError`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: McpSettings) -> None:
         self.listed: Future[dict[str, types.Tool]] = Future()
         self._ended: Future[None] = Future()
         for future in (self.listed, self._ended):
@@ -50,7 +50,7 @@ class Connection:
         self._submitting = threading.Lock()
         self._stderr: IO[Any] | None = None
         self._refusal = ""
-        threading.Thread(target=self._live, name="gearshift-mcp", daemon=True).start()
+        threading.Thread(target=self._run_thread, name="gearshift-mcp", daemon=True).start()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         """Call a tool, from any event loop. Cancelling this tells the server to stop."""
@@ -78,7 +78,7 @@ class Connection:
             self._loop.call_soon_threadsafe(self._closing.set)
         return self._ended
 
-    def _live(self) -> None:
+    def _run_thread(self) -> None:
         try:
             with tempfile.TemporaryFile("a+b") as self._stderr, asyncio.Runner(loop_factory=lambda: self._loop) as loop:
                 try:
@@ -150,11 +150,11 @@ class Connection:
         else:
             reason = self._refusal or _reason(error)
         fix = "its url and headers" if settings.url else "its command (the program alone), args, env and cwd"
-        failure = ConfigError(f"{settings.label} did not start: {reason}. Check {fix}.{self._last_words()}")
+        failure = ConfigError(f"{settings.label} did not start: {reason}. Check {fix}.{self._stderr_tail()}")
         failure.__cause__ = error
         self.listed.set_exception(failure)
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         if self._stderr is None or self._stderr.closed:
             return ""
         self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - _STDERR_BYTES))

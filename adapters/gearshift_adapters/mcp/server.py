@@ -15,7 +15,7 @@ import anyio
 from gearshift import ConfigError, Tool, ToolError, tool
 from gearshift.internal import after_fork, disown, fork_safe_lock, threads
 from gearshift_adapters.extras import require_extra
-from gearshift_adapters.mcp.settings import Settings
+from gearshift_adapters.mcp.settings import McpSettings
 
 if TYPE_CHECKING:
     from mcp import types
@@ -60,10 +60,7 @@ class McpServer:
         start_timeout: float = 60,
     ) -> None:
         require_extra("mcp", "mcp")
-        if guessable and not trusted:
-            raise ConfigError("Only read-only tools can be guessable, and a server's are that only with trusted=True.")
-        self._guessable = guessable
-        self._settings = Settings.of(
+        self._settings = McpSettings.of(
             command=command,
             args=args,
             env=env or {},
@@ -72,6 +69,7 @@ class McpServer:
             headers=headers or {},
             trusted=trusted,
             approval=approval,
+            guessable=guessable,
             prefix=prefix,
             timeout=timeout,
             start_timeout=start_timeout,
@@ -155,7 +153,7 @@ class McpServer:
             schema=remote.input_schema,
             read_only=read_only,
             approval=settings.approval and not read_only,
-            guessable=self._guessable and read_only,
+            guessable=settings.guessable and read_only,
             timeout=settings.timeout,
         )
 

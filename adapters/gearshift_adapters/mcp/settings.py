@@ -15,7 +15,9 @@ _Seconds = Annotated[float, Field(gt=0, strict=True)]
 _HeaderText = Annotated[str, Field(pattern=r"^([!-~]([ -~]*[!-~])?)?$")]  # a refusal by the client would quote the key
 
 
-class Settings(BaseModel, frozen=True):
+class McpSettings(BaseModel, frozen=True):
+    """The arguments of an `McpServer`."""
+
     command: str | Path | None
     args: list[str | Path]
     env: dict[str, str] = Field(repr=False)
@@ -24,6 +26,7 @@ class Settings(BaseModel, frozen=True):
     headers: dict[_HeaderText, _HeaderText] = Field(repr=False)
     trusted: StrictBool
     approval: StrictBool
+    guessable: StrictBool
     prefix: str
     timeout: _Seconds | None
     start_timeout: _Seconds
@@ -42,6 +45,8 @@ class Settings(BaseModel, frozen=True):
             raise ConfigError("headers are for an MCP server with a url. With a command, use env.")
         if self.url and not _is_http(self.url):
             raise ConfigError("The url of an MCP server must be like https://example.com/mcp.")
+        if self.guessable and not self.trusted:
+            raise ConfigError("Only read-only tools can be guessable, and a server's are that only with trusted=True.")
         return self
 
     @property

@@ -18,7 +18,7 @@ _WORTHWHILE = 0.02
 """The least share of the wall time that a change must save to be mentioned."""
 _DEGREES = ((0.35, "help a lot"), (0.2, "help"), (0.05, "help a little"))
 """By the share of the wall time that doubling the models' speed saves, which is at most a half."""
-_SUSPECTS = 6
+_MOST_TRIED = 6
 _REMEDIES = {
     "queue": "Let model calls run without queueing (raise the model's concurrency)",
     "tool slot": "Let more tools run at once (raise Limits.concurrent_tools)",
@@ -32,6 +32,8 @@ _SKIP_AHEAD = "Start on the model that succeeded, skipping the attempts before i
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
+    """A change, and what it would save, both in words."""
+
     action: str
     saving: str
 
@@ -54,9 +56,9 @@ def verdict(traces: Sequence[Trace]) -> tuple[str, str]:
 def best_changes(traces: Sequence[Trace]) -> list[Suggestion]:
     """At most two, the best first. Each saving stands alone: they do not add up."""
     savings: dict[str, float] = defaultdict(float)
-    suspects = _suspects(traces)
+    slowest = _slowest_calls(traces)
     for trace in traces:
-        for action, wall in (*_speed_ups(trace, suspects), *_removals(trace)):
+        for action, wall in (*_speed_ups(trace, slowest), *_removals(trace)):
             savings[action] += trace.timing.wall - wall
     wall, runs = sum(trace.timing.wall for trace in traces), len(traces)
     best = sorted(savings.items(), key=lambda item: -item[1])[:2]
@@ -67,19 +69,19 @@ def best_changes(traces: Sequence[Trace]) -> list[Suggestion]:
     ]
 
 
-def _suspects(traces: Sequence[Trace]) -> list[tuple[str, str]]:
+def _slowest_calls(traces: Sequence[Trace]) -> list[tuple[str, str]]:
     """The kinds and names of the calls that hold most of the critical paths. No other can save much."""
     held: dict[tuple[str, str], float] = defaultdict(float)
     for trace in traces:
         for segment in trace.critical_path:
             if segment.span and segment.span.kind != "wait":
                 held[segment.span.kind, segment.span.name] += segment.seconds
-    return sorted(held, key=held.__getitem__, reverse=True)[:_SUSPECTS]
+    return sorted(held, key=held.__getitem__, reverse=True)[:_MOST_TRIED]
 
 
-def _speed_ups(trace: Trace, suspects: Sequence[tuple[str, str]]) -> Iterator[tuple[str, float]]:
+def _speed_ups(trace: Trace, slowest: Sequence[tuple[str, str]]) -> Iterator[tuple[str, float]]:
     present = {(span.kind, span.name) for span in trace.spans}
-    for kind, name in filter(present.__contains__, suspects):
+    for kind, name in filter(present.__contains__, slowest):
         wall = trace.what_if(inference=2, model=name) if kind == "model" else trace.what_if(tools=2, tool=name)
         yield f'Make the {kind} "{label(name)}" twice as fast', wall
 

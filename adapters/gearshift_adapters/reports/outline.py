@@ -11,12 +11,14 @@ from gearshift.internal import Span
 from gearshift_adapters.reports.figures import label, number
 
 _ACTIVITIES = {"model": "model", "tool": "tool", "check": "tool", "wait": "wait"}
-_HANDOVER = 0.01
+_GRAZE = 0.01
 """The critical path touches the very end of a wait, on its way from whatever held the wait up. That is not marked."""
 
 
 @dataclass(slots=True, eq=False)
 class OutlineRow:
+    """One span of the timeline, with those shown below it."""
+
     span: Span
     depth: int
     children: list[OutlineRow] = field(default_factory=list)
@@ -64,7 +66,7 @@ def outline(trace: Trace) -> OutlineRow:
             holders.append(span.id)
             parent.children.append(rows[-1])
     for segment in trace.critical_path:
-        if segment.span and (segment.span.kind != "wait" or segment.seconds > _HANDOVER * segment.span.seconds):
+        if segment.span and (segment.span.kind != "wait" or segment.seconds > _GRAZE * segment.span.seconds):
             rows[segment.span.id].critical += segment.seconds
     for row in reversed(rows):
         row.critical += sum(child.critical for child in row.children)

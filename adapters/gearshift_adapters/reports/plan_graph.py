@@ -14,6 +14,8 @@ _MOST = 300
 
 @dataclass(slots=True, eq=False)
 class PlanNode:
+    """A step or a call of the planner, and where it is drawn."""
+
     row: OutlineRow
     needs: list[PlanNode] = field(default_factory=list)
     column: int = 0
@@ -29,6 +31,8 @@ class PlanNode:
 
 @dataclass(frozen=True, slots=True)
 class PlanGraph:
+    """A plan, laid out. `left_out` counts the nodes that are too many to draw."""
+
     nodes: list[PlanNode]
     width: float
     height: float

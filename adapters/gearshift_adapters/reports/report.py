@@ -12,6 +12,7 @@ from gearshift_adapters.reports import tables
 from gearshift_adapters.reports.advice import Suggestion, best_changes, verdict
 from gearshift_adapters.reports.figures import count, dollars, label, number, outcome, percent, seconds, total_usd
 from gearshift_adapters.reports.routing import RoutingRow, decisions
+from gearshift_adapters.terminal.summary import PARTS
 
 NO_CHANGE = "No single change would save 2% of the time."
 _MEANINGS = (
@@ -35,6 +36,8 @@ class TimeShare:
 
 @dataclass(frozen=True, slots=True)
 class RunReport:
+    """All that a report says, ready for a terminal or a page to draw."""
+
     title: str
     verdict: str
     grounds: str
@@ -114,10 +117,10 @@ def _work(traces: Sequence[Trace]) -> Iterator[tuple[str, str]]:
 
 
 def _split(traces: Sequence[Trace]) -> list[TimeShare]:
-    totals = [sum(getattr(trace.timing, name) for trace in traces) for name in tables.PARTS]
+    totals = [sum(getattr(trace.timing, name) for trace in traces) for name in PARTS]
     return [
         TimeShare(name, meaning, total, number(total / (sum(totals) or 1)) or 0.0)
-        for name, meaning, total in zip(tables.PARTS, _MEANINGS, totals, strict=True)
+        for name, meaning, total in zip(PARTS, _MEANINGS, totals, strict=True)
     ]
 
 

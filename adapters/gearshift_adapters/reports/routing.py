@@ -15,6 +15,8 @@ _REASON = 600
 
 @dataclass(frozen=True, slots=True)
 class RoutingRow:
+    """One routing decision, read from its `route` span."""
+
     span: Span
     escalated: bool
     """Whether an answer was not accepted, and the step went on to another rung or route."""

@@ -12,10 +12,10 @@ from gearshift import Trace
 from gearshift_adapters.reports.advice import INSTANT
 from gearshift_adapters.reports.figures import dollars, label, outcome, percent, seconds, total_usd
 from gearshift_adapters.reports.routing import RoutingRow
+from gearshift_adapters.terminal.summary import PARTS
 
 T = TypeVar("T")
 
-PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 _CAUSES = {
     "race": "lost races",
     "probe": "probes",
@@ -29,7 +29,7 @@ _CAUSES = {
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """The first column names each row, and the others hold figures. The rows that matter most come first."""
+    """A table whose first column names each row. The others hold figures. The rows that matter most come first."""
 
     title: str
     headers: Sequence[str]

@@ -24,7 +24,7 @@ class _BarStyle(NamedTuple):
     style: str
 
 
-_INKS = {
+_BARS = {
     "first token": _BarStyle("░", ":", "blue"),
     "model": _BarStyle("█", "#", "blue"),
     "tool": _BarStyle("═", "=", "yellow"),
@@ -49,7 +49,7 @@ class Waterfall:
         yield Text(f"{'':{self._names + 3}}0{seconds(self._wall):>{self._cells - 1}}", "dim")
         yield from self._below(self._root)
         keys = {"first token": "first token", "model": "generation", "tool": "tool or check", "wait": "waiting"}
-        legend = (Text.assemble(self._paint(ink), (f" {meaning}  ", "dim")) for ink, meaning in keys.items())
+        legend = (Text.assemble(self._paint(kind), (f" {meaning}  ", "dim")) for kind, meaning in keys.items())
         yield Text.assemble("* ", ("critical path  ", "dim"), *legend)
 
     def _below(self, parent: OutlineRow) -> Iterator[Text]:
@@ -78,17 +78,17 @@ class Waterfall:
         """Each cell shows what took most of its time. Even the shortest span touches a cell."""
         cells: list[dict[str, float]] = [{} for _ in range(self._cells)]
         for row in rows:
-            for ink, *times in _stretches(row):
+            for kind, *times in _stretches(row):
                 start, end = (time / (self._wall or 1) * self._cells for time in times)
                 first = min(int(start), self._cells - 1)
                 for index in range(first, min(max(math.ceil(end), first + 1), self._cells)):
-                    covered = -math.inf if ink == "group" else min(end, index + 1) - max(start, index)
-                    cells[index][ink] = cells[index].get(ink, 0.0) + covered
+                    covered = -math.inf if kind == "group" else min(end, index + 1) - max(start, index)
+                    cells[index][kind] = cells[index].get(kind, 0.0) + covered
         return Text.assemble(*(self._paint(max(cell, key=cell.__getitem__)) if cell else " " for cell in cells))
 
     def _paint(self, name: str) -> Text:
-        ink = _INKS[name]
-        return Text(ink.ascii if self._ascii else ink.glyph, ink.style)
+        bar = _BARS[name]
+        return Text(bar.ascii if self._ascii else bar.glyph, bar.style)
 
 
 def _rank(row: OutlineRow) -> tuple[float, int]:

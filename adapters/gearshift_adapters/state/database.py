@@ -26,14 +26,14 @@ _forking = ExitStack()
 class Database:
     """A SQLite file, made when first used. One that is not ours, or is newer, is refused and left as it is.
 
-    With `busy`, it keeps its connection until `rest`, and a write-ahead log, so that a commit is one sync.
+    With `keep_open`, it keeps its connection until `close`, and a write-ahead log, so that a commit is one sync.
     """
 
-    def __init__(self, path: Path, version: int, schema: Sequence[str], *, busy: bool = False) -> None:
+    def __init__(self, path: Path, version: int, schema: Sequence[str], *, keep_open: bool = False) -> None:
         self.path = path
         self.version = version
         self._schema = schema
-        self._busy = busy
+        self._keep_open = keep_open
         self._lock = threading.RLock()
         self._kept: sqlite3.Connection | None = None
         with _registering:
@@ -41,7 +41,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Holds the file's write lock, and commits unless the block raises."""
+        """A transaction that holds the file's write lock, and commits unless the block raises."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -64,7 +64,7 @@ class Database:
             f"Cannot use {self.path}: {why}. It is unchanged. Move it away, or give another state folder."
         )
 
-    def rest(self) -> None:
+    def close(self) -> None:
         """Close the connection, which the next transaction opens again."""
         with self._lock:
             if self._kept:
@@ -81,14 +81,14 @@ class Database:
                         self.path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
                     )
                     self._kept.execute("PRAGMA synchronous = FULL")
-                    if self._busy and not self.path.stat().st_size:
+                    if self._keep_open and not self.path.stat().st_size:
                         with suppress(sqlite3.OperationalError):  # another process is making the file too
                             self._kept.execute("PRAGMA journal_mode = WAL")
                 yield self._kept
-                keep = self._busy
+                keep = self._keep_open
             finally:
                 if not keep:
-                    self.rest()
+                    self.close()
 
     def _require_format(self, connection: sqlite3.Connection) -> None:
         (owner,) = connection.execute("PRAGMA application_id").fetchone()
@@ -107,12 +107,17 @@ class Database:
             )
 
 
+def run_key(run_id: str) -> bytes:
+    """A run's id as it is stored, since SQLite's text cannot hold a lone surrogate."""
+    return str(run_id).encode(errors="surrogatepass")
+
+
 def _close_for_fork() -> None:
     """A connection that crosses a fork can corrupt its file, so a fork waits for transactions and finds none open."""
     _registering.acquire()
     for database in _databases:
         _forking.enter_context(database._lock)
-        database.rest()
+        database.close()
 
 
 def _end_fork() -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from gearshift import ConfigError, PendingCall, StorageError
 from gearshift.internal import ANSWERS, HEADER, PAUSED, RESULT, after_fork, in_thread
-from gearshift_adapters.state.database import Database
+from gearshift_adapters.state.database import Database, run_key
 from gearshift_adapters.state.run_locks import RunLocks
 
 __all__ = ["SqliteJournal", "StoredRun"]
@@ -43,27 +43,33 @@ class StoredRun:
     task: str
     """The start of its task."""
     updated: datetime
+    """When its last entry was written."""
     pending: tuple[PendingCall, ...] = ()
     """The calls that a paused run waits at."""
 
     @property
     def finished(self) -> bool:
+        """Whether it has its final result, so that its `run_id` would only give that again."""
         return self.status not in ("ledger", "running", "paused", "unfinished", "damaged")
 
 
 class SqliteJournal:
-    """The `Journal` of a state folder. What runs ask while one transaction commits goes together into the next."""
+    """The `Journal` of a state folder, which `Orchestrator(state=...)` uses. Make one to list or prune its runs.
+
+    What runs write while one transaction commits goes together into the next.
+    """
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         path = Path(folder).expanduser().absolute() / "journal.sqlite"
         self._database = Database(path, _FORMAT, _SCHEMA)
-        self._busy = Database(path, _FORMAT, _SCHEMA, busy=True)
+        self._for_runs = Database(path, _FORMAT, _SCHEMA, keep_open=True)
         self._open: set[str] = set()
         self._locks = RunLocks(path.with_suffix(".lock"))
         self._queues: dict[asyncio.AbstractEventLoop, tuple[_Batch, asyncio.Task[None]]] = {}
         after_fork(self._forget_runs)
 
     async def open(self, run_id: str) -> Mapping[str, str]:
+        """Take a run, and return its entries by key. Raises `ConfigError` if it is in progress elsewhere."""
         if not self._locks.take(run_id):
             raise ConfigError(
                 f"Run {run_id!r} is in progress, in this process or another. Wait for it, or give another run_id."
@@ -79,13 +85,15 @@ class SqliteJournal:
         return entries
 
     async def append(self, run_id: str, key: str, entry: str) -> None:
+        """Add an entry, and return once it is on disk."""
         await self._submit(partial(_insert, run_id, key, entry))
 
     async def close(self, run_id: str) -> None:
+        """Let a run go, so that another process may open it."""
         self._open.discard(run_id)
         self._locks.release(run_id)
         if not self._open:
-            await in_thread(self._busy.rest)
+            await in_thread(self._for_runs.close)
 
     def runs(self) -> list[StoredRun]:
         """Every run in the journal, the most recently written first."""
@@ -125,7 +133,7 @@ class SqliteJournal:
         with self._database.transaction() as connection:
             connection.execute("PRAGMA secure_delete = ON")
             for run in runs:
-                key = [_key(run.run_id)]
+                key = [run_key(run.run_id)]
                 (written,) = connection.execute("SELECT max(written) FROM entries WHERE run_id = ?", key).fetchone()
                 if written and _date(written) == run.updated and not self._locks.is_held(run.run_id):
                     connection.execute("DELETE FROM entries WHERE run_id = ?", key)
@@ -170,14 +178,14 @@ class SqliteJournal:
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
         try:
-            with self._busy.transaction() as connection:
+            with self._for_runs.transaction() as connection:
                 return [job(connection) for job in jobs]
         except StorageError as error:
             return [StorageError(str(error)) for _ in jobs]  # each run puts its own result on its error
 
 
 def _read(run_id: str, connection: sqlite3.Connection) -> dict[str, str] | None:
-    rows = connection.execute("SELECT key, entry FROM entries WHERE run_id = ? ORDER BY id", [_key(run_id)])
+    rows = connection.execute("SELECT key, entry FROM entries WHERE run_id = ? ORDER BY id", [run_key(run_id)])
     try:
         return {key: zlib.decompress(entry).decode() for key, entry in rows}
     except (zlib.error, ValueError, TypeError):
@@ -185,13 +193,9 @@ def _read(run_id: str, connection: sqlite3.Connection) -> dict[str, str] | None:
 
 
 def _insert(run_id: str, key: str, entry: str, connection: sqlite3.Connection) -> None:
-    """zlib's checksum is what shows up a damaged entry."""
-    row = [_key(run_id), key, time.time(), zlib.compress(entry.encode(), 1)]
+    """Store an entry compressed: zlib's checksum is what shows up a damaged one."""
+    row = [run_key(run_id), key, time.time(), zlib.compress(entry.encode(), 1)]
     connection.execute("INSERT INTO entries (run_id, key, written, entry) VALUES (?, ?, ?, ?)", row)
-
-
-def _key(run_id: str) -> bytes:
-    return run_id.encode(errors="surrogatepass")
 
 
 def _date(written: float) -> datetime:

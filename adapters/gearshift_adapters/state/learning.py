@@ -25,7 +25,7 @@ from pydantic import Field, TypeAdapter
 
 from gearshift import Decision, StorageError
 from gearshift.internal import LearnedState, Observation, StepRecord, after_fork
-from gearshift_adapters.state.database import Database
+from gearshift_adapters.state.database import Database, run_key
 
 _FORMAT = 1
 _SCHEMA = (
@@ -83,7 +83,7 @@ class LearningStore:
         self._later(
             lambda connection: connection.execute(
                 "REPLACE INTO runs (run_id, steps) VALUES (?, ?)",
-                [_key(run_id), _codec("steps").dump_json(list(map(_without_text, steps)))],
+                [run_key(run_id), _codec("steps").dump_json(list(map(_without_text, steps)))],
             )
         )
 
@@ -93,12 +93,12 @@ class LearningStore:
     def claim(self, run_id: str) -> Sequence[StepRecord] | None:
         self.flush()
         with self._transaction() as connection:
-            row = connection.execute("SELECT steps FROM runs WHERE run_id = ?", [_key(run_id)]).fetchone()
+            row = connection.execute("SELECT steps FROM runs WHERE run_id = ?", [run_key(run_id)]).fetchone()
             _forget(connection, run_id)
             return _codec("steps").validate_json(row[0]) if row else None
 
     def flush(self) -> None:
-        """What cannot be written is kept for the next try."""
+        """Make the pending writes. What cannot be written is kept for the next try."""
         with self._writing:
             if writes := [self._pending.popleft() for _ in range(len(self._pending))]:
                 try:
@@ -157,14 +157,10 @@ def _tidy(connection: sqlite3.Connection) -> None:
 
 
 def _forget(connection: sqlite3.Connection, run_id: str) -> None:
-    connection.execute("UPDATE runs SET steps = ? WHERE run_id = ?", [_NO_STEPS, _key(run_id)])
-
-
-def _key(run_id: str) -> bytes:
-    return str(run_id).encode(errors="surrogatepass")
+    connection.execute("UPDATE runs SET steps = ? WHERE run_id = ?", [_NO_STEPS, run_key(run_id)])
 
 
 def _without_text(step: StepRecord) -> StepRecord:
-    """A policy's reason may quote the task."""
+    """The step without its decision's reason, which may quote the task."""
     decision = step.outcome.decision
     return replace(step, outcome=replace(step.outcome, decision=Decision(decision.route, forecast=decision.forecast)))

@@ -9,7 +9,7 @@ from gearshift_adapters.terminal.text import printable
 
 
 class AnswerWriter:
-    """A terminal gets the text made safe; a pipe or a file gets it exactly."""
+    """The writer of an answer. A terminal gets the text made safe; a pipe or a file gets it exactly."""
 
     def __init__(self) -> None:
         self._terminal = sys.stdout.isatty()

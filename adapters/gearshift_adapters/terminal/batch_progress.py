@@ -12,8 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from gearshift.internal import JobReport
-from gearshift_adapters.batch import Batch
-from gearshift_adapters.result_files import Record
+from gearshift_adapters.batch import Batch, Record
 from gearshift_adapters.terminal.console import console
 from gearshift_adapters.terminal.text import one_line
 

@@ -36,6 +36,8 @@ async def watch(run: RunStream[T], *, answer: AnswerWriter | None = None) -> Res
 
 
 class Progress:
+    """The lines and the spinner that show one run."""
+
     def __init__(self, answer: AnswerWriter | None) -> None:
         self._answer = answer
         self._console = console()

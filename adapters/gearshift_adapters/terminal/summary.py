@@ -11,7 +11,7 @@ from gearshift import Result, StepResult
 from gearshift_adapters.terminal.console import cell, console, print_table, status_style
 from gearshift_adapters.terminal.text import waiting_call
 
-_PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
+PARTS = ("inference", "tools", "overlap", "waiting", "overhead")
 _NAME, _REASON = 40, 400
 
 
@@ -24,7 +24,7 @@ def print_summary(result: Result[Any]) -> None:
         print_table(out, (_row(*steps) for _, steps in with_items), ("step", "route", "model", "status"))
         out.line()
     status = f"{result.status}: {result.reason}" if result.reason else result.status
-    parts = (f"{name} {getattr(timing, name):.2f}" for name in _PARTS)
+    parts = (f"{name} {getattr(timing, name):.2f}" for name in PARTS)
     facts = {
         "status": cell(status, status_style(result.status), limit=_REASON),
         "time": cell(f"{timing.wall:.2f} s: {', '.join(parts)}"),

@@ -46,7 +46,8 @@ def test_the_manuals_example_runs(address, capsys):
     [
         (["run", "tea"], 1, "Cannot reach Temporal at 127.0.0.1"),
         (["run", "tea", "--fast", "x/y"], 2, "the worker's agent decides --fast"),
-        (["worker", "json:nothing"], 2, "Cannot load json:nothing"),
+        (["worker", "json:nothing"], 2, "Cannot load the agent 'json:nothing'"),
+        (["worker", "json"], 2, "it is a module. Give module:name"),
         (["worker", "json:dumps"], 2, "serves an Orchestrator, not a function"),
     ],
 )

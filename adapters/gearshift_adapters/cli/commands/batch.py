@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
@@ -11,7 +12,8 @@ import typer
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
 from gearshift_adapters.cli.options import AgentOptions, Pausing, PinnedRoute, Planning, Temporal, state_folder, tell
-from gearshift_adapters.cli.table_options import TableOptions, load
+from gearshift_adapters.cli.table_options import TableOptions
+from gearshift_adapters.cli.user_code import load
 
 if TYPE_CHECKING:
     from gearshift import Orchestrator
@@ -74,7 +76,7 @@ def batch(
         if temporal is None:  # every pass is counted, so that a cap can be set later
             settings["job_usd"] = math.inf if job_usd is None else job_usd
             settings["check"] = judge and _with_row(judge, work)
-        run_until_stopped(_work(agent, work, settings))
+        run_until_stopped(_run_pass(agent, work, settings))
     print_job_report(work.results.report(), console())
     if work.tally["ok"] < work.todo:
         raise typer.Exit(FAILED)
@@ -109,9 +111,7 @@ def _with_row(check: Callable[..., Any], work: Batch) -> Callable[..., Any]:
     return judge
 
 
-async def _work(agent: Orchestrator | Client, work: Batch, settings: dict[str, Any]) -> None:
-    from contextlib import nullcontext
-
+async def _run_pass(agent: Orchestrator | Client, work: Batch, settings: dict[str, Any]) -> None:
     from gearshift import Orchestrator
     from gearshift_adapters.cli.running import warmed
     from gearshift_adapters.terminal.batch_progress import batch_progress

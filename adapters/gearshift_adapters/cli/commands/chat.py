@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,8 +28,6 @@ def chat(
     Replies go to stdout, and each turn's time to first text goes to stderr. On a terminal, a new line interrupts the
     reply. /cancel stops background work, and Ctrl-D ends the conversation.
     """
-    from dataclasses import replace
-
     from gearshift.internal import require_number
 
     require_number("--first-token", first_token)

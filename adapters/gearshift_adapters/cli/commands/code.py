@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -51,7 +52,7 @@ def code(
     edit_format: Annotated[
         str, Option(metavar="NAME", help="How models edit: tools, whole (files in code blocks) or auto.")
     ] = "auto",
-    go_on: Annotated[
+    continuing: Annotated[
         bool, Option("--continue", help="Go on with this folder's last conversation, and its kept patch.")
     ] = False,
     undo: Annotated[bool, Option("--undo", help="Revert the last patch that was applied here.")] = False,
@@ -75,14 +76,14 @@ def code(
 
     root, state = Path.cwd(), state_folder(options.state)
     if undo:
-        if task or go_on:
+        if task or continuing:
             raise ConfigError("--undo takes no task, and does not go with --continue.")
         _undo(root, state, dry_run=dry_run, as_json=as_json)
         return
-    session = Session.load(state, root) if go_on else Session(folder=str(root))
-    if go_on and not session.messages:
+    session = Session.load(state, root) if continuing else Session(folder=str(root))
+    if continuing and not session.messages:
         raise ConfigError(f"There is no conversation to continue in {root}. Give a task, without --continue.")
-    if not (task or go_on):
+    if not (task or continuing):
         raise ConfigError("The task is missing. Say what should be done, or give --continue or --undo.")
     if test is None and (test := session.test):
         _say(f"Testing with `{test}`, as before.")
@@ -142,8 +143,6 @@ def _undo(root: Path, state: Path, *, dry_run: bool, as_json: bool) -> None:
 async def _follow(
     agent: Orchestrator, stream: RunStream[str], prompt: ApprovalPrompt, report: Callable[[Result[str]], None]
 ) -> Result[str]:
-    from contextlib import suppress
-
     from gearshift import GearshiftError
     from gearshift_adapters.cli.running import warmed
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +10,8 @@ from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import FAILED, run_until_stopped
 from gearshift_adapters.cli.options import Json, ModelOptions, state_folder, tell
-from gearshift_adapters.cli.table_options import TableOptions, load
+from gearshift_adapters.cli.table_options import TableOptions
+from gearshift_adapters.cli.user_code import import_from_here, load
 
 if TYPE_CHECKING:
     from gearshift import Budget
@@ -102,7 +102,7 @@ def eval(
     if plot:
         require_plottable(plot)
     rows = list(read_tasks(tasks, tell, template=table.task_template()))
-    sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
+    import_from_here()
     only_seed = seed and not comparison.compare and not comparison.seconds
     agent = load("--agent", comparison.agent)
     if agent is not None:

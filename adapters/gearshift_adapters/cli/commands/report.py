@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from gearshift_adapters.cli.exits import BAD_INPUT
-from gearshift_adapters.cli.options import State, state_folder
+from gearshift_adapters.cli.options import State, state_folder, tell
 
 
 def report(
@@ -26,13 +26,13 @@ def report(
     and the exit status is then 2.
     """
     from gearshift import ConfigError
+    from gearshift_adapters.batch import ResultFile
     from gearshift_adapters.reports.files import RecentTraces, load_traces
     from gearshift_adapters.reports.page import render_page
     from gearshift_adapters.reports.report import RunReport
     from gearshift_adapters.reports.terminal import print_report
-    from gearshift_adapters.result_files import ResultFile
     from gearshift_adapters.terminal.batch_progress import print_job_report
-    from gearshift_adapters.terminal.console import cell, console
+    from gearshift_adapters.terminal.console import console
 
     if traces and last:
         raise ConfigError("--last picks from the runs that are kept. Give either it or trace files.")
@@ -49,10 +49,10 @@ def report(
             html.write_text(render_page(RunReport.of(loaded)), encoding="utf-8")
         except OSError as error:
             raise ConfigError(f"Cannot write {html}: {error.strerror}.") from error
-        console().print(cell(f"Wrote {html}"), soft_wrap=True)
+        tell(f"Wrote {html}")
     elif loaded:
         print_report(RunReport.of(loaded))
     for fault in faults:
-        console().print(cell(f"gearshift: {fault}"), soft_wrap=True)
+        tell(f"gearshift: {fault}")
     if faults:
         raise Exit(BAD_INPUT)

@@ -29,7 +29,7 @@ def resume(
     pauses again at any call that is not answered. For a task of a batch with --check or --output, give --later.
     """
     from gearshift import ConfigError
-    from gearshift_adapters.cli.running import await_worker, finish, follow, put_off
+    from gearshift_adapters.cli.running import always_pause, await_worker, finish, follow
 
     if both := set(approve or ()) & set(refuse or ()):
         raise ConfigError(f"{both.pop()} is given to both --approve and --refuse. Choose one.")
@@ -46,7 +46,7 @@ def resume(
         return
     renewed = (options.seconds, options.risk, options.usd) != (None, None, None)
     if temporal is None:
-        agent, budget = options.build(approve=put_off)
+        agent, budget = options.build(approve=always_pause)
         finish(follow(agent, agent.resume_stream(run_id, approvals, budget=budget if renewed else None), as_json))
     else:
         client, budget = options.remote(temporal)

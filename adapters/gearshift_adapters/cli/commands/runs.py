@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import asdict
+from datetime import timedelta
 from typing import Annotated
 
 from typer import Option, echo
@@ -23,10 +26,6 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List the journalled runs, newest first, with the calls that wait for approval; or prune them."""
-    import json
-    from dataclasses import asdict
-    from datetime import timedelta
-
     from gearshift.internal import require_number
     from gearshift_adapters.state.journal import SqliteJournal
     from gearshift_adapters.terminal.text import one_line, waiting_call

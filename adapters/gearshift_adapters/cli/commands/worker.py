@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gearshift_adapters.cli.exits import run_until_stopped
+from gearshift_adapters.cli.user_code import load
 
 if TYPE_CHECKING:
     from gearshift_adapters.temporal import Worker
@@ -26,23 +25,10 @@ def worker(
 
     Start one on each machine, then give --temporal to run or batch. If a worker dies, another resumes its runs.
     """
-    run_until_stopped(_serve(_load(agent), temporal, concurrency, grace))
-
-
-def _load(name: str) -> Worker:
-    import pkgutil
-
-    from gearshift import ConfigError
     from gearshift_adapters.temporal import Worker
 
-    if ":" not in name:
-        raise ConfigError(f"{name!r} is not module:attribute. For `agent` in app.py, give app:agent.")
-    sys.path.append(str(Path.cwd()))  # last, so that no file here stands in for an installed module
-    try:
-        found = pkgutil.resolve_name(name)
-    except Exception as error:
-        raise ConfigError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
-    return found if isinstance(found, Worker) else Worker(found)
+    found = load("the agent", agent, "module:name, such as app:agent")
+    run_until_stopped(_serve(found if isinstance(found, Worker) else Worker(found), temporal, concurrency, grace))
 
 
 async def _serve(served: Worker, address: str, concurrency: int, grace: float) -> None:

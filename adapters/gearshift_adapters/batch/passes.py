@@ -1,4 +1,4 @@
-"""A batch: a file of tasks taken to a file of results, from where any earlier pass stopped."""
+"""One pass of a batch: which rows are still to do, and what is recorded of each."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from gearshift import ConfigError, Result, StorageError, Task
 from gearshift.internal import TaskSummary, as_text, to_jsonable
-from gearshift_adapters.batch_settings import BatchSettings, set_aside
-from gearshift_adapters.result_files import OWN_COLUMNS, Record, ResultFile, fingerprint
+from gearshift_adapters.batch.results import OWN_COLUMNS, Record, ResultFile, fingerprint
+from gearshift_adapters.batch.settings import BatchSettings, set_aside
 from gearshift_adapters.task_files import Row, read_tasks
 
 
@@ -61,7 +61,7 @@ class Batch:
         return self._running[run_id.removeprefix(f"{self.run_id}/")][0]
 
     def record(self, result: Result[Any]) -> Record | None:
-        """None means that the task has joined `restarts`."""
+        """Write a result's row, and return it. None means that the task has joined `restarts` instead."""
         row, number = self._running.pop(str(result.task_id))
         if _was_refused_by_journal(result):
             self.restarts.append((row, number + 1))
@@ -148,8 +148,9 @@ def open_batch(
     template: str | None = None,
     spread: bool = True,
 ) -> Iterator[Batch]:
-    """The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh.
+    """A pass over `tasks`, which has `out` to itself for as long as the block lasts.
 
+    The batch's name is kept in the state folder for as long as its results exist. Deleting them starts afresh.
     `keep` says what becomes of results that were made with other `settings`. None refuses to choose.
     """
     if not tasks.is_file():
