@@ -10,10 +10,15 @@ import sys
 import anyio
 
 from gearshift import GearshiftError, Orchestrator
-from gearshift.events import Sentence, ToolStarted
+from gearshift.events import Event, Sentence, ToolStarted
 from gearshift_adapters.terminal import printable
 
 BOOKING_SECONDS, HANGS_UP_AFTER = 5, 4
+
+
+def speak(event: Event) -> None:
+    if isinstance(event, Sentence):
+        print(f"  Host: {printable(event.text)}", flush=True)
 
 
 async def take_call(agent: Orchestrator, caller: str, utterance: str) -> tuple[list[str], float | None]:
@@ -32,16 +37,16 @@ async def take_call(agent: Orchestrator, caller: str, utterance: str) -> tuple[l
     async with conversation as chat:
         with anyio.CancelScope() as line:  # a telephone library would cancel this when the caller hangs up
             try:
-                for said in (None, utterance):
-                    if said:
-                        chat.note("Tonight there are tables from seven o'clock.")
-                        print(f"{caller}: {printable(said)}")
-                    async with chat.say(said) if said else chat.greet(f"Good evening, {caller}.") as turn:
-                        async for event in turn:
-                            if isinstance(event, Sentence):
-                                print(f"  Host: {printable(event.text)}", flush=True)
-                            elif isinstance(event, ToolStarted):
-                                line.deadline = anyio.current_time() + HANGS_UP_AFTER
+                async with chat.greet(f"Good evening, {caller}.") as turn:
+                    async for event in turn:
+                        speak(event)
+                chat.note("Tonight there are tables from seven o'clock.")
+                print(f"{caller}: {printable(utterance)}")
+                async with chat.say(utterance) as turn:
+                    async for event in turn:
+                        speak(event)
+                        if isinstance(event, ToolStarted):
+                            line.deadline = anyio.current_time() + HANGS_UP_AFTER
             finally:
                 print("[The caller hangs up.]")
                 for effect in await chat.drain(30):

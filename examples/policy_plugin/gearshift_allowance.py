@@ -11,6 +11,8 @@ from gearshift_policies import Adaptive
 
 
 class DailyAllowance:
+    """The default policy, until a customer has spent `usd` in a day. Past half of that, a cheaper model plans."""
+
     def __init__(self, path: str = "allowance.sqlite", usd: float = 1.0) -> None:
         self._path, self._usd, self._inner = path, usd, Adaptive()
         self.route_turn = self._inner.route_turn

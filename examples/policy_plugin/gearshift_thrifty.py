@@ -7,6 +7,8 @@ DEFAULT_RISK = 0.2
 
 
 class Thrifty:
+    """The cheapest route within the accepted risk, or what the default policy would choose if there is none."""
+
     def __init__(self) -> None:
         self._fallback = Adaptive()
 

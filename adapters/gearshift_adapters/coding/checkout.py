@@ -18,12 +18,12 @@ from gearshift_adapters.coding.snapshot import Snapshot
 class Checkout:
     """A folder of the project's own files, and a record of how it differs from the snapshot."""
 
-    def __init__(self, snapshot: Snapshot, folder: Path, go_on: Callable[[], None]) -> None:
+    def __init__(self, snapshot: Snapshot, folder: Path, check_cancelled: Callable[[], None]) -> None:
         self.folder = folder
         self.scanned = True
         """Nothing has been written in it since `scan`."""
         self._snapshot = snapshot
-        self._first = snapshot.listing(go_on)
+        self._first = snapshot.listing(check_cancelled)
         self._last = FileListing(folders=self._first.folders)
         self._written: dict[str, Entry | None] = {}
         self._stamps: dict[str, tuple[int, ...]] = {}
@@ -31,7 +31,7 @@ class Checkout:
             (folder / path).mkdir(parents=True)
         copier = Copier()
         for path, status in self._first.files.items():
-            go_on()
+            check_cancelled()
             if stat.S_ISLNK(status.st_mode):
                 self._write({path: snapshot.entry(path)})
             else:
@@ -44,9 +44,9 @@ class Checkout:
         wanted |= {path: change.after for path, change in changes.items()}
         self._write({path: entry for path, entry in wanted.items() if self._written.get(path, ...) != entry})
 
-    def scan(self, changes: Changes, go_on: Callable[[], None]) -> Entries:
+    def scan(self, changes: Changes, check_cancelled: Callable[[], None]) -> Entries:
         """What has changed on disk behind our back. Ignored files count only if they are among `changes`."""
-        found = self._snapshot.layout.listing(self.folder, go_on, self._first)
+        found = self._snapshot.layout.listing(self.folder, check_cancelled, self._first)
         extras = {*found.left_out, *found.ignored}
         gone = [path for path in self._stamps.keys() - found.files.keys() if extras.isdisjoint(lineage(path))]
         touched = [path for path, status in found.files.items() if self._stamps.get(path) != _stamp_of(status)]
@@ -98,7 +98,7 @@ class Checkout:
         for path, entry in sorted(entries.items(), key=lambda item: item[1] is not None):
             target = self.folder / path
             if entry:
-                link = entry.is_link and self._snapshot.layout.aim(path, os.fsdecode(entry.data))
+                link = entry.is_link and self._snapshot.layout.link_in_copy(path, os.fsdecode(entry.data))
                 write_entry(target, os.fsencode(link) if link else entry.data, entry.mode)
                 self._stamps[path] = _stamp_of(target.lstat())
             elif _is_direct(target):

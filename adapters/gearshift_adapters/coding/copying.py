@@ -22,7 +22,7 @@ class Copier:
         self.reflinks = True
 
     def copy(self, source: str, target: str) -> None:
-        """The file keeps its mode and times, which builds and git go by."""
+        """Copy a file with its mode and times, which builds and git go by."""
         status = os.stat(source)  # noqa: PTH116 - a Path for each of many files is slow
         self.reflinks = self.reflinks and _reflink(source, target)
         if not self.reflinks:

@@ -20,7 +20,7 @@ warnings.filterwarnings("ignore", module=_PARSED)  # the project's bad escapes a
 
 
 def replace_once(data: bytes, old: str, new: str) -> bytes:
-    """CRLF and LF match each other, and new lines end as the line where the change starts does."""
+    """`data` with its one `old` replaced. CRLF matches LF, and new lines end as the first changed line does."""
     if not old:
         raise ToolError("old is empty. Give the text to replace, or use write_file for a whole file.")
     if not new.isascii() and data.decode(errors="ignore").encode() != data:
@@ -67,7 +67,7 @@ def _hint(text: bytes, wanted: bytes) -> str:
     return "\n".join([f" The nearest text is at line {start + 1}:", *passage])
 
 
-def like(old: bytes, text: str) -> bytes:
+def in_style_of(old: bytes, text: str) -> bytes:
     """`text` as the new content of a file, with the old one's byte order mark, and its CRLF if it had no other."""
     data = text.encode()
     if b"\r" not in data and 0 < old.count(b"\n") == old.count(b"\r\n"):

@@ -33,7 +33,7 @@ Entries = Mapping[str, Entry | None]
 
 
 def read_entry(path: Path) -> Entry | None:
-    """None when there is no file or link there."""
+    """The file or link at `path`, or None if there is neither."""
     try:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
@@ -52,7 +52,7 @@ def new_file_mode() -> int:
 
 
 def write_entry(path: Path, data: bytes, mode: int) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Write a file or link so that readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".gearshift-{secrets.token_hex(6)}")
     try:

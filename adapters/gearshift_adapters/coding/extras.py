@@ -29,7 +29,7 @@ _VERSION_CONTROL = {".git", ".hg", ".svn", ".jj"}
 
 
 @dataclass(slots=True)
-class _Plan:
+class _CopyPlan:
     """How each extra reaches a fork."""
 
     small: dict[str, FileListing] = field(default_factory=dict)
@@ -46,14 +46,14 @@ class Extras:
     A fork has a `home`, and the project is at `folder(home)`, as far down in it as it is in its repository.
     """
 
-    def __init__(self, layout: Layout, found: FileListing, scratch: Path, go_on: Callable[[], None]) -> None:
+    def __init__(self, layout: Layout, found: FileListing, scratch: Path, check_cancelled: Callable[[], None]) -> None:
         self._layout, self._root, self._top = layout, layout.root, git.top_of(layout.root)
         self._found = found
         self._scratch = scratch
-        self._go_on = go_on
+        self._check_cancelled = check_cancelled
         self._roots = {*found.ignored, *found.left_out}
-        self._planned: _Plan | None = None
-        self._aimed: dict[str, Entry] | None = None
+        self._planned: _CopyPlan | None = None
+        self._redirected: dict[str, Entry] | None = None
         self._lock = threading.RLock()
 
     @property
@@ -77,9 +77,9 @@ class Extras:
         for modules in plan.shared:
             if not (twin := self.folder(home, modules)).is_symlink():
                 twin.symlink_to(modules)
-        repositories, aimed = self._prepare()
+        repositories, redirected = self._prepare()
         shutil.copytree(repositories, self.folder(home, self._top), copy_function=Copier().copy, dirs_exist_ok=True)
-        for path, entry in aimed.items():
+        for path, entry in redirected.items():
             data = entry.data if entry.is_link else entry.data.replace(os.fsencode(self._root), os.fsencode(folder))
             write_entry(folder / path, data, entry.mode)
 
@@ -122,7 +122,7 @@ class Extras:
 
     def warnings(self) -> Iterator[str]:
         plan = self._plan()
-        yield from dict.fromkeys(node.unisolated(self._root, self._found.files, plan.shared))
+        yield from dict.fromkeys(node.isolation_warnings(self._root, self._found.files, plan.shared))
         if plan.bulk and not plan.mounts:
             copyable = self._copyable()
             why = "This system gives neither overlay mounts nor reflinks to the project and TMPDIR"
@@ -131,17 +131,17 @@ class Extras:
             if missing := [path for path in plan.bulk if path not in copyable]:
                 yield f"Commands and tests will not see {_some(missing)}: too large to copy, and it cannot be mounted."
 
-    def _plan(self) -> _Plan:
+    def _plan(self) -> _CopyPlan:
         with self._lock:
             if self._planned is None:
                 self._planned = self._make_plan()
             return self._planned
 
-    def _make_plan(self) -> _Plan:
-        plan, room = _Plan(left_out=list(self._found.left_out)), _ALL_SMALL
+    def _make_plan(self) -> _CopyPlan:
+        plan, room = _CopyPlan(left_out=list(self._found.left_out)), _ALL_SMALL
         waiting = [*sorted(self._found.ignored), *filter(_is_modules, plan.left_out)]
         for path in waiting:
-            if (listing := self._survey(path, Size(_SMALL.files, max(_TINY, min(_SMALL.bytes, room))))) is None:
+            if (listing := self._measure(path, Size(_SMALL.files, max(_TINY, min(_SMALL.bytes, room))))) is None:
                 plan.bulk.append(path)
                 continue
             plan.small[path], room = listing, room - listing.bytes
@@ -153,7 +153,7 @@ class Extras:
         plan.mounts = bool(plan.bulk) and sys.platform == "linux" and self._can_mount(plan.bulk)
         return plan
 
-    def _survey(self, path: str, most: Size) -> FileListing | None:
+    def _measure(self, path: str, most: Size) -> FileListing | None:
         """What copying `path` would take, or None if that is more than `most`."""
         listing, real = FileListing(), self._root / path
         with suppress(FileNotFoundError):
@@ -162,13 +162,13 @@ class Extras:
                 return listing if listing.bytes <= most.bytes else None
             listing.folders.add(path)
             paths = (walk if _is_modules(path) else self._layout.walk)(self._root, path)
-            return None if listing.fill(paths, self._go_on, most) else listing
+            return None if listing.fill(paths, self._check_cancelled, most) else listing
         return listing
 
     def _copyable(self) -> dict[str, FileListing]:
         files, size, found = LARGEST.files, math.inf if self._has_reflinks() else LARGEST.bytes, {}
         for path in sorted(self._plan().bulk, key=_is_modules, reverse=True):
-            if listing := self._survey(path, Size(files, size)):
+            if listing := self._measure(path, Size(files, size)):
                 found[path], files, size = listing, files - len(listing.files), size - listing.bytes
         return found
 
@@ -178,12 +178,12 @@ class Extras:
             with suppress(FileExistsError, NotADirectoryError):  # a command has deleted it through its mount
                 (folder / path).mkdir(parents=True, exist_ok=True)
         for path, status in listing.files.items():
-            self._go_on()
+            self._check_cancelled()
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 if os.path.lexists(f"{folder}/{path}"):
                     continue
                 if stat.S_ISLNK(status.st_mode) and (link := read_link(self._root / path)):
-                    (folder / path).symlink_to(self._layout.aim(path, link))
+                    (folder / path).symlink_to(self._layout.link_in_copy(path, link))
                 else:
                     copier.copy(f"{self._root}/{path}", f"{folder}/{path}")
 
@@ -191,16 +191,18 @@ class Extras:
         """What is made once for all forks: their repositories, and the parts of node_modules that must change."""
         repositories, plan = self._scratch / "repositories", self._plan()
         with self._lock:
-            if self._aimed is None:
+            if self._redirected is None:
                 repositories.mkdir(exist_ok=True)
                 inner = [(self._root / path).parent for path in self._found.left_out if Path(path).name == ".git"]
                 for worktree in {self._top, *inner}:
                     twin = repositories / worktree.relative_to(self._top) / ".git"
-                    git.imitate(worktree, twin, partial(self._is_copied, f"{self._root}/"))
+                    git.copy_repository(worktree, twin, partial(self._is_copied, f"{self._root}/"))
                 modules = [path for path in (*plan.small, *plan.bulk) if _is_modules(path)]
                 own = [path for path in modules if not (self._root / path).is_symlink()]
-                self._aimed = {at: entry for path in own for at, entry in node.leads_back(self._layout, path).items()}
-            return repositories, self._aimed
+                self._redirected = {
+                    at: entry for path in own for at, entry in node.redirected_entries(self._layout, path).items()
+                }
+            return repositories, self._redirected
 
     def _is_copied(self, root: str, real: str) -> bool:
         path, found = real.removeprefix(root), self._found

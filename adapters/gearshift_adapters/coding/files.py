@@ -26,7 +26,7 @@ _PATH = re.compile(r"""(["']?)\{path\}\1""")
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class WorkspaceSettings:
     """What a workspace hands on to its forks."""
 
     env: Mapping[str, str] = field(repr=False)
@@ -37,15 +37,15 @@ class Settings:
 class Files:
     """The base of `Workspace` and `Fork`."""
 
-    def __init__(self, place: Folder, settings: Settings, views: Views) -> None:
-        self._place = place
+    def __init__(self, folder: Folder, settings: WorkspaceSettings, views: Views) -> None:
+        self._folder = folder
         self._settings = settings
         self._views = views
 
     @cached_property
     def tools(self) -> Sequence[Tool[..., Any]]:
         """Tools that read and change the files and run commands. Only `shell` needs approval."""
-        return Toolbox(self._place, self._views, self._settings.env, self._test).tools(self._settings.tools)
+        return Toolbox(self._folder, self._views, self._settings.env, self._test).tools(self._settings.tools)
 
     def check(
         self, command: str, *, timeout: float = 600, require_change: bool = True
@@ -64,7 +64,7 @@ class Files:
                 made = files._command(command, timeout, path)
             except ToolError as error:
                 return Verdict(False, str(error))
-            if (outcome := await run_command(files._place, made, keep=False)).failure:
+            if (outcome := await run_command(files._folder, made, keep=False)).failure:
                 return Verdict(False, _describe(shown, outcome))
             if require_change and files is context.workspace and await files._passes_unchanged(made):
                 return Verdict(False, prompt("code_unchanged", command=shown))
@@ -83,29 +83,29 @@ class Files:
         made: Callable[..., Awaitable[Verdict]] = check_path if "{path}" in command else check
         made.__doc__ = f"The command `{' '.join(command.split())}` succeeds."
         # The router learns how long a check takes by its name, so each project's command has its own.
-        made.__name__ = f"test_{hashlib.sha256(os.fsencode(f'{self._place.layout.root} {command}')).hexdigest()[:8]}"
+        made.__name__ = f"test_{hashlib.sha256(os.fsencode(f'{self._folder.layout.root} {command}')).hexdigest()[:8]}"
         vars(check)["baseline"] = baseline
         return made
 
     def _judged_in(self, context: Context[Any]) -> Files:
         fork = context.workspace
-        return fork if isinstance(fork, Files) and fork._place.layout.root == self._place.layout.root else self
+        return fork if isinstance(fork, Files) and fork._folder.layout.root == self._folder.layout.root else self
 
     def _command(self, text: str, timeout: float, path: str | None = None) -> Command:
-        inner = [] if path is None else [self._place.locate(path)]
+        inner = [] if path is None else [self._folder.locate(path)]
         arguments = tuple(f"./{each}" if each.startswith(("-", "@")) else each for each in inner)
         return Command(_PATH.sub('"$1"', text), timeout, environment(self._settings.env), arguments)
 
     async def _test(self) -> CommandResult:
         assert self._settings.test
-        return await run_command(self._place, self._command(self._settings.test, _TEST_SECONDS), keep=False)
+        return await run_command(self._folder, self._command(self._settings.test, _TEST_SECONDS), keep=False)
 
     async def _try_first(self, command: str, timeout: float, task: str) -> CommandResult:
         """The baseline's run of `command`. Raises `ConfigError` if it cannot run."""
         if lookup := program_lookup(command):  # in the real folder, since a large one takes time to copy
-            found = await run_command(RealFolder(self._place.layout), self._command(lookup, timeout), keep=False)
+            found = await run_command(RealFolder(self._folder.layout), self._command(lookup, timeout), keep=False)
             require_runnable(command, found, task)
-        outcome = await run_command(self._place, self._command(command, timeout), keep=False)
+        outcome = await run_command(self._folder, self._command(command, timeout), keep=False)
         require_runnable(command, outcome, task)
         return outcome
 

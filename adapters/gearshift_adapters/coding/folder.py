@@ -60,26 +60,26 @@ class Folder(Protocol):
         """Take in all that a fork did between `start` and `end`, or raise `WorkspaceError` and take none."""
 
 
-def entry_at(place: Folder, path: str) -> Entry | None:
-    source = place.source(path)
+def entry_at(folder: Folder, path: str) -> Entry | None:
+    source = folder.source(path)
     return read_entry(source) if isinstance(source, Path) else source
 
 
-def is_folder(place: Folder, path: str) -> bool:
-    source = place.source(path)
+def is_folder(folder: Folder, path: str) -> bool:
+    source = folder.source(path)
     return isinstance(source, Path) and source.is_dir() and not source.is_symlink()
 
 
-def writable_entry(place: Folder, path: str) -> Entry | None:
+def writable_entry(folder: Folder, path: str) -> Entry | None:
     """What is at `path` now. Raises `ToolError` unless a file of the project's may be put there."""
-    if not place.layout.holds(place.layout.root, path):
+    if not folder.layout.holds(folder.layout.root, path):
         raise ToolError(f"{path} cannot be changed: it is in version control's data, a dependency or a cache.")
     if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.split("/")):
         raise ToolError(f"{path}: a name is too long.")
     for above in lineage(path)[:-1]:
-        if place.source(above) and not is_folder(place, above):
+        if folder.source(above) and not is_folder(folder, above):
             raise ToolError(f"{path}: {above} is not a folder.")
-    if (entry := entry_at(place, path)) is None and place.source(path):
+    if (entry := entry_at(folder, path)) is None and folder.source(path):
         raise ToolError(f"{path} is not a file.")
     return entry
 
@@ -91,20 +91,20 @@ def files_below(layout: Layout, folder: Path, path: str) -> Iterator[str]:
     return (inner for inner, entry in found if entry and not entry.is_dir(follow_symlinks=False))
 
 
-async def run_command(place: Folder, command: Command, *, keep: bool) -> CommandResult:
+async def run_command(folder: Folder, command: Command, *, keep: bool) -> CommandResult:
     """`Folder.run` off the event loop. Cancelling it kills the command."""
     stop = threading.Event()
-    work = in_thread(partial(place.run, command, stop.is_set, keep=keep))
+    work = in_thread(partial(folder.run, command, stop.is_set, keep=keep))
     try:
         await asyncio.wait([work])
     except BaseException:
         stop.set()
-        await briefly(work)
+        await wait_briefly(work)
         raise
     return work.result()
 
 
-async def briefly(work: asyncio.Future[Any], seconds: float = _GRACE_SECONDS) -> None:
+async def wait_briefly(work: asyncio.Future[Any], seconds: float = _GRACE_SECONDS) -> None:
     """Give `work` a moment that a deadline can spare, even when cancelled, and then let it go on unwatched."""
     work.add_done_callback(lambda done: done.cancelled() or done.exception())
     with anyio.CancelScope(shield=True):

@@ -12,7 +12,7 @@ import anyio
 from gearshift import WorkspaceError
 from gearshift.internal import in_thread
 from gearshift_adapters.coding.files import Files
-from gearshift_adapters.coding.folder import briefly, run_command
+from gearshift_adapters.coding.folder import run_command, wait_briefly
 from gearshift_adapters.coding.hooks import ForkState, RunState
 from gearshift_adapters.coding.patch import Patch
 from gearshift_adapters.coding.real import RealFolder
@@ -29,7 +29,7 @@ class Fork(Files):
         super().__init__(copy, parent._settings, Views(copy, above.views if above else None))
         self._state: ForkState = ForkState(copy, self._views, above.run if above else RunState(copy.changes))
         self._copy = copy
-        self._parent = parent._place
+        self._parent = parent._folder
         self._start = copy.changes
 
     @property
@@ -39,7 +39,7 @@ class Fork(Files):
 
     async def fork(self) -> Fork:
         """A private copy of this one, changes included."""
-        self._copy.go_on()
+        self._copy.require_open()
         if self._copy.behind:
             await in_thread(self._copy.catch_up)
         return Fork(WorkingCopy(self._copy.snapshot, self._copy), self)
@@ -49,7 +49,7 @@ class Fork(Files):
         if self._copy.behind and not self._copy.ended:
             scan = in_thread(self._copy.catch_up)
             patient = self._copy.lent and anyio.current_effective_deadline() == math.inf
-            await (scan if patient else briefly(scan))  # if not lent, a command was cut short
+            await (scan if patient else wait_briefly(scan))  # if not lent, a command was cut short
         return Patch.of(self._copy.changes)
 
     async def commit(self) -> None:
@@ -64,11 +64,11 @@ class Fork(Files):
             removal = threading.Thread(target=self._copy.remove, name="gearshift-removal", daemon=False)
             removal.start()
             if isinstance(self._parent, RealFolder):
-                await briefly(in_thread(removal.join))
+                await wait_briefly(in_thread(removal.join))
 
     def _hand_over(self) -> None:
         copy = self._copy
-        copy.go_on()
+        copy.require_open()
         if copy.snapshot.taken.done():
             copy.snapshot.taken.result()
         copy.catch_up()
@@ -99,6 +99,6 @@ class Fork(Files):
             return not patch
         untouched = Fork(WorkingCopy(self._copy.snapshot), self)
         try:
-            return not (await run_command(untouched._place, command, keep=False)).failure
+            return not (await run_command(untouched._folder, command, keep=False)).failure
         finally:
             await untouched.discard()

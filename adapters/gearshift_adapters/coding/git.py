@@ -33,7 +33,7 @@ def top_of(root: Path) -> Path:
     return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
 
 
-def imitate(worktree: Path, twin: Path, is_copied: Callable[[str], bool]) -> None:
+def copy_repository(worktree: Path, twin: Path, is_copied: Callable[[str], bool]) -> None:
     """Make `twin`, which serves as the `.git` of a copy of `worktree`. Nothing is made where git itself would fail.
 
     Tracked files that are not in the copy are marked, so that they do not show as deleted.

@@ -78,5 +78,5 @@ class WorkspaceHooks:
 def _read_rules(fork: ForkState) -> dict[str, str]:
     if fork.run.rules is None:
         snapshot = fork.copy.snapshot
-        fork.run.rules = nested_rules(snapshot.layout, snapshot.folder, snapshot.listing(fork.copy.go_on).files)
+        fork.run.rules = nested_rules(snapshot.layout, snapshot.folder, snapshot.listing(fork.copy.require_open).files)
     return fork.run.rules

@@ -56,10 +56,10 @@ class FileListing:
     """The ignored folders that hold tracked files. All else in them is ignored."""
     bytes: int = 0
 
-    def fill(self, walk: Walk, go_on: Callable[[], None], most: Size | None = None) -> str | None:
-        """Take in a walk, and return the path at which it passed `most`, if it did. `go_on` raises to stop."""
+    def fill(self, walk: Walk, check_cancelled: Callable[[], None], most: Size | None = None) -> str | None:
+        """Take in a walk, and return the path at which it passed `most`, if it did."""
         for path, entry in walk:
-            go_on()
+            check_cancelled()
             if entry is None:
                 self.left_out += [path] * (path not in self.ignored)
             elif entry.is_dir(follow_symlinks=False):
@@ -101,7 +101,7 @@ class Layout:
             raise ToolError(f"{path} is outside the project. Give a path inside it, relative to its root.")
         return done.relative_to(self.root).as_posix()
 
-    def aim(self, path: str, link: str) -> str:
+    def link_in_copy(self, path: str, link: str) -> str:
         """Where the link at `path` must point in a copy: at the same thing, but never into the real folder."""
         target = Path(path).parent / link
         if not target.is_absolute() and os.pardir not in Path(os.path.normpath(target)).parts:
@@ -126,7 +126,9 @@ class Layout:
 
         return walk(folder, start, passes_over)
 
-    def listing(self, folder: Path, go_on: Callable[[], None], first: FileListing | None = None) -> FileListing:
+    def listing(
+        self, folder: Path, check_cancelled: Callable[[], None], first: FileListing | None = None
+    ) -> FileListing:
         """The project's own files. In a copy, what was in the `first` listing stays ignored or not, as it was."""
         found, rules, known = FileListing(), ignore_rules(folder), first or FileListing()
         tracked, found.opened = set() if first else _tracked(folder, rules), known.opened
@@ -143,7 +145,7 @@ class Layout:
             found.ignored.add(path)
             return True
 
-        if last := found.fill(self.walk(folder, ".", ignored), go_on, None if first else LARGEST):
+        if last := found.fill(self.walk(folder, ".", ignored), check_cancelled, None if first else LARGEST):
             raise WorkspaceError(
                 f"{self.root} is too large to copy: it passed {LARGEST.files:,} files or {LARGEST.bytes / 2**30:g} GiB "
                 f"at {last}. Put the bulk in .gitignore, exclude it, or work in a smaller folder."

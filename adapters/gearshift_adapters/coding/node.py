@@ -14,13 +14,13 @@ _LOCAL = ("file:", "link:", "workspace:", "portal:")
 _LARGEST_SHIM = 65_536
 
 
-def leads_back(layout: Layout, modules: str) -> dict[str, Entry]:
-    """The links below `modules` that would leave a copy, aimed anew, and the shims that name the real folder."""
+def redirected_entries(layout: Layout, modules: str) -> dict[str, Entry]:
+    """The links below `modules` that would leave a copy, pointed into it, and the shims that name the real folder."""
     found = {}
     for path, entry in walk(layout.root, modules):
         if entry and entry.is_symlink():
-            if (link := read_link(Path(entry.path))) and (aimed := layout.aim(path, link)) != link:
-                found[path] = Entry(os.fsencode(aimed), LINK)
+            if (link := read_link(Path(entry.path))) and (moved := layout.link_in_copy(path, link)) != link:
+                found[path] = Entry(os.fsencode(moved), LINK)
         elif entry and path.endswith(f"/.bin/{entry.name}") and entry.stat().st_size <= _LARGEST_SHIM:
             shim = read_entry(Path(entry.path))
             if shim and shim.data.startswith(b"#!") and os.fsencode(layout.root) in shim.data:
@@ -28,7 +28,7 @@ def leads_back(layout: Layout, modules: str) -> dict[str, Entry]:
     return found
 
 
-def unisolated(root: Path, files: Iterable[str], shared: Iterable[Path]) -> Iterator[str]:
+def isolation_warnings(root: Path, files: Iterable[str], shared: Iterable[Path]) -> Iterator[str]:
     """A warning for each package of the project that tests would load from outside the fork.
 
     `shared` are the node_modules folders that are outside the project, and so are linked and not copied.

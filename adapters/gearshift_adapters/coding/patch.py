@@ -55,7 +55,7 @@ class Patch(str):
         return patch
 
 
-class _Edit(NamedTuple):
+class _LineEdit(NamedTuple):
     """Lines `start` to `stop` of the old text become `lines`."""
 
     start: int
@@ -97,13 +97,13 @@ def _lines(data: bytes) -> list[bytes]:
     return io.BytesIO(data).readlines()  # unlike splitlines, this leaves a lone CR inside its line, as git does
 
 
-def _edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[_Edit]:
+def _edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[_LineEdit]:
     head, tail = shared_ends(old, new)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     if len(old) + len(new) > _MOST_COMPARED_LINES:
-        return [_Edit(head, head + len(old), tuple(new))]
+        return [_LineEdit(head, head + len(old), tuple(new))]
     steps = SequenceMatcher(None, old, new).get_opcodes()
-    return [_Edit(head + a, head + b, tuple(new[c:d])) for kind, a, b, c, d in steps if kind != "equal"]
+    return [_LineEdit(head + a, head + b, tuple(new[c:d])) for kind, a, b, c, d in steps if kind != "equal"]
 
 
 def _shared(old: Sequence[object], new: Sequence[object]) -> int:
@@ -132,7 +132,7 @@ def _section(path: str, before: Entry | None, after: Entry | None) -> str:
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    groups: list[list[_Edit]] = []
+    groups: list[list[_LineEdit]] = []
     for edit in _edits(old, new):
         if not groups or edit.start - groups[-1][-1].stop > 2 * _CONTEXT:
             groups.append([])

@@ -23,6 +23,7 @@ from gearshift_adapters.coding.folder import Folder, entry_at, is_folder
 from gearshift_adapters.coding.views import Views
 
 NO_RUN = Context(deps=None)
+"""The context of a tool or check that is called directly, outside any run."""
 _LARGEST_FILE = 20_000_000
 _PAGE_LINES, _PAGE_CHARACTERS = 500, 24_000
 _MOST_PATHS, _MOST_MATCHES, _MOST_HINTS, _LONGEST_MATCH = 1_000, 200, 5, 300
@@ -34,17 +35,17 @@ _Count = Annotated[int, Field(ge=1)]
 class Readers:
     """The reading tools of one folder."""
 
-    def __init__(self, place: Folder, views: Views) -> None:
-        self._place = place
+    def __init__(self, folder: Folder, views: Views) -> None:
+        self._folder = folder
         self._views = views
 
     def read_file(
         self, path: str, first_line: _Count = 1, last_line: _Count | None = None, run: Context[Any] = NO_RUN
     ) -> str:
         """Read a page of a text file. Each line comes after its number and a tab, which are not part of the file."""
-        with explained(path):
-            self._place.refresh()
-            entry = text_entry(self._place, inner := self._place.locate(path))
+        with as_tool_errors(path):
+            self._folder.refresh()
+            entry = text_entry(self._folder, inner := self._folder.locate(path))
         lines = lines_of(entry)
         last = min(len(lines), last_line or first_line + _PAGE_LINES - 1)
         if first_line > max(1, last):
@@ -66,7 +67,7 @@ class Readers:
 
     def list_files(self, path: str = ".", glob: str | None = None) -> str:
         """List the files in a folder and below it, or only those that match a glob such as *.py or src/**/test_*."""
-        with explained(path):
+        with as_tool_errors(path):
             return _listing(self._files(path, glob), _MOST_PATHS) or "No files."
 
     def search(
@@ -74,18 +75,18 @@ class Readers:
     ) -> str:
         """Find the lines that match a regular expression, with `context` lines around each. `glob` picks the files."""
         try:
-            with explained(path):
+            with as_tool_errors(path):
                 found = self._matches(regex.compile(pattern), self._files(path, glob), context)
                 return _listing(found, _MOST_MATCHES) or "No matches."
         except regex.error as error:
             raise ToolError(f"The pattern is not a regular expression: {error}. Escape it with backslashes.") from None
 
     def _files(self, path: str, glob: str | None) -> Iterable[str]:
-        place = self._place
-        place.refresh()
-        if place.source(start := place.locate(path)) is None:
-            raise missing(place, start)
-        files = place.files(start) if is_folder(place, start) else [start]
+        folder = self._folder
+        folder.refresh()
+        if folder.source(start := folder.locate(path)) is None:
+            raise missing(folder, start)
+        files = folder.files(start) if is_folder(folder, start) else [start]
         if not glob:
             return files
         spec = GitIgnoreSpec.from_lines(_without_braces(glob.removeprefix("./")))
@@ -95,7 +96,7 @@ class Readers:
         deadline = time.monotonic() + _SEARCH_SECONDS
         for path in files:
             try:
-                lines = lines_of(text_entry(self._place, path))
+                lines = lines_of(text_entry(self._folder, path))
             except (ToolError, OSError):
                 continue
             hits = set()
@@ -113,13 +114,13 @@ class Readers:
                 yield f"{path}{mark}{number + 1}{mark} {lines[number][:_LONGEST_MATCH]}"
 
 
-def text_entry(place: Folder, path: str) -> Entry:
+def text_entry(folder: Folder, path: str) -> Entry:
     """The text file at `path`. Raises `ToolError` if there is none."""
-    if (source := place.source(path)) is None:
-        raise missing(place, path)
+    if (source := folder.source(path)) is None:
+        raise missing(folder, path)
     if isinstance(source, Path) and source.lstat().st_size > _LARGEST_FILE:
         raise ToolError(f"{path} is over {_LARGEST_FILE:,} bytes. Read a part of it with the shell.")
-    if (entry := entry_at(place, path)) is None or entry.is_link:
+    if (entry := entry_at(folder, path)) is None or entry.is_link:
         raise ToolError(f"{path} is not a file. Use list_files on a folder.")
     if b"\0" in entry.data:
         raise ToolError(f"{path} is not a text file.")
@@ -130,16 +131,16 @@ def lines_of(entry: Entry) -> list[str]:
     return [line.rstrip("\r\n") for line in io.StringIO(entry.data.decode("utf-8-sig", "replace"))]
 
 
-def missing(place: Folder, path: str) -> ToolError:
-    """Naming the likeliest files saves the model a turn."""
-    files = list(islice(place.files("."), _MOST_PATHS))
+def missing(folder: Folder, path: str) -> ToolError:
+    """The error for a path that does not exist. It names the likeliest files, which saves the model a turn."""
+    files = list(islice(folder.files("."), _MOST_PATHS))
     near = _listing(difflib.get_close_matches(path[-_LONGEST_MATCH:], files, _MOST_HINTS, cutoff=0), _MOST_HINTS)
     return ToolError(f"{path} does not exist." + (f" The nearest files are:\n{near}" if near else ""))
 
 
 @contextmanager
-def explained(subject: str) -> Iterator[None]:
-    """The model hears what went wrong, without the copy's own location."""
+def as_tool_errors(subject: str) -> Iterator[None]:
+    """Turn failures into what the model is told, which leaves out the copy's own location."""
     try:
         yield
     except TimeoutError:

@@ -48,7 +48,7 @@ class RealFolder:
         return read_entry(self._root / path)
 
     def write(self, entries: Entries) -> None:
-        """Call it with `lock` held."""
+        """`Folder.write`, for which `lock` must be held."""
         self._commit({path: Change(read_entry(self._root / path), entry, "") for path, entry in entries.items()})
 
     def run(self, command: Command, stopped: Callable[[], bool], *, keep: bool) -> CommandResult:

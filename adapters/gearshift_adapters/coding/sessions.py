@@ -40,7 +40,7 @@ class Session(BaseModel):
 
     @classmethod
     def load(cls, state: Path, root: Path) -> Session:
-        """Raises `StorageError` if the record is damaged or of a newer version."""
+        """The record of `root`, or an empty one. Raises `StorageError` if it is damaged or of a newer version."""
         file = _file(state, str(root))
         try:
             data = json.loads(file.read_bytes())

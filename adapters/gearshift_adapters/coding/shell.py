@@ -61,10 +61,11 @@ class CommandResult:
     output: str
     """Stdout and stderr together, in the order written."""
     failure: str | None
+    """A sentence such as "Exit status 1.", or None if it succeeded."""
 
 
 def environment(extra: Mapping[str, str]) -> dict[str, str]:
-    """Ours without its secrets, and then `extra`."""
+    """A command's environment: ours without its secrets, and then `extra`."""
     env = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
     for name in (*_NAMES_A_REPOSITORY, "FORCE_COLOR"):
         env.pop(name, None)
@@ -73,7 +74,7 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
 
 
 def execute(command: Command, folder: Path, stopped: Callable[[], bool]) -> CommandResult:
-    """Blocks until the command ends, times out or is `stopped`. By then all that it started is dead."""
+    """Run a command until it ends, times out or is `stopped`. By then all that it started is dead."""
     deadline, output = time.monotonic() + command.timeout, _Output()
     overlays = [path for overlay in command.overlays for path in overlay]
     with (

@@ -38,10 +38,10 @@ class Snapshot:
         self._lock = threading.Lock()
         threading.Thread(target=self._take, name="gearshift-snapshot", daemon=True).start()
 
-    def listing(self, go_on: Callable[[], None]) -> FileListing:
-        """What it holds, once it has been taken. `go_on` raises to give up waiting."""
+    def listing(self, check_cancelled: Callable[[], None]) -> FileListing:
+        """What it holds, once it has been taken. `check_cancelled` raises to give up waiting."""
         while not wait([self.taken], _POLL_SECONDS).done:
-            go_on()
+            check_cancelled()
         return self.taken.result()
 
     def entry(self, path: str) -> Entry | None:
@@ -69,11 +69,11 @@ class Snapshot:
     def _take(self) -> None:
         root, copier = self.layout.root, Copier()
         try:
-            found = self.layout.listing(root, self._go_on)
+            found = self.layout.listing(root, self._require_wanted)
             for path in (".", *sorted(found.folders)):
                 (self.folder / path).mkdir()
             for path, status in list(found.files.items()):
-                self._go_on()
+                self._require_wanted()
                 try:
                     if stat.S_ISLNK(status.st_mode):
                         (self.folder / path).symlink_to(os.readlink(root / path))  # noqa: PTH115 - a Path would tidy it
@@ -81,19 +81,19 @@ class Snapshot:
                         copier.copy(f"{root}/{path}", f"{self.folder}/{path}")
                 except (FileNotFoundError, PermissionError):
                     del found.files[path]
-            self.extras = Extras(self.layout, found, self.scratch, self._go_on)
+            self.extras = Extras(self.layout, found, self.scratch, self._require_wanted)
             self.taken.set_result(found)
         except OSError as error:
             self.taken.set_exception(copy_failure(root, error))
         except Exception as error:
             self.taken.set_exception(error)
 
-    def _go_on(self) -> None:
+    def _require_wanted(self) -> None:
         if self._unwanted:
             raise WorkspaceError("The snapshot is no longer wanted.")
 
 
-def survey(layout: Layout) -> list[str]:
+def fork_warnings(layout: Layout) -> list[str]:
     """The warnings about a snapshot of the project, without taking one."""
     found = layout.listing(layout.root, lambda: None)
     scratch, in_use = _new_scratch()

@@ -26,9 +26,9 @@ class StagedWorkspace(Workspace):
 
     async def _prepare(self, fork: Fork) -> None:
         if self._dry_run:
-            fork._parent = _Untouchable(self._place.layout)
+            fork._parent = _Untouchable(self._folder.layout)
         if self._kept:
-            await in_thread(lambda: fork._copy.snapshot.listing(fork._copy.go_on))
+            await in_thread(lambda: fork._copy.snapshot.listing(fork._copy.require_open))
             await in_thread(lambda: fork._copy.write({path: each.after for path, each in self._kept_now().items()}))
             fork._state.run.carried = fork._copy.changes
 

@@ -27,10 +27,10 @@ _MOST_READ, _MOST_FAILURES, _MOST_LINES, _LONGEST_LINE = 300, 20, 12, 160
 class Suspects:
     """A ranking of a project's source files, by what a text says of them."""
 
-    def __init__(self, place: Folder) -> None:
-        place.refresh()
-        self._place = place
-        self._files = list(place.files("."))
+    def __init__(self, folder: Folder) -> None:
+        folder.refresh()
+        self._folder = folder
+        self._files = list(folder.files("."))
         self._sources = [path for path in self._files if _CODE.search(path) and not is_test(path)]
         self._words: dict[str, tuple[set[str], set[str]]] = {}
 
@@ -43,8 +43,8 @@ class Suspects:
             elif _CODE.search(word) and re.search(r"\b(write|create|add|new|make)\b", task, re.IGNORECASE):
                 with suppress(ToolError, OSError):
                     if not re.fullmatch(r"[A-Z]\w+\.js", word):  # Node.js is no file
-                        path = self._place.locate(word)
-                        found += [path] * (writable_entry(self._place, path) is None)
+                        path = self._folder.locate(word)
+                        found += [path] * (writable_entry(self._folder, path) is None)
         return list(dict.fromkeys(found))
 
     def blamed(self, text: str, favoured: Iterable[str] = ()) -> list[str]:
@@ -71,7 +71,7 @@ class Suspects:
         """The words in a file, and the names that it defines."""
         if path not in self._words:
             try:
-                text = text_entry(self._place, path).data.decode(errors="replace")
+                text = text_entry(self._folder, path).data.decode(errors="replace")
             except (ToolError, OSError):
                 text = ""
             self._words[path] = set(_WORD.findall(text)), set(_DEFINED.findall(text))

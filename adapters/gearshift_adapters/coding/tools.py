@@ -13,7 +13,7 @@ from pydantic import Field
 from gearshift import Context, Tool, ToolError, tool
 from gearshift.internal import delegate, in_thread, prompt
 from gearshift_adapters.coding.folder import Folder, run_command
-from gearshift_adapters.coding.readers import NO_RUN, Readers, explained
+from gearshift_adapters.coding.readers import NO_RUN, Readers, as_tool_errors
 from gearshift_adapters.coding.shell import Command, CommandResult, environment
 from gearshift_adapters.coding.views import Views
 from gearshift_adapters.coding.writers import Edit, Writers
@@ -29,14 +29,14 @@ class Toolbox(Readers, Writers):
     """All the tools of one folder. `test` runs the project's test command in it."""
 
     def __init__(
-        self, place: Folder, views: Views, env: Mapping[str, str], test: Callable[[], Awaitable[CommandResult]]
+        self, folder: Folder, views: Views, env: Mapping[str, str], test: Callable[[], Awaitable[CommandResult]]
     ) -> None:
-        super().__init__(place, views)
+        super().__init__(folder, views)
         self._env = env
         self._test = test
 
     def tools(self, names: Iterable[str]) -> list[Tool[..., Any]]:
-        """Schemas are slow to build, so every fork's tools are copies of the first ones made."""
+        """The tools of these names. Schemas are slow to build, so every fork's are copies of the first ones made."""
         options: dict[str, dict[str, Any]] = {
             **{name: {"reads": self._keys, "read_only": True, "guessable": True} for name in READERS},
             **{name: {"writes": self._keys} for name in WRITERS},
@@ -58,7 +58,7 @@ class Toolbox(Readers, Writers):
 
     async def run_tests(self) -> str:
         """Run the project's tests. It needs no approval."""
-        with explained("The tests"):
+        with as_tool_errors("The tests"):
             outcome = await self._test()
         if outcome.failure:
             raise ToolError(f"The tests failed. {outcome.failure}\n{outcome.output}".rstrip())
@@ -68,9 +68,9 @@ class Toolbox(Readers, Writers):
         self, command: str, timeout: Annotated[float, Field(gt=0, le=3_600)] = 120, run: Context[Any] = NO_RUN
     ) -> str:
         """Run a command in the project's root for up to `timeout` seconds. Not a sandbox: stay in the project."""
-        with explained("The command"):
+        with as_tool_errors("The command"):
             watch = await in_thread(partial(self._views.watch, run))
-            outcome = await run_command(self._place, Command(command, timeout, environment(self._env)), keep=True)
+            outcome = await run_command(self._folder, Command(command, timeout, environment(self._env)), keep=True)
             notes = await in_thread(partial(self._views.review, run, watch))
         output = "\n".join(filter(None, [*notes, outcome.output]))
         if outcome.failure:
@@ -79,8 +79,8 @@ class Toolbox(Readers, Writers):
 
     def _keys(self, path: str | None = None, to: str | None = None, edits: Iterable[Edit] = ()) -> list[Path]:
         """The files that a call touches. One that cannot be located takes the whole folder, and the tool says why."""
-        root, paths = self._place.layout.root, [path, to, *(edit.path for edit in edits)]
+        root, paths = self._folder.layout.root, [path, to, *(edit.path for edit in edits)]
         try:
-            return [root / self._place.locate(each) for each in paths if each is not None]
+            return [root / self._folder.locate(each) for each in paths if each is not None]
         except (ToolError, OSError):
             return [root]

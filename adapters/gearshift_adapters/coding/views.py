@@ -39,8 +39,8 @@ class Watch:
 class Views:
     """The views of the steps that share a folder. A write from a stale one is merged, or else refused."""
 
-    def __init__(self, place: Folder, parent: Views | None = None) -> None:
-        self._place = place
+    def __init__(self, folder: Folder, parent: Views | None = None) -> None:
+        self._folder = folder
         self._parent = parent
         self._views: dict[tuple[str, str], _View] = {}
         self._written: dict[str, Entry | None] = {}
@@ -48,7 +48,7 @@ class Views:
     def of(self, context: Context[Any]) -> _View:
         """The step's view, which begins at the first call."""
         if (view := self._views.get((context.run_id, context.step_id))) is None:
-            view = _View(self._place.changes, read=self._read_in(context.run_id))
+            view = _View(self._folder.changes, read=self._read_in(context.run_id))
             view = self._views.setdefault((context.run_id, context.step_id), view)
             if len(self._views) > _MOST_STEPS:
                 self._views.pop(next(iter(self._views)), None)
@@ -67,7 +67,7 @@ class Views:
     def edit(self, context: Context[Any], entries: Entries) -> None:
         """Write files that were made from their present content, and so undo nothing."""
         view = self.of(context)
-        known = {path: (self._base(view, path), entry_at(self._place, path)) for path in entries}
+        known = {path: (self._base(view, path), entry_at(self._folder, path)) for path in entries}
         self._write(entries)
         view.seen |= {path: entries[path] if base == now else base for path, (base, now) in known.items()}
 
@@ -77,7 +77,7 @@ class Views:
         for path, entry in entries.items():
             base = view.read[path] if path in view.read.keys() - view.seen.keys() else self._base(view, path)
             try:
-                merged[path] = rebase(base, entry_at(self._place, path), entry)
+                merged[path] = rebase(base, entry_at(self._folder, path), entry)
             except Conflict:
                 raise ToolError(_STALE.format(path=path)) from None
         self._write(merged)
@@ -85,20 +85,20 @@ class Views:
         return [_MERGED.format(path=path) for path in entries if merged[path] != entries[path]]
 
     def watch(self, context: Context[Any]) -> Watch:
-        """Call it before a command or the like, and `review` after."""
-        self._place.refresh()
-        with self._place.lock:
-            view, changes = self.of(context), self._place.changes
+        """Note how the folder is before a command or the like, for `review` to compare afterwards."""
+        self._folder.refresh()
+        with self._folder.lock:
+            view, changes = self.of(context), self._folder.changes
             paths = {*view.seen, *(path for path in changes if changes[path] is not view.start.get(path))}
-            return Watch(changes, {path: (self._base(view, path), entry_at(self._place, path)) for path in paths})
+            return Watch(changes, {path: (self._base(view, path), entry_at(self._folder, path)) for path in paths})
 
     def review(self, context: Context[Any], watch: Watch) -> list[str]:
         """Merge or undo what was written over changes that the step had not seen. Returns notes for the model."""
-        self._place.refresh()
-        with self._place.lock:
-            view, changes, notes = self.of(context), self._place.changes, []
+        self._folder.refresh()
+        with self._folder.lock:
+            view, changes, notes = self.of(context), self._folder.changes, []
             for path in {*watch.known, *(path for path in changes if changes[path] is not watch.changes.get(path))}:
-                now, (base, before) = entry_at(self._place, path), watch.known.get(path, (None, None))
+                now, (base, before) = entry_at(self._folder, path), watch.known.get(path, (None, None))
                 if now is self._written.get(path, ...) or (path in watch.known and now == before):
                     continue  # a file tool wrote it meanwhile, or nothing did
                 try:
@@ -114,12 +114,12 @@ class Views:
             return sorted(notes)
 
     def _base(self, view: _View, path: str) -> Entry | None:
-        return view.seen[path] if path in view.seen else self._place.earlier(path, view.start)
+        return view.seen[path] if path in view.seen else self._folder.earlier(path, view.start)
 
     def _read_in(self, run_id: str) -> dict[str, Entry]:
         shared = next((view.read for (run, _), view in list(self._views.items()) if run == run_id), None)
         return shared if shared is not None else dict(self._parent._read_in(run_id)) if self._parent else {}
 
     def _write(self, entries: Entries) -> None:
-        self._place.write(entries)
-        self._written |= {path: entry for path, entry in entries.items() if path in self._place.changes}
+        self._folder.write(entries)
+        self._written |= {path: entry for path, entry in entries.items() if path in self._folder.changes}

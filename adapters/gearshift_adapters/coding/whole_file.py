@@ -47,12 +47,12 @@ _WRITTEN = re.compile(r'^```|^\W*\{\s*"(?:name|tool)"\s*:', re.MULTILINE)
 class Project:
     """The fork that a call works in, and a function that gives its nested rules."""
 
-    place: Folder
+    folder: Folder
     rules: Callable[[], Mapping[str, str]]
 
 
 @dataclass(slots=True)
-class _Progress:
+class _WorkSoFar:
     """What the history shows since the task was given or last answered."""
 
     written: Counter[str] = field(default_factory=Counter)
@@ -68,7 +68,7 @@ class _Progress:
     feedback: str = ""
 
     @classmethod
-    def of(cls, messages: Sequence[Message]) -> _Progress:
+    def of(cls, messages: Sequence[Message]) -> _WorkSoFar:
         progress, calls = cls(), {call.id: call for message in messages for call in message.calls}
         for message in messages:
             if message.role == "user" or (message.role == "assistant" and not message.calls):
@@ -93,7 +93,7 @@ class _Progress:
 
 
 @dataclass(frozen=True, slots=True)
-class _Target:
+class _WantedFile:
     """A file to ask for. `old` is None if it is new."""
 
     path: str
@@ -118,20 +118,20 @@ class WholeFileFormat:
             return await next(call)
         if _only_asks(_own_part(_task_of(call))):
             return await next(call)
-        progress = _Progress.of(call.messages)
+        progress = _WorkSoFar.of(call.messages)
         if progress.bad_turns >= _BAD_TURNS and not progress.written:
             poor.add(call.endpoint)
         if self._choice == "whole" or call.endpoint in poor or _calls_tools_poorly(call.endpoint):
             return await self._turn(call, next, project, progress) or await next(call)
         reply = await next(call)
-        untouched = "run_tests" in names and not (project.place.changes or reply.calls)
+        untouched = "run_tests" in names and not (project.folder.changes or reply.calls)
         if untouched and _WRITTEN.search(reply.text):  # it wrote out the code or the call, and changed nothing
             poor.add(call.endpoint)
             return await self._turn(call, next, project, progress) or reply
         return reply
 
-    async def _turn(self, call: ModelCall, next: Next, project: Project, progress: _Progress) -> Completion | None:
-        """None if no file can be found to ask for."""
+    async def _turn(self, call: ModelCall, next: Next, project: Project, progress: _WorkSoFar) -> Completion | None:
+        """The next turn in this format, or None if no file can be found to ask for."""
         names = {tool.name for tool in call.tools}
         tests: list[tuple[str, dict[str, str]]] = [("run_tests", {})] * ("run_tests" in names)
         done = f"Rewrote {', '.join(progress.written)}." if progress.written else "No file was changed."
@@ -166,7 +166,7 @@ class WholeFileFormat:
                 return replace(reply, text=text, calls=_drafts([write, *tests]), finish="stop", opaque={})
         return Completion(done, origin="format")
 
-    async def _ask(self, call: ModelCall, next: Next, task: str, target: _Target) -> tuple[Completion, str]:
+    async def _ask(self, call: ModelCall, next: Next, task: str, target: _WantedFile) -> tuple[Completion, str]:
         """The model's reply and the file in it. One bad reply is answered with what was wrong."""
         path, old = target.path, target.old
         failures = target.failures and f"The tests fail:\n{target.failures}\n\n"
@@ -213,12 +213,12 @@ def _only_asks(task: str) -> bool:
     return bool(_QUESTION.match(task)) and not _ORDER.search(task)
 
 
-def _targets(project: Project, task: str, progress: _Progress) -> list[_Target] | None:
+def _targets(project: Project, task: str, progress: _WorkSoFar) -> list[_WantedFile] | None:
     """The files to try next, in order. Each that the task names gets a try, and each that a failure blames gets two.
 
     None if the task names one that cannot be shown, and no failing test will tell when the work is done.
     """
-    suspects, own = Suspects(project.place), _own_part(task)
+    suspects, own = Suspects(project.folder), _own_part(task)
     last = progress.tests[-1] if progress.tests else None
     output = (last.text if last.is_error else "") if last else "" if progress.written else progress.feedback
     failures = failures_in(output) if output else []
@@ -235,7 +235,7 @@ def _targets(project: Project, task: str, progress: _Progress) -> list[_Target] 
         return None
     for path in dict.fromkeys(due):
         try:
-            old = text_entry(project.place, path).data.decode("utf-8-sig") if project.place.source(path) else None
+            old = text_entry(project.folder, path).data.decode("utf-8-sig") if project.folder.source(path) else None
         except (ToolError, OSError, UnicodeError):
             continue
         if len(old or "") > _LARGEST_FILE:
@@ -244,7 +244,7 @@ def _targets(project: Project, task: str, progress: _Progress) -> list[_Target] 
         elif progress.written[path] < _TRIES:
             its = [failure for failure, ranked in zip(failures, blamed, strict=True) if ranked[:1] == [path]]
             rules = paragraphs(*map(project.rules().get, lineage(path)))
-            targets.append(_Target(path, old and old.replace("\r\n", "\n"), gist(its or failures[:1]), rules))
+            targets.append(_WantedFile(path, old and old.replace("\r\n", "\n"), gist(its or failures[:1]), rules))
     return targets
 
 

@@ -24,7 +24,7 @@ from gearshift_adapters.coding.snapshot import Snapshot
 
 
 class WorkingCopy:
-    """A `Folder`. `changes` is the truth, and is replaced whole, so reading it never waits for the disk."""
+    """The `Folder` of a fork. `changes` is the truth, and is replaced whole, so reading it never waits for the disk."""
 
     def __init__(self, snapshot: Snapshot, parent: WorkingCopy | None = None) -> None:
         snapshot.hold()
@@ -52,8 +52,8 @@ class WorkingCopy:
         return self.layout.locate(path, self._link_at)
 
     def refresh(self) -> None:
-        self.go_on()
-        self.snapshot.listing(self.go_on)
+        self.require_open()
+        self.snapshot.listing(self.require_open)
         self.catch_up()
 
     def source(self, path: str) -> Entry | Path | None:
@@ -81,7 +81,7 @@ class WorkingCopy:
 
     def write(self, entries: Entries) -> None:
         with self.lock:
-            self.go_on()
+            self.require_open()
             ignored = self.snapshot.taken.result().ignored
             if kept := [path for path, new in entries.items() if not (new or ignored.isdisjoint(lineage(path)))]:
                 raise WorkspaceError(f"{kept[0]} is ignored, so it cannot be deleted or moved.")
@@ -119,7 +119,7 @@ class WorkingCopy:
                     outcome = replace(outcome, output=f"{outcome.output.rstrip()}\n{note}".lstrip("\n"))
             else:
                 with self.lock:
-                    checkout.scan(self.changes, self.go_on)
+                    checkout.scan(self.changes, self.require_open)
                     checkout.sync(self.changes)
             return outcome
 
@@ -134,7 +134,7 @@ class WorkingCopy:
                 self._keep_strays()
 
     def adopt(self, start: Changes, end: Changes) -> None:
-        self.go_on()
+        self.require_open()
         if not (moved := [path for path in end if end[path] is not start.get(path)]):
             return
         self.catch_up()
@@ -160,12 +160,12 @@ class WorkingCopy:
         changed = [(path, change.after) for path, change in self.changes.items() if stashed and change.patch]
         return sorted(at for at, now in changed if (str((root / at).relative_to(top)), blob_id(now)) in stashed)
 
-    def go_on(self) -> None:
+    def require_open(self) -> None:
         if self.ended:
             raise WorkspaceError("This fork has ended: it was committed or discarded.")
 
     def remove(self) -> None:
-        """Call it once `ended` is set, which stops any work in hand. A checkout stays, for another fork to take."""
+        """Delete it, once `ended` is set, which stops any work in hand. A checkout stays, for another fork to take."""
         with self._running, self.lock:
             if self.lent or self._checkout is None:
                 remove_tree(self._home)
@@ -187,9 +187,9 @@ class WorkingCopy:
 
     def _open(self) -> Checkout:
         """Its checkout, up to date: its own, or else one that no other fork is using, or else a new one."""
-        self.snapshot.listing(self.go_on)
+        self.snapshot.listing(self.require_open)
         with self.lock:
-            self.go_on()
+            self.require_open()
             try:
                 if self._checkout is None:
                     self._checkout = self._acquire()
@@ -204,7 +204,7 @@ class WorkingCopy:
         remove_tree(staging if self.provided else self._home)  # an earlier try may have run out of space
         (folder := extras.folder(self._home)).parent.mkdir(parents=True, exist_ok=True)
         offers = (each._surrender(staging) for each in sorted(self._holders, key=lambda each: not each.ended))
-        checkout = next(filter(None, offers), None) or Checkout(self.snapshot, staging, self.go_on)
+        checkout = next(filter(None, offers), None) or Checkout(self.snapshot, staging, self.require_open)
         checkout.settle(folder)
         if not self.provided:
             extras.provide(self._home)
@@ -235,7 +235,7 @@ class WorkingCopy:
     def _keep_strays(self) -> None:
         with self.lock:
             if self.behind and self._checkout:
-                self._record(self._checkout.scan(self.changes, self.go_on))
+                self._record(self._checkout.scan(self.changes, self.require_open))
                 self._unscanned = False
 
     def _record(self, entries: Entries) -> None:

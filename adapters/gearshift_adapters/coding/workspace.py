@@ -9,14 +9,14 @@ from pathlib import Path
 
 from gearshift import ConfigError
 from gearshift.internal import in_thread, paragraphs, prompt, require_choice
-from gearshift_adapters.coding.files import Files, Settings, require_command
-from gearshift_adapters.coding.folder import briefly
+from gearshift_adapters.coding.files import Files, WorkspaceSettings, require_command
+from gearshift_adapters.coding.folder import wait_briefly
 from gearshift_adapters.coding.fork import Fork
 from gearshift_adapters.coding.hooks import WorkspaceHooks
 from gearshift_adapters.coding.layout import Layout
 from gearshift_adapters.coding.real import RealFolder
 from gearshift_adapters.coding.rules import root_rules, tree_map
-from gearshift_adapters.coding.snapshot import Snapshot, survey
+from gearshift_adapters.coding.snapshot import Snapshot, fork_warnings
 from gearshift_adapters.coding.tools import NAMES
 from gearshift_adapters.coding.views import Views
 from gearshift_adapters.coding.whole_file import EDIT_FORMATS, WholeFileFormat
@@ -65,36 +65,37 @@ class Workspace(Files):
         if not all(isinstance(each, str) for pair in (env or {}).items() for each in pair):
             raise ConfigError("env takes text for each name and value.")
         offered = [name for name in NAMES if name in wanted and (test or name != "run_tests")]
-        super().__init__(place := RealFolder(layout), Settings(dict(env or {}), offered, test), Views(place))
+        super().__init__(folder := RealFolder(layout), WorkspaceSettings(dict(env or {}), offered, test), Views(folder))
         self._edit_format = edit_format
 
     @property
     def root(self) -> Path:
-        return self._place.layout.root
+        """The real folder, as an absolute path."""
+        return self._folder.layout.root
 
     @cached_property
     def instructions(self) -> str:
-        """What an orchestrator adds to its own: how to work here, a map of the tree, and the root's AGENTS.md."""
+        """The instructions that an orchestrator adds to its own: how to work here, the tree, and AGENTS.md."""
         test = self._settings.test and prompt("code_test", command=self._settings.test)
-        how = [prompt("code_instructions"), test, tree_map(self._place.layout)] if self._settings.tools else []
+        how = [prompt("code_instructions"), test, tree_map(self._folder.layout)] if self._settings.tools else []
         return paragraphs(*how, self._rules)
 
     @cached_property
     def hooks(self) -> Sequence[object]:
-        """What an orchestrator puts inside its own: for nested AGENTS.md files, stale writes and small models."""
+        """The hooks that an orchestrator adds to its own: for nested AGENTS.md files, stale writes and small models."""
         whole_file = WholeFileFormat(self._edit_format, self.instructions, self._rules)
         return [WorkspaceHooks(lambda fork: fork._state if isinstance(fork, Fork) else None, whole_file)]
 
     def warnings(self) -> list[str]:
         """What forks of this folder cannot isolate or provide. Raises `WorkspaceError` if it is too large to fork."""
-        return survey(self._place.layout)
+        return fork_warnings(self._folder.layout)
 
     async def fork(self) -> Fork:
         """A private copy. A large folder goes on being copied in the background, while the model starts."""
-        snapshot = Snapshot(self._place.layout)
+        snapshot = Snapshot(self._folder.layout)
         fork = Fork(WorkingCopy(snapshot), self)
         try:
-            await briefly(in_thread(snapshot.taken.exception), _SNAPSHOT_SECONDS)
+            await wait_briefly(in_thread(snapshot.taken.exception), _SNAPSHOT_SECONDS)
             if snapshot.taken.done():
                 snapshot.taken.result()
             await self._prepare(fork)
@@ -114,4 +115,4 @@ class Workspace(Files):
 
     @cached_property
     def _rules(self) -> str:
-        return root_rules(self._place.layout)
+        return root_rules(self._folder.layout)

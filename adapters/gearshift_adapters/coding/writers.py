@@ -12,10 +12,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from gearshift import Context, ToolError
-from gearshift_adapters.coding.editing import broken_syntax, like, replace_once
+from gearshift_adapters.coding.editing import broken_syntax, in_style_of, replace_once
 from gearshift_adapters.coding.entries import Entry, new_file_mode
 from gearshift_adapters.coding.folder import Folder, is_folder, writable_entry
-from gearshift_adapters.coding.readers import NO_RUN, explained, lines_of, missing
+from gearshift_adapters.coding.readers import NO_RUN, as_tool_errors, lines_of, missing
 from gearshift_adapters.coding.views import Views
 
 
@@ -31,16 +31,16 @@ class Edit:
 class Writers:
     """The writing tools of one folder."""
 
-    def __init__(self, place: Folder, views: Views) -> None:
-        self._place = place
+    def __init__(self, folder: Folder, views: Views) -> None:
+        self._folder = folder
         self._views = views
 
     def write_file(self, path: str, text: str, run: Context[Any] = NO_RUN) -> str:
         """Create a file, or replace all of its text."""
         with self._changing(path):
-            old = writable_entry(self._place, inner := self._place.locate(path)) or Entry(b"", new_file_mode())
+            old = writable_entry(self._folder, inner := self._folder.locate(path)) or Entry(b"", new_file_mode())
             self._refuse_line_numbers(run, inner, text)
-            new = Entry(like(old.data, text), old.mode)
+            new = Entry(in_style_of(old.data, text), old.mode)
             notes = self._views.replace(run, {inner: new})
         return _report(f"Wrote {path}.", *notes, broken_syntax(inner, old.data, new.data))
 
@@ -56,9 +56,9 @@ class Writers:
         with self._changing(paths):
             for number, edit in enumerate(edits, 1):
                 try:
-                    inner = self._place.locate(edit.path)
-                    if (entry := after.get(inner) or writable_entry(self._place, inner)) is None:
-                        raise missing(self._place, inner)
+                    inner = self._folder.locate(edit.path)
+                    if (entry := after.get(inner) or writable_entry(self._folder, inner)) is None:
+                        raise missing(self._folder, inner)
                     before.setdefault(inner, entry)
                     after[inner] = Entry(replace_once(entry.data, edit.old, edit.new), entry.mode)
                 except ToolError as error:
@@ -78,11 +78,11 @@ class Writers:
         with self._changing(path):
             old, new = self._itself(path), self._itself(to)
             contents = self._contents(old)
-            if self._place.source(new) is not None:
+            if self._folder.source(new) is not None:
                 raise ToolError(f"{to} exists already. Give the whole new path, or delete what is there first.")
             moved = {new + inner.removeprefix(old): entry for inner, entry in contents.items()}
             for inner in moved:
-                writable_entry(self._place, inner)
+                writable_entry(self._folder, inner)
             self._views.edit(run, {**dict.fromkeys(contents), **moved})
         return f"Moved {path} to {to}."
 
@@ -100,21 +100,21 @@ class Writers:
     def _itself(self, path: str) -> str:
         """`path` located, but for its last part: a link is deleted or moved, and not what it points at."""
         given = Path(path)
-        if given.name in ("", "..") or given == self._place.layout.root:
+        if given.name in ("", "..") or given == self._folder.layout.root:
             raise ToolError(f"{path!r} is not the name of a file or folder inside the project.")
-        return str(Path(self._place.locate(str(given.parent)), given.name))
+        return str(Path(self._folder.locate(str(given.parent)), given.name))
 
     def _contents(self, path: str) -> dict[str, Entry]:
-        files = list(self._place.files(path)) if is_folder(self._place, path) else [path]
-        if not (found := {each: entry for each in files if (entry := writable_entry(self._place, each))}):
-            raise missing(self._place, path) if files else ToolError(f"{path} holds none of the project's files.")
+        files = list(self._folder.files(path)) if is_folder(self._folder, path) else [path]
+        if not (found := {each: entry for each in files if (entry := writable_entry(self._folder, each))}):
+            raise missing(self._folder, path) if files else ToolError(f"{path} holds none of the project's files.")
         return found
 
     @contextmanager
     def _changing(self, subject: str) -> Iterator[None]:
-        with explained(subject):
-            self._place.refresh()
-            with self._place.lock:
+        with as_tool_errors(subject):
+            self._folder.refresh()
+            with self._folder.lock:
                 yield
 
 

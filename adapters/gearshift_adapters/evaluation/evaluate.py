@@ -74,13 +74,13 @@ async def evaluate(
         raise ConfigError("An agent brings its own models. Give one or the other.")
     if agent is None and deps is not None:
         raise ConfigError("deps are for an agent's tools and instructions. Give the agent too.")
-    subject = None if agent is None else OwnAgent(agent, deps)
-    if subject and contenders is CONTENDERS:
+    own_agent = None if agent is None else OwnAgent(agent, deps)
+    if own_agent and contenders is CONTENDERS:
         contenders = (OWN_POLICY, *CONTENDERS[1:])
     for contender in contenders:
-        if not (subject and contender == OWN_POLICY):
+        if not (own_agent and contender == OWN_POLICY):
             LoadedPolicy(fresh_policy(contender))
-    state = subject.state if subject and state is None else state
+    state = own_agent.state if own_agent and state is None else state
     if record and replay:
         raise ConfigError("Choose record or replay. Recording replays the calls that its file holds already.")
     if seed and state is None:
@@ -89,11 +89,11 @@ async def evaluate(
 
     async with AsyncExitStack() as stack:
         learned = stack.enter_context(copy_of(folder))
-        clock, recorder, recording = VirtualClock(paced=bool(subject)) if record or replay else None, None, None
-        make_pool = subject.pool if subject else partial(_pool, models or {})
+        clock, recorder, recording = VirtualClock(paced=bool(own_agent)) if record or replay else None, None, None
+        make_pool = own_agent.pool if own_agent else partial(_pool, models or {})
         if replay:
             recording = Recording.read(Path(replay))
-            if models or subject:
+            if models or own_agent:
                 recording.require_models(describe_tiers(await make_pool().load()))
         else:
             pool = await (await stack.enter_async_context(aclosing(make_pool()))).warm()
@@ -107,11 +107,11 @@ async def evaluate(
             tiers = _borrowed(pool)
 
         distinct = [tier for number, tier in enumerate(TIERS) if tiers[tier] not in map(tiers.get, TIERS[:number])]
-        sampled = distinct if recorder and not subject else []  # an agent's tools run no more often than they must
+        sampled = distinct if recorder and not own_agent else []  # an agent's tools run no more often than they must
         total = len(rows) * (len(contenders) * len(budgets) + len(distinct) * seed + len(sampled))
         done = itertools.count(1)
         progress(0, total)
-        bench = TrialSetup(
+        setup = TrialSetup(
             rows=rows,
             tiers=tiers,
             scorer=scoring,
@@ -120,22 +120,20 @@ async def evaluate(
             concurrency=1 if clock else concurrency,
             advance=lambda: progress(next(done), total),
             clock=clock,
-            own=subject,
+            own_agent=own_agent,
         )
         if recording and recorder and sampled:
-            untimed = ReplayBackend(recording, recorder.record, timed=False).tiers()
-            untimed = _with_keys(untimed, pool)
+            untimed = _with_keys(ReplayBackend(recording, recorder.record, timed=False).tiers(), pool)
+            sampling = replace(setup, tiers=untimed, concurrency=concurrency)
             for tier in sampled:
-                await replace(bench, tiers=untimed, concurrency=concurrency).sample(
-                    tier, Limits().drafts if check else 1
-                )
+                await sampling.sample(tier, Limits().drafts if check else 1)
 
         async def compare() -> Report:
             scores = []
             for budget, contender in itertools.product(budgets, contenders):
-                with copy_of(learned) as own:
-                    scores.append(await bench.score(contender, budget, own))
-            seeded = [await bench.score(tier, Budget(), folder, teach=True) for tier in distinct if seed]
+                with copy_of(learned) as its_state:
+                    scores.append(await setup.score(contender, budget, its_state))
+            seeded = [await setup.score(tier, Budget(), folder, teach=True) for tier in distinct if seed]
             return Report(scores=scores, seeded=seeded, warnings=_warnings([*scores, *seeded], recording))
 
         return await (clock.run(compare) if clock else compare())

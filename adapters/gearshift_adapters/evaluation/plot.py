@@ -25,6 +25,7 @@ class Point:
     deadline: float | None
     right: float
     interval: tuple[float, float] | None = None
+    """The ends of its error bar."""
 
 
 def deadline_label(deadline: float | None) -> str:

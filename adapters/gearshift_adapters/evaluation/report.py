@@ -26,6 +26,7 @@ class Trial:
     """One run of one task."""
 
     id: str
+    """The task's."""
     outcome: Literal["right", "wrong", "late", "failed", "not_recorded"]
     """`late` and `failed` runs gave no answer: time ran out, or something else went wrong."""
     answer: str | None
@@ -47,12 +48,15 @@ class Score:
     right: float | None = None
     """The share of tasks answered correctly in time."""
     interval: tuple[float, float] | None = None
+    """The 95% Wilson interval of `right`."""
     mean_seconds: float | None = None
     mean_usd: float | None = None
+    """None if the price of any run is unknown."""
     trials: Sequence[Trial]
 
     @classmethod
     def of(cls, contender: str, deadline: float | None, trials: Sequence[Trial]) -> Score:
+        """The score of these trials."""
         outcomes = [trial.outcome for trial in trials]
         if "not_recorded" in outcomes:
             return cls(contender=contender, deadline=deadline, trials=trials)
@@ -68,6 +72,7 @@ class Score:
         )
 
     def count(self, outcome: str) -> int:
+        """How many trials had this outcome, such as "late"."""
         return sum(trial.outcome == outcome for trial in self.trials)
 
 
@@ -76,10 +81,12 @@ class Report:
     """The scores of an evaluation's contenders."""
 
     version: Literal[1] = 1
+    """That of the format which `gearshift eval --json` prints."""
     scores: Sequence[Score]
     seeded: Sequence[Score]
     """The runs, one of each tier on each task, that the router's state was taught."""
     warnings: Sequence[str]
+    """What weakens the scores, such as runs that failed or calls that a replay lacked."""
 
     def curves(self) -> dict[str, list[Point]]:
         """The scores, as `plot_deadlines` takes them."""

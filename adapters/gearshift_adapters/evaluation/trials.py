@@ -38,11 +38,11 @@ class TrialSetup:
     advance: Callable[[], None]
     """Called after each task."""
     clock: VirtualClock | None = None
-    own: OwnAgent | None = None
+    own_agent: OwnAgent | None = None
     """Without it, each task runs as one step with no tools."""
 
     async def score(self, contender: str, budget: Budget, state: Path | None, *, teach: bool = False) -> Score:
-        """The router hears whether an answer was right only if it is to be taught, and only once the run is over."""
+        """Run every task. Only with `teach` does the router hear which answers were right, after each run."""
         trials: dict[int, Trial] = {}
 
         async def attempt(number: int) -> None:
@@ -68,10 +68,10 @@ class TrialSetup:
     @asynccontextmanager
     async def _agent(self, contender: str, state: Path | None) -> AsyncIterator[Orchestrator]:
         with ExitStack() as stack:
-            if self.own:
+            if self.own_agent:
                 policy = None if contender in (OWN_POLICY, *ROUTES) else fresh_policy(contender)
                 hooks = [stack.enter_context(Pace())] if self.clock else []
-                agent = self.own.contender(self.tiers, policy, state, hooks)
+                agent = self.own_agent.contender(self.tiers, policy, state, hooks)
             else:
                 tiers: dict[str, Any] = dict(self.tiers)
                 agent = Orchestrator(**tiers, policy=fresh_policy(contender), state=state)
@@ -79,13 +79,15 @@ class TrialSetup:
                 yield agent
 
     def _pin(self, contender: str) -> dict[str, Any]:
-        """A pinned tier may not fail over to another, which would be scored under its name."""
+        """Options that pin a route. A tier may not fail over to another, which would be scored under its name."""
         if contender in TIERS:
             return {"route": contender, "allow": lambda model: model in self.tiers[contender]}
         return {"route": contender} if contender in ROUTES else {}
 
     async def _trial(self, agent: Orchestrator, contender: str, budget: Budget, row: Row, teach: bool) -> Trial:
-        options = self._pin(contender) | ({"deps": await self.own.deps(row)} if self.own else {"plan": False})
+        options = self._pin(contender) | (
+            {"deps": await self.own_agent.deps(row)} if self.own_agent else {"plan": False}
+        )
         with playback() as played:
             running = agent.run(row.task, output=self.output, budget=budget, check=self._check_for(row), **options)
             result, error = await _settled(running)

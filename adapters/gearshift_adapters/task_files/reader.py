@@ -33,10 +33,11 @@ class Row:
     expected: Any = None
     """From the column `expected` or `answer`."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """The other columns."""
+    """The columns other than those three."""
     line: int | None = field(default=None, compare=False)
+    """Where in the file it begins."""
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """All but the id and the task, under the file's own names."""
+    """`extra` and the expected answer too, under the file's own names."""
 
 
 def read_tasks(

@@ -46,7 +46,7 @@ class ActivityAttempt:
         self._lost: str | None = None
         self._ending: ActivityResult | None = None
 
-    async def go(self) -> ActivityResult:
+    async def execute(self) -> ActivityResult:
         # The run is a child task, so the SDK's one `Task.cancel` reaches it as a cancel scope's, which honours shields.
         with suppress(asyncio.CancelledError):
             async with anyio.create_task_group() as group:

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from gearshift import Budget, ConfigError, Message, Model, Plan, Result, Route, Task
+from gearshift import Budget, Message, Model, Plan, Result, Route, Task
 from gearshift.internal import Approvals, Results, TaskInput, approvals_of, block_on, require_number, run_id_of
-from gearshift_adapters.temporal.request import RemoteRequest
+from gearshift_adapters.temporal.request import RemoteRequest, require_budget
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import TemporalServer
 from gearshift_adapters.temporal.submitter import Submitter
@@ -99,8 +99,7 @@ class Client:
 
         Its workflow has all that it named. `output` only gives the answer its type here, and `budget` replaces its own.
         """
-        if budget is not None and not isinstance(budget, Budget):
-            raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        require_budget(budget)
         run_id, approvals = run_id_of(run_id or ""), approvals_of(approvals)
         request = await self._submitter.request_of(run_id)
         return await self._submitter.run(replace(request, budget=budget or request.budget), output, run_id, approvals)

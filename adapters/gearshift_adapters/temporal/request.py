@@ -41,6 +41,8 @@ def name_of(thing: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteRequest:
+    """A run's arguments, with names in place of code. The field names are the stored format."""
+
     task: Message
     output: str
     budget: Budget | None
@@ -63,8 +65,7 @@ class RemoteRequest:
         if stray := options.keys() - _OPTIONS:
             raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
         budget, plan, deps = options.get("budget"), options.get("plan", "auto"), options.get("deps")
-        if budget is not None and not isinstance(budget, Budget):
-            raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        require_budget(budget)
         if not isinstance(plan, Plan | bool) and plan != "auto":
             raise ConfigError(f"plan is {plan!r}. Give 'auto', True, False or a Plan.")
         if deps is not None and not isinstance(deps, str):
@@ -151,6 +152,11 @@ class NamedObjects:
                 f"It has: {', '.join(known) or 'none'}."
             )
         return None if name is None else known[name]
+
+
+def require_budget(budget: object) -> None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
 
 
 def by_name(kind: str, given: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class RemoteRunner:
         return self._do(task, run_id) if affordable else self._skip(run_id)
 
     def has_own_key(self, task: Task) -> bool:
-        """A worker's keys are unknown here, but only `deps` could tell one task's from another's."""
+        """Whether it might: a worker's keys are unknown here, but only `deps` could tell one task's from another's."""
         return task.deps is not None
 
     def may_repeat(self, failed: Result[Any], run_id: str | None) -> bool:

@@ -50,6 +50,8 @@ async def is_paused(found: WorkflowExecutionDescription) -> bool:
 
 
 class Submitter:
+    """A client's connection to a server, and the runs that it sends there."""
+
     def __init__(self, server: TemporalServer, heartbeat: float, worker_wait: float | None) -> None:
         self._server = server
         self._heartbeat = heartbeat
@@ -63,7 +65,7 @@ class Submitter:
         return self._client
 
     async def require_worker(self) -> None:
-        """Workers may come and go once one has been seen. With none at all, the queue's name is probably wrong."""
+        """Wait for a first worker. With none at all, the queue's name is probably wrong. Later they may come and go."""
         service, queue = (client := await self.connect()).workflow_service, self._server.queue
         request = DescribeTaskQueueRequest(
             namespace=client.namespace,
@@ -95,7 +97,7 @@ class Submitter:
     async def run(
         self, request: RemoteRequest, output: Any, run_id: str, approvals: Approvals | None = None
     ) -> Result[Any]:
-        """Cancelling this cancels the workflow."""
+        """Submit a run, and wait for its result. Cancelling this cancels the workflow."""
         _workflow_id(run_id)
         packed, client = request.packed(), await self.connect()
         with self._server.errors():
@@ -159,7 +161,7 @@ class Submitter:
         return None
 
     async def _wake(self, handle: _Handle, submission: Submission) -> bool:
-        """Returns whether the workflow was still paused."""
+        """Resume a paused workflow, and return whether it was still paused."""
         await self.require_worker()
         try:
             await handle.execute_update(RunWorkflow.resume, submission)

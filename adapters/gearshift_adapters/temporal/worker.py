@@ -116,7 +116,7 @@ class Worker:
 
     @activity.defn(name=NAME)
     async def _attempt(self, submission: Submission) -> ActivityResult:
-        ending = await ActivityAttempt(self._agent, self._registered, submission).go()
+        ending = await ActivityAttempt(self._agent, self._registered, submission).execute()
         self._ended.append(activity.info().workflow_id or "")
         return ending
 
