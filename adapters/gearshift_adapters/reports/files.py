@@ -38,7 +38,7 @@ class RecentTraces:
 
     def _oldest_first(self) -> list[Path]:
         try:
-            return sorted(self._folder.glob(_NAME))
+            return sorted(self._folder.glob(_NAME), key=lambda path: path.name)
         except OSError as error:
             raise ConfigError(f"Cannot read {self._folder}: {error.strerror}.") from error
 

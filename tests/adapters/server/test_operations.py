@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 import openai
 import pytest
 from tests.adapters.server.helpers import ASK, WEATHER, at, metrics, reply, served, with_results
-from tests.provider import Answer, Call
+from tests.provider import Answer, Call, Failure
 from tests.support import agent_of
 from typer.testing import CliRunner
 
@@ -205,9 +205,11 @@ async def command(*options):
 
 
 async def test_the_command_obeys_its_options_and_its_settings_file(provider, tmp_path):
-    provider.play("Dry.", Answer("Late.", first_token=600))
+    busy = Failure(503, headers={"retry-after-ms": "1"})
+    provider.play(busy, busy, busy, "Dry.", Answer("Late.", first_token=600))
     model = f'id = "openai/large", base_url = "{provider.url}/v1", price = [10, 30]'
-    (settings := tmp_path / "agent.toml").write_text(f'instructions = "Be brief."\nstandard = {{ {model} }}\n')
+    settings = tmp_path / "agent.toml"
+    settings.write_text(f'instructions = "Be brief."\nstandard = {{ {model} }}\n[limits]\ndrafts = 2\n')
     options = "--config", settings, "--state", tmp_path, "--seconds", "0.3", "--usd", "0.003", "--key", "right"
     page = "https://app.example"
 

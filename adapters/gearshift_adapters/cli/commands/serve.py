@@ -45,12 +45,11 @@ def serve(
     Give the client this server's address, and the model gearshift. --seconds, --first-token, --risk and --usd are each
     request's budget. Its x-gearshift-* headers can change them, but cannot raise --usd.
     """
-    from gearshift import Limits
     from gearshift_adapters.server import Server
     from gearshift_adapters.server.access import require_safe_address
 
     require_safe_address(host, keyed=key is not None)  # before any model is fetched
-    agent, budget = options.build(_traces, limits=options.settings.agent.get("limits", Limits(attempts=_ATTEMPTS)))
+    agent, budget = options.build(_traces, limits=options.settings.limits(attempts=_ATTEMPTS))
     server = Server(
         agent,
         budget=budget if first_token is None else replace(budget, first_token=first_token),
