@@ -114,19 +114,19 @@ class WholeFileFormat:
         """The reply to `call`, in this format if its model needs it. `poor` are those that the run has seen fail."""
         names = {tool.name for tool in call.tools}
         foreign = names - {*NAMES, "read_output", "ask_for_help", "start_over", "make_plan"} and self._choice == "auto"
-        if self._choice == "tools" or "write_file" not in names or call.schema or foreign or not call.endpoint:
+        if self._choice == "tools" or "write_file" not in names or call.schema or foreign or not call._endpoint:
             return await next(call)
         if _only_asks(_own_part(_task_of(call))):
             return await next(call)
         progress = _WorkSoFar.of(call.messages)
         if progress.bad_turns >= _BAD_TURNS and not progress.written:
-            poor.add(call.endpoint)
-        if self._choice == "whole" or call.endpoint in poor or _calls_tools_poorly(call.endpoint):
+            poor.add(call._endpoint)
+        if self._choice == "whole" or call._endpoint in poor or _calls_tools_poorly(call._endpoint):
             return await self._turn(call, next, project, progress) or await next(call)
         reply = await next(call)
         untouched = "run_tests" in names and not (project.folder.changes or reply.calls)
         if untouched and _WRITTEN.search(reply.text):  # it wrote out the code or the call, and changed nothing
-            poor.add(call.endpoint)
+            poor.add(call._endpoint)
             return await self._turn(call, next, project, progress) or reply
         return reply
 
@@ -137,17 +137,17 @@ class WholeFileFormat:
         done = f"Rewrote {', '.join(progress.written)}." if progress.written else "No file was changed."
         told_to_finish = call.messages[-1].role == "notice" and call.messages[-1].text.endswith(prompt("finish"))
         if tests and not (progress.tested or told_to_finish):
-            return Completion("", _drafts(tests), origin="format")
+            return Completion("", _drafts(tests), _origin="format")
         fixed = progress.written and tests and progress.tests[0].is_error and not progress.tests[-1].is_error
         if fixed and not progress.by_model:
-            return Completion(done, origin="format")
+            return Completion(done, _origin="format")
         task = _task_of(call)
         targets = await in_thread(partial(_targets, project, task, progress))
         if targets is None or (not targets and (progress.by_model or not progress.written)):
             return None
         if told_to_finish:  # where tests are known to fail, the check will say so
             failing = progress.tested and progress.tests[-1].is_error
-            return Completion(done + "\nUNFINISHED" * bool(targets and not failing), origin="format")
+            return Completion(done + "\nUNFINISHED" * bool(targets and not failing), _origin="format")
         for target in targets:
             try:
                 reply, new = await self._ask(call, next, task, target)
@@ -164,7 +164,7 @@ class WholeFileFormat:
                 )
                 text = f"{_REWRITING}{target.path}."
                 return replace(reply, text=text, calls=_drafts([write, *tests]), finish="stop", opaque={})
-        return Completion(done, origin="format")
+        return Completion(done, _origin="format")
 
     async def _ask(self, call: ModelCall, next: Next, task: str, target: _WantedFile) -> tuple[Completion, str]:
         """The model's reply and the file in it. One bad reply is answered with what was wrong."""
@@ -176,7 +176,7 @@ class WholeFileFormat:
         ]
         own = call.system.replace(self._instructions, "").replace(prompt("tools"), "").strip()
         system = paragraphs(prompt("code_whole_system"), own, self._rules, target.rules)
-        local = call.endpoint and call.endpoint.profile.host  # there the default is too short for a file
+        local = call._endpoint and call._endpoint.profile.host  # there the default is too short for a file
         most = call.max_tokens or (len(old) // 2 + 256 if local and old else None)
         while True:
             asked = replace(call, system=system, messages=tuple(messages), tools=(), max_tokens=most, stream=False)

@@ -27,7 +27,7 @@ from gearshift.runtime.run import Run
 from gearshift.runtime.step import effects_notice
 from gearshift.telemetry.spans import Span
 from gearshift.telemetry.trace import Trace
-from gearshift.types.backend import UNHEARD
+from gearshift.types.backend import DISPENSABLE
 from gearshift.types.conversation import PreparedReply
 from gearshift.types.messages import Message, without_attachments
 from gearshift.types.result import Effect, Result
@@ -157,9 +157,9 @@ class Response:
         self._await_silence()
 
     async def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Completion:
-        if call.purpose in UNHEARD:
+        if call.purpose in DISPENSABLE:
             return await next(call)
-        reply = await next(replace(call, on_tool_call=self._calling))
+        reply = await next(replace(call, _on_tool_call=self._calling))
         if reply.calls and self._mid_text:  # it wrote on after its last call
             self._calling()
         return reply

@@ -64,7 +64,7 @@ class ModelClient:
         """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
         if (hook := self.run.hooks.model_call) is None:
             return await complete_in_window(self, call)
-        listener = call.listener
+        listener = call._listener
         streaming, streamed = False, ""
 
         async def send(changed: ModelCall) -> Completion:
@@ -76,20 +76,20 @@ class ModelClient:
                 listener.failed()
             streaming, steered = streaming or changed.stream, changed.tier != call.tier
             changed = replace(
-                changed, listener=listener if changed.stream else Listener(), prefer=None if steered else call.prefer
+                changed, _listener=listener if changed.stream else Listener(), _prefer=None if steered else call._prefer
             )
             completion = await complete_in_window(self, changed)
             streamed = completion.text if changed.stream else streamed
-            return replace(completion, origin="steered") if steered else completion
+            return replace(completion, _origin="steered") if steered else completion
 
-        context = call.scope.context("") if call.scope else self.run.context(current_step() or "")
-        first = self.endpoints(call.tier, call.prefer)[0]
-        completion = await hook(replace(call, messages=tuple(call.messages), context=context, endpoint=first), send)
+        context = call._scope.context("") if call._scope else self.run.context(current_step() or "")
+        first = self.endpoints(call.tier, call._prefer)[0]
+        completion = await hook(replace(call, messages=tuple(call.messages), context=context, _endpoint=first), send)
         if completion.text != streamed and not (streaming and listener.failed()):
             listener.text(completion.text)
-        if completion.endpoint not in self.allowed:  # it was made up, or kept from a run with other models
+        if completion._endpoint not in self.allowed:  # it was made up, or kept from a run with other models
             calls = [replace(each, opaque={}) for each in completion.calls]
-            return replace(completion, calls=calls, opaque={}, endpoint=first)
+            return replace(completion, calls=calls, opaque={}, _endpoint=first)
         return completion
 
     def endpoints(self, tier: str, prefer: Endpoint | None = None) -> list[Endpoint]:

@@ -39,7 +39,7 @@ class Continuation(Listener):
 
     def request(self) -> ModelCall:
         so_far = Message("assistant", self._said), Message("notice", prompt("continue", tail=self._tail))
-        return replace(self._call, messages=[*self._call.messages, *so_far], listener=self)
+        return replace(self._call, messages=[*self._call.messages, *so_far], _listener=self)
 
     def joined(self, text: str) -> str | None:
         """What was said and what `text` adds to it, or None if `text` does not go on from it."""
@@ -58,7 +58,7 @@ class Continuation(Listener):
 
     def text(self, delta: str) -> None:
         if self._held is None:
-            self._call.listener.text(delta)
+            self._call._listener.text(delta)
             return
         self._held += delta
         opening = self._held.lstrip()
@@ -70,16 +70,16 @@ class Continuation(Listener):
         """Pass on what has been held back."""
         if self._held:
             whole, self._held = self.whole(self._held), None
-            self._call.listener.text(whole)
+            self._call._listener.text(whole)
 
     def call(self, draft: CallDraft) -> None:
-        self._call.listener.call(draft)
+        self._call._listener.call(draft)
 
     def said(self) -> str:
-        return self._call.listener.said()
+        return self._call._listener.said()
 
     def failed(self) -> str:
-        return self._call.listener.failed()
+        return self._call._listener.failed()
 
     def _may_be_a_repeat(self, text: str, *, growing: bool = False) -> bool:
         """Whether `text` is a part of a repeat. While it is `growing`, the space after one is waited for too."""

@@ -13,7 +13,7 @@ from gearshift.inference.in_flight import USUAL_REPLY_TOKENS, InFlightRequest
 from gearshift.models.call import ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.models.health import Target
-from gearshift.types.backend import UNHEARD
+from gearshift.types.backend import DISPENSABLE
 from gearshift.types.model import TIERS
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class Failover:
         return any(self._has_tries(each) and not self._is_too_dear(each) for each in own)
 
     def _has_tries(self, candidate: _Candidate) -> bool:
-        most = 1 if self.call.purpose in UNHEARD else self.run.limits.attempts
+        most = 1 if self.call.purpose in DISPENSABLE else self.run.limits.attempts
         return candidate.requests < most and (candidate.error is None or candidate.error.retryable)
 
     def _leave_full_lane(self, candidate: _Candidate) -> None:

@@ -72,7 +72,7 @@ class HedgePlan:
         """Where a rescue may go. Only a budget of time justifies a weaker tier."""
         failover = self._failover
         targets = [each for each in failover.ready() if may_hedge(each) and each.endpoint not in silent]
-        if failover.call.backed:
+        if failover.call._backed:
             return [each for each in targets if each.endpoint in failover.own]
         hurried = self._urgent or failover.run.deadline < math.inf
         return [each for each in targets if hurried or not failover.is_weaker(each.endpoint)]

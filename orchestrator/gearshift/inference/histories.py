@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gearshift.inference.compaction import Compacted, Compactor
-from gearshift.models.call import ModelCall, preamble_tokens
+from gearshift.models.call import ModelCall, needs_of, preamble_tokens
 from gearshift.models.endpoints import Needs
 from gearshift.runtime.run import Run
 from gearshift.types.messages import Message, message_tokens
@@ -35,9 +35,9 @@ class KnownHistory:
 
 
 def measured(run: Run, call: ModelCall) -> tuple[Needs, KnownHistory]:
-    """`call.needs()`, from the call whose history this one extends, if there was one."""
+    """`needs_of(call)`, from the call whose history this one extends, if there was one."""
     if len(call.messages) < _LONG:
-        return call.needs(), KnownHistory()
+        return needs_of(call), KnownHistory()
     messages, histories = tuple(call.messages), _known.setdefault(run, {})
     known = next((histories.pop(id(each)) for each in reversed(messages) if id(each) in histories), None)
     if known is None or messages[: len(known.messages)] != known.messages:

@@ -103,13 +103,13 @@ class InFlightRequest:
         run, endpoint, span = self._run, self.target.endpoint, None
         request = self._request()
         paid_for = math.inf if self._reservation.tokens is None else self._reservation.tokens * _CHARACTERS_PER_TOKEN
-        listener, limit = self._call.listener, int(min(run.limits.reply, paid_for))
+        listener, limit = self._call._listener, int(min(run.limits.reply, paid_for))
         stops = request.settings and request.settings.stop
         reply = self.reply = (partial(StoppingReply, stops) if stops else Reply)(
             limit=limit,
             on_start=on_start,
             on_text=listener.text,
-            on_calling=self._call.on_tool_call,
+            on_calling=self._call._on_tool_call,
             on_call=listener.call,
         )
         try:
@@ -222,7 +222,7 @@ class InFlightRequest:
 
     def _reserve(self) -> bool:
         call, endpoint, spend = self._call, self.target.endpoint, self._client.spend
-        state = call.scope and call.scope.state
+        state = call._scope and call._scope.state
         fan_out, among = (state.step.id, state.item.among) if state and state.item else (None, 1)
         price, kind = endpoint.price(self.target.lane), (endpoint, call.purpose, fan_out)
         if reservation := spend.reserve(price, self._needs.tokens, self._most_tokens, kind, self._cut_at, among):

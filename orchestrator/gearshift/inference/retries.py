@@ -13,7 +13,7 @@ from gearshift.inference.continuation import Continuation
 from gearshift.inference.failover import Failover
 from gearshift.inference.hedged_request import HedgedRequest
 from gearshift.inference.in_flight import InFlightRequest
-from gearshift.models.call import Completion, ModelCall
+from gearshift.models.call import Completion, ModelCall, needs_of
 from gearshift.models.endpoints import Needs
 from gearshift.models.health import Target
 from gearshift.models.spending import CutShort
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 async def complete(client: ModelClient, call: ModelCall, needs: Needs) -> Completion:
     """Raises `ModelError` when no allowed model could answer, and `OverBudget` when the money ran out."""
-    endpoints = [each for each in client.endpoints(call.tier, call.prefer) if each not in call.avoid]
+    endpoints = [each for each in client.endpoints(call.tier, call._prefer) if each not in call._avoid]
     fitting = [endpoint for endpoint in endpoints if not endpoint.misfit(needs)]
     if not fitting:
         reasons = "; ".join(endpoint.misfit(needs) or "" for endpoint in endpoints)
@@ -77,7 +77,7 @@ class _RetryLoop:
             except CutShort as cut:
                 self._cut_at = max(cut.tokens, self._cut_at + 1)
                 self._failover.cut(request.target)
-                self._go_on_from(self._call.listener.failed())
+                self._go_on_from(self._call._listener.failed())
 
     async def _admitted(self) -> InFlightRequest:
         failover = self._failover
@@ -94,19 +94,19 @@ class _RetryLoop:
         try:
             completion = await (hedged := HedgedRequest(failover, request, self._going_on)).send_all()
             if hedged.stood_in:
-                self._go_on_from(self._call.listener.failed())
-                failover.call.listener.text(completion.text)
+                self._go_on_from(self._call._listener.failed())
+                failover.call._listener.text(completion.text)
         except ModelError:
-            self._go_on_from(self._call.listener.failed())
+            self._go_on_from(self._call._listener.failed())
             raise
-        if not isinstance(continuation := failover.call.listener, Continuation):
+        if not isinstance(continuation := failover.call._listener, Continuation):
             return completion
         try:
             continuation.release()
             return replace(completion, text=continuation.whole(completion.text))
         except ModelError as error:
             failover.failed(request.target, error)
-            self._go_on_from(self._call.listener.failed())
+            self._go_on_from(self._call._listener.failed())
             raise
 
     def _going_on(self, said: str) -> ModelCall:
@@ -115,7 +115,7 @@ class _RetryLoop:
     def _go_on_from(self, said: str) -> None:
         if said:
             call = self._failover.call = self._going_on(said)
-            self._failover.needs = call.needs()
+            self._failover.needs = needs_of(call)
 
     def _move_on(self, error: ModelError | None) -> bool:
         """Choose the next target, and tell the user of anything off the straight path. False if there is none."""

@@ -14,7 +14,7 @@ from gearshift.inference.continuation import Continuation
 from gearshift.inference.failover import Failover
 from gearshift.inference.hedging import may_hedge
 from gearshift.inference.in_flight import InFlightRequest
-from gearshift.models.call import Completion, Listener, ModelCall
+from gearshift.models.call import Completion, Listener, ModelCall, needs_of
 from gearshift.types.budget import handover_seconds
 
 _SHORTEST_PAUSE = 5.0
@@ -57,15 +57,15 @@ class Standby:
         before: Sequence[Standby],
     ) -> Standby | None:
         """It goes to the least tried model that has room and money for it."""
-        said = failover.call.listener.said()
-        call = replace(going_on(said), listener=Listener(), on_tool_call=None)
+        said = failover.call._listener.said()
+        call = replace(going_on(said), _listener=Listener(), _on_tool_call=None)
         targets = [
-            each for each in failover.ready() if may_hedge(each) and (not call.backed or each.endpoint in failover.own)
+            each for each in failover.ready() if may_hedge(each) and (not call._backed or each.endpoint in failover.own)
         ]
         for target in sorted(targets, key=[paused.target, *(each.target for each in before)].count):
-            if call.backed and target == paused.target:
+            if call._backed and target == paused.target:
                 continue
-            if (request := InFlightRequest(failover.client, target, call, call.needs())).try_admit():
+            if (request := InFlightRequest(failover.client, target, call, needs_of(call))).try_admit():
                 failover.sending(request, hedge=True)
                 return cls(failover, paused, request, said)
         return None
@@ -81,7 +81,7 @@ class Standby:
 
     def stands_in(self) -> bool:
         """Whether it has a whole reply that goes on from what the user has been given."""
-        return self.completion is not None and self._failover.call.listener.said() == self._said
+        return self.completion is not None and self._failover.call._listener.said() == self._said
 
     def close(self) -> None:
         if not self.completion:
@@ -105,7 +105,7 @@ class Standby:
             return
         if self.completion and failover.is_weaker(target.endpoint):  # the paused reply is better, if it can be in time
             lag = await _handover_lag()
-            left = max(0.0, min(run.deadline, failover.call.due) - run.now() - lag)
+            left = max(0.0, min(run.deadline, failover.call._due) - run.now() - lag)
             with anyio.move_on_after(left / 2 if self.completion.calls else left - handover_seconds(left)):
                 await self._closed.wait()
         if self.stands_in() and not self._closed.is_set():

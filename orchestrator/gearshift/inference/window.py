@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gearshift.errors import ModelError
 from gearshift.inference.histories import KnownHistory, measured
 from gearshift.inference.retries import complete
-from gearshift.models.call import Completion, ModelCall, measure
+from gearshift.models.call import Completion, ModelCall, measure, needs_of
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.prompts import prompt
 from gearshift.types.messages import Message
@@ -31,7 +31,7 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
     needs, history = measured(client.run, call)
     abilities = Needs(tools=needs.tools, images=needs.images, documents=needs.documents)
-    endpoints = client.endpoints(call.tier, call.prefer)
+    endpoints = client.endpoints(call.tier, call._prefer)
     able = [each for each in endpoints if not each.misfit(abilities)]
     if not able and (kind := _unreadable(call.messages, abilities, endpoints)):
         client.run.notice(kind, f"No model takes {kind}, so those that tools returned are left out.")
@@ -44,13 +44,13 @@ async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion
     while True:
         fit.announce()
         try:
-            completion = await complete(client, fit.call, needs if fit.call is call else fit.call.needs())
+            completion = await complete(client, fit.call, needs if fit.call is call else needs_of(fit.call))
         except ModelError as error:
             if error.fault == "window":
                 shorter = (share := next(shares, None)) is not None and fit.shrink(share)
             else:
                 shorter, first = fit.step_down(), first or error
-            if not shorter or call.listener.failed():
+            if not shorter or call._listener.failed():
                 raise (failure := first or error) from failure.__cause__
         else:
             return fit.close(completion)
@@ -78,12 +78,12 @@ class _WindowFit:
         roomy = next((each for each in able if self._room(each) >= self._whole_tokens), None)
         self._target = roomy or max(able, key=self._room)
         if self._target is not able[0]:
-            self.call = replace(whole, prefer=self._target)
+            self.call = replace(whole, _prefer=self._target)
         if roomy is None:
             room = int(self._room(self._target)) - measure(whole.system, (), whole.tools).tokens
             short = self._history.compact(whole.messages, room)
-            self.call = replace(whole, messages=short.messages, prefer=self._target)
-            self._cuts, self._tokens = [short.left_out, short.clipped], self.call.needs().tokens
+            self.call = replace(whole, messages=short.messages, _prefer=self._target)
+            self._cuts, self._tokens = [short.left_out, short.clipped], needs_of(self.call).tokens
 
     def shrink(self, share: float) -> bool:
         """Every model that seemed large enough has failed. Returns whether there is a shorter prompt to try."""
@@ -100,7 +100,7 @@ class _WindowFit:
         self._able = [each for each in self._able if each not in down]
         if not self._able:
             return False
-        self._whole = replace(self._whole, avoid=[*self._whole.avoid, *down])
+        self._whole = replace(self._whole, _avoid=[*self._whole._avoid, *down])
         self.choose()
         return self._tokens <= (self._target.profile.window or math.inf)
 
@@ -120,10 +120,10 @@ class _WindowFit:
     def close(self, completion: Completion) -> Completion:
         too_few = self._tokens >= _NOTABLE_TOKENS and 0 < completion.usage.input < self._tokens / 2
         # What a page costs varies too much between providers to judge by.
-        if too_few and completion.endpoint and not any(each.documents for each in self.call.messages):
+        if too_few and completion._endpoint and not any(each.documents for each in self.call.messages):
             self._run.notice(
                 "truncated",
-                f"{completion.endpoint.model.id} read {completion.usage.input:,} tokens of about {self._tokens:,}, so "
+                f"{completion._endpoint.model.id} read {completion.usage.input:,} tokens of about {self._tokens:,}, so "
                 "its server may have cut the prompt. Raise the server's context size, or state it: Model(window=...).",
             )
         if self._ceilings or any(self._cuts):

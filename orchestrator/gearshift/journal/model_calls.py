@@ -17,7 +17,7 @@ from gearshift.models.spending import OverBudget
 from gearshift.runtime.hooks import Next
 from gearshift.telemetry.cost import Cost
 from gearshift.telemetry.spans import Span, Usage
-from gearshift.types.backend import UNHEARD
+from gearshift.types.backend import DISPENSABLE
 from gearshift.types.messages import Message
 from gearshift.types.reply import CallDraft
 
@@ -38,7 +38,7 @@ class ModelCallLog:
 
     async def complete(self, call: ModelCall, live: Next[ModelCall, Completion]) -> Completion:
         """The hook on model calls."""
-        if call.purpose in UNHEARD:
+        if call.purpose in DISPENSABLE:
             return await live(call)
         key = self._keys.take("reply")
         if (kept := self._log.facts.get(key)) is not None:
@@ -113,7 +113,7 @@ class ModelCallLog:
     def _restore(self, kept: dict[str, Any], call: ModelCall) -> Completion:
         if "error" in kept:
             raise ModelError(kept["error"], fault=kept["fault"]) if kept["fault"] else OverBudget(kept["error"])
-        endpoints = self._models.endpoints(call.tier, call.prefer)
+        endpoints = self._models.endpoints(call.tier, call._prefer)
         author = next((each for each in endpoints if each.name == kept.get("endpoint")), None)
         if not isinstance(kept["text"], str):
             raise TypeError("a reply is not text")
@@ -140,7 +140,7 @@ def _first_line(text: str) -> str:
 
 def _stored(reply: Completion) -> dict[str, Any]:
     return {
-        "endpoint": reply.endpoint.name if reply.endpoint else None,
+        "endpoint": reply._endpoint.name if reply._endpoint else None,
         "text": reply.text,
         "calls": [
             [each.provider_id, each.name, "".join(each.fragments), each.opaque, each.cut] for each in reply.calls

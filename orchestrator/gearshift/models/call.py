@@ -1,4 +1,7 @@
-"""One model call as a strategy asks for it, and what comes back."""
+"""One model call as a strategy asks for it, and what comes back.
+
+Hooks see both. The fields with an underscore are for the rest of gearshift, and pass through `dataclasses.replace`.
+"""
 
 from __future__ import annotations
 
@@ -37,16 +40,20 @@ class Listener:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCall:
-    """A request that is not yet bound to a model. `tier` names the models to try first."""
+    """A call that is about to be made, as a hook sees it. It is not yet bound to a model."""
 
     tier: str
+    """The tier or specialist whose models are tried first."""
     messages: Sequence[Message]
     system: str = ""
+    """The instructions."""
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None
+    """The JSON schema of the final answer, if it is typed."""
     max_tokens: int | None = None
     settings: ModelSettings | None = None
     purpose: Purpose = "step"
+    """What the run wants the reply for."""
     lane: Lane | None = None
     """The lane to ask the tier's own models for, in place of their usual one."""
     sample: int = 0
@@ -54,24 +61,26 @@ class ModelCall:
     stream: bool = True
     """Whether the reply is passed on as it is written. If not, it is once every hook has returned."""
     context: Context[Any] = field(default=Context(deps=None), repr=False, compare=False)
-    scope: Any = field(default=None, repr=False, compare=False)
+    """The run's `Context`."""
+    _scope: Any = field(default=None, repr=False, compare=False)
     """The step that is calling, if one is. It gives `context` its workspace."""
-    endpoint: Endpoint | None = field(default=None, repr=False, compare=False)
-    """For hooks: the model that will be tried first."""
-    listener: Listener = field(default=Listener(), repr=False, compare=False)
-    on_tool_call: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    _endpoint: Endpoint | None = field(default=None, repr=False, compare=False)
+    """For our own hooks: the model that will be tried first."""
+    _listener: Listener = field(default=Listener(), repr=False, compare=False)
+    _on_tool_call: Callable[[], None] | None = field(default=None, repr=False, compare=False)
     """Called when the model begins to write a tool call."""
-    prefer: Endpoint | None = field(default=None, repr=False, compare=False)
+    _prefer: Endpoint | None = field(default=None, repr=False, compare=False)
     """Tried before the tier's own, so that a tool loop stays with the model that it began with."""
-    avoid: Sequence[Endpoint] = field(default=(), repr=False, compare=False)
+    _avoid: Sequence[Endpoint] = field(default=(), repr=False, compare=False)
     """Those that have already failed it."""
-    due: float = field(default=math.inf, repr=False, compare=False)
+    _due: float = field(default=math.inf, repr=False, compare=False)
     """When its step must have ended, if that is before the deadline."""
-    backed: bool = field(default=False, repr=False, compare=False)
+    _backed: bool = field(default=False, repr=False, compare=False)
     """Another route stands behind it, so it sends no request to another tier for being slow."""
 
-    def needs(self) -> Needs:
-        return measure(self.system, self.messages, self.tools)
+
+def needs_of(call: ModelCall) -> Needs:
+    return measure(call.system, call.messages, call.tools)
 
 
 def measure(system: str, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Needs:
@@ -90,21 +99,25 @@ def preamble_tokens(system: str, tools: Sequence[ToolSpec]) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """A model's whole reply."""
+    """A model's whole reply, as a hook gets it from `next` or makes it up."""
 
     text: str
     calls: Sequence[CallDraft] = ()
+    """Its tool calls. Each has a `name` and `arguments()`."""
     finish: Finish = "stop"
+    """Why it ended: "stop", or "length" if it was cut at a token limit."""
     usage: Usage = Usage()  # noqa: RUF009
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What only its author can read, such as signed reasoning."""
-    endpoint: Endpoint | None = field(default=None, repr=False)
-    origin: Literal["model", "steered", "hook", "format"] = field(default="model", repr=False)
+    _endpoint: Endpoint | None = field(default=None, repr=False)
+    """The model that wrote it."""
+    _origin: Literal["model", "steered", "hook", "format"] = field(default="model", repr=False)
     """Whether a hook sent the call to another tier, or gave this reply without a call.
 
     A `format` reply is a fixed step round the model's own work, so it is no turn and the attempt is still the model's.
     """
 
-    def as_message(self, calls: tuple[ToolCall, ...] = ()) -> Message:
-        model = self.endpoint.model.id if self.endpoint else None
-        return Message("assistant", self.text, calls=calls, model=model, opaque=self.opaque)
+
+def as_message(reply: Completion, calls: tuple[ToolCall, ...] = ()) -> Message:
+    model = reply._endpoint.model.id if reply._endpoint else None
+    return Message("assistant", reply.text, calls=calls, model=model, opaque=reply.opaque)

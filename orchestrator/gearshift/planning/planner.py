@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from gearshift.errors import ModelError, PlanError
-from gearshift.models.call import Listener, ModelCall
+from gearshift.models.call import Listener, ModelCall, as_message
 from gearshift.models.spending import OverBudget
 from gearshift.planning.brief import planner_call
 from gearshift.planning.graph import StepGraph
@@ -141,8 +141,8 @@ class Planner:
         messages, reply = [*self._call.messages, *self._said], None
         self._run.checkpoints.before_turn(messages)
         with reading.scope:
-            call = replace(self._call, tier=tier, messages=messages, listener=reading)
-            reply = (await self._ctx.models.complete(call)).as_message()
+            call = replace(self._call, tier=tier, messages=messages, _listener=reading)
+            reply = as_message(await self._ctx.models.complete(call))
         if reply is None:
             self._run.checkpoints.hung_up("".join(reading.written))
         messages = [*messages, reply or Message("assistant", "".join(reading.written))]

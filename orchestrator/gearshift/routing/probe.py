@@ -9,7 +9,7 @@ import anyio
 
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.inference.hedging import may_hedge
-from gearshift.models.call import Completion, ModelCall
+from gearshift.models.call import Completion, ModelCall, as_message
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.health import Target
 from gearshift.runtime.step import Attempt
@@ -52,8 +52,8 @@ class Probe:
             settings=terms.settings if terms else None,
             schema=ctx.output.schema,
             purpose="probe",
-            prefer=self._endpoint,
-            avoid=[each for each in ctx.models.allowed if each is not self._endpoint],
+            _prefer=self._endpoint,
+            _avoid=[each for each in ctx.models.allowed if each is not self._endpoint],
         )
         try:
             with self.scope, ctx.run.span("draft", "probe", probe=True, background=True) as span, suppress(Exception):
@@ -63,11 +63,11 @@ class Probe:
             ctx.models.stats.probes.settle(self._held, Cost.of(calls).usd)
 
     def _as_attempt(self, reply: Completion) -> Attempt | None:
-        if reply.origin != "model" or reply.finish != "stop":
+        if reply._origin != "model" or reply.finish != "stop":
             return None
         calls = tuple(ToolCall("", each.name, json.dumps(each.arguments() or {})) for each in reply.calls)
-        messages = [*self._ctx.messages, reply.as_message(calls)]
-        attempt = Attempt(number=0, tier=self._tier, messages=messages, endpoint=reply.endpoint)
+        messages = [*self._ctx.messages, as_message(reply, calls)]
+        attempt = Attempt(number=0, tier=self._tier, messages=messages, endpoint=reply._endpoint)
         if not calls:
             attempt.value, attempt.valid = self._ctx.output.parse(reply.text), True
         return attempt

@@ -78,5 +78,5 @@ async def _checked(
             f"{type(owner).__name__}.model_call returned {type(completion).__name__}. "
             "Return a Completion, such as the one from `await next(call)`."
         )
-    by_model = (asked and completion.endpoint) or completion.origin == "format"
-    return completion if by_model else replace(completion, origin="hook")
+    by_model = (asked and completion._endpoint) or completion._origin == "format"
+    return completion if by_model else replace(completion, _origin="hook")

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from gearshift.errors import ModelError
-from gearshift.models.call import Completion, Listener, ModelCall
+from gearshift.models.call import Completion, Listener, ModelCall, as_message
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
 from gearshift.runtime.handoffs import recipient
@@ -172,12 +172,12 @@ class AgentLoop(Listener):
                 lookahead.scope.cancel()
         self._model_seconds = self._run.now() - started
         self._text.finish(answered=not reply.calls)
-        attempt.endpoint = reply.endpoint
-        attempt.turns -= reply.origin == "format"
-        attempt.mixed |= reply.origin == "hook"
-        self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
+        attempt.endpoint = reply._endpoint
+        attempt.turns -= reply._origin == "format"
+        attempt.mixed |= reply._origin == "hook"
+        self._prefer = reply._endpoint if reply._origin == "model" else self._prefer
         attempt.output_tokens += reply.usage.output
-        attempt.messages.append(reply.as_message(self._batch.issue(reply)))
+        attempt.messages.append(as_message(reply, self._batch.issue(reply)))
         return reply
 
     def _next_call(self) -> ModelCall:
@@ -192,12 +192,12 @@ class AgentLoop(Listener):
             max_tokens=None if chosen else ctx.max_tokens,
             purpose=ctx.purpose,
             lane=self._route.lane,
-            scope=ctx,
-            listener=self,
+            _scope=ctx,
+            _listener=self,
             sample=self._sample,
-            prefer=self._prefer,
-            due=ctx.due,
-            backed=ctx.backed,
+            _prefer=self._prefer,
+            _due=ctx.due,
+            _backed=ctx.backed,
         )
 
     def _look_ahead(self, call: ModelCall, tier: str, tasks: TaskGroup) -> Lookahead | None:

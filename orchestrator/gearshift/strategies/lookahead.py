@@ -27,7 +27,7 @@ class Lookahead(Listener):
 
     async def run(self, real: ModelCall, tier: str) -> None:
         models = self._models
-        endpoint, worker = models.endpoints(tier)[0], models.endpoints(real.tier, real.prefer)[0]
+        endpoint, worker = models.endpoints(tier)[0], models.endpoints(real.tier, real._prefer)[0]
         shares_processor = endpoint.profile.host and endpoint.profile.host == worker.profile.host
         if shares_processor or not models.has_room_to_spare(endpoint):
             return
@@ -37,10 +37,10 @@ class Lookahead(Listener):
             messages=tuple(real.messages),
             purpose="lookahead",
             lane=None,
-            scope=None,
-            listener=self,
-            prefer=endpoint,
-            avoid=[each for each in models.allowed if each is not endpoint],
+            _scope=None,
+            _listener=self,
+            _prefer=endpoint,
+            _avoid=[each for each in models.allowed if each is not endpoint],
         )
         with self.scope, models.run.span("draft", "lookahead", guess=True, background=True), suppress(Exception):
             for draft in (await models.complete(call)).calls:

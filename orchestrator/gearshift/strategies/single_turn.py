@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError, ModelError
-from gearshift.models.call import Completion, Listener, ModelCall
+from gearshift.models.call import Completion, Listener, ModelCall, as_message
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.step import Attempt
@@ -93,12 +93,12 @@ class SingleTurn(Listener):
                 settings=self._terms.settings,
                 purpose=ctx.purpose,
                 lane=self._route.lane,
-                scope=ctx,
-                listener=self,
+                _scope=ctx,
+                _listener=self,
                 sample=self._sample,
-                prefer=self._prefer,
-                due=ctx.due,
-                backed=ctx.backed,
+                _prefer=self._prefer,
+                _due=ctx.due,
+                _backed=ctx.backed,
             )
         )
         self._text.finish(answered=True)
@@ -109,13 +109,13 @@ class SingleTurn(Listener):
         if self._said:  # calls need no second preamble
             attempt.final, attempt.spoken = True, bool(reply.calls) or reply.text.strip() == self._said.strip()
         self._said = self._said or self._text.said
-        if reply.calls and reply.endpoint:
-            reply = replace(reply, opaque={**reply.opaque, AUTHOR: reply.endpoint.name})
-        self._prefer = reply.endpoint if reply.origin == "model" else self._prefer
+        if reply.calls and reply._endpoint:
+            reply = replace(reply, opaque={**reply.opaque, AUTHOR: reply._endpoint.name})
+        self._prefer = reply._endpoint if reply._origin == "model" else self._prefer
         calls = tuple(map(_as_call, reply.calls))
-        attempt.endpoint, attempt.mixed = reply.endpoint, attempt.mixed or reply.origin == "hook"
+        attempt.endpoint, attempt.mixed = reply._endpoint, attempt.mixed or reply._origin == "hook"
         attempt.output_tokens += reply.usage.output
-        attempt.messages.append(reply.as_message(calls))
+        attempt.messages.append(as_message(reply, calls))
         attempt.text = paragraphs(reply.text, *(f"It proposes to call {c.name}({c.arguments})." for c in calls))
         return reply
 

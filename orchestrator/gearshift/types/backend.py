@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gearshift.types.reply import Reply
 
 Purpose = Literal["plan", "step", "draft", "distill", "refine", "select", "probe", "lookahead"]
-UNHEARD: tuple[Purpose, ...] = ("probe", "lookahead")
+DISPENSABLE: tuple[Purpose, ...] = ("probe", "lookahead")
 """The calls that a run can do without: they are made once, to one model, and are not journalled."""
 
 

@@ -47,6 +47,7 @@ class Image:
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Image:
+        """The picture at `path`. It takes what `from_bytes` does."""
         try:
             with Path(path).open("rb") as file:
                 return cls.from_bytes(file.read(IMAGE_BYTES + 1))
@@ -89,14 +90,17 @@ class Message:
     text: str = ""
     images: tuple[Image, ...] = ()
     calls: tuple[ToolCall, ...] = ()
+    """The tool calls of an `assistant` message."""
     call_id: str | None = None
     is_error: bool = False
+    """Whether a `tool` message tells of a failure."""
     model: str | None = None
     opaque: Mapping[str, Any] = field(default_factory=dict, repr=False)
     documents: tuple[Document, ...] = ()
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
+        """Its images, then its documents."""
         return (*self.images, *self.documents)
 
     def attach(self, attachments: Iterable[Attachment]) -> Message:

@@ -54,7 +54,10 @@ class CallDraft:
 
 
 class Reply:
-    """Where a backend writes a model's answer as it streams. Every method returns at once."""
+    """Where a backend writes a model's answer as it streams. Every method returns at once.
+
+    gearshift makes one for each request. Its arguments, and the attributes that no backend sets, are gearshift's.
+    """
 
     def __init__(
         self,
@@ -78,9 +81,12 @@ class Reply:
         self._may_repeat: dict[CallDraft, CallDraft] = {}
         self.calls: list[CallDraft] = []
         self.size = 0
+        """Characters so far, reasoning and tool calls included."""
         self.first_at: float | None = None
+        """When the first content came, on the event loop's clock; `last_at` is the same for the latest."""
         self.last_at: float | None = None
         self.finished: Finish | None = None
+        """The reason that `finish` was given, once it has been called."""
         self.usage: Usage | None = None
         """Set by the backend to the provider's latest totals. Left unset, usage is estimated."""
         self.lane: Lane | None = None
@@ -96,6 +102,7 @@ class Reply:
 
     @property
     def text(self) -> str:
+        """The visible answer so far."""
         return "".join(self._parts)
 
     def add_text(self, delta: str) -> None:
