@@ -16,10 +16,10 @@ from gearshift.errors import (
 from gearshift.models.call import Completion, ModelCall
 from gearshift.orchestrator import Orchestrator
 from gearshift.telemetry.trace import Trace
-from gearshift.types.approval import Pause, PendingCall
+from gearshift.types.approval import ApprovalRequest, Pause, PendingCall
 from gearshift.types.backend import Backend
 from gearshift.types.budget import Budget, Limits
-from gearshift.types.checks import ApprovalRequest, Verdict
+from gearshift.types.checks import Verdict
 from gearshift.types.context import Context
 from gearshift.types.conversation import PreparedReply
 from gearshift.types.document import Document

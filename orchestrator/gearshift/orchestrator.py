@@ -27,9 +27,9 @@ from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.policy import LoadedPolicy
 from gearshift.runtime.request import ResumeOptions, Resumption, RunOptions, RunRequest, TaskInput
 from gearshift.telemetry.export import Exporter, Exporters
-from gearshift.types.approval import Approvals
+from gearshift.types.approval import ApprovalRequest, Approvals
 from gearshift.types.budget import Limits
-from gearshift.types.checks import ApprovalRequest, Check, CheckFunction, guard_of
+from gearshift.types.checks import Check, CheckFunction, guard_of
 from gearshift.types.conversation import ConversationOptions
 from gearshift.types.model import Tier
 from gearshift.types.per_run import Instructions, instructions_of

@@ -10,8 +10,7 @@ from gearshift.runtime.nesting import Caller
 from gearshift.runtime.run import Run
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.tools.calling import report
-from gearshift.types.approval import Pause, PendingCall, refusal_in
-from gearshift.types.checks import ApprovalRequest
+from gearshift.types.approval import ApprovalRequest, Pause, PendingCall, refusal_in
 
 _Ruling = str | Pause | None
 """A refusal, a pause, or None for a call that may run."""

@@ -1,4 +1,4 @@
-"""Approvals that outlast a process: the answer that puts one off, and the call that then waits."""
+"""Approvals: what an approver is asked, what it may answer, and the call that waits when it puts one off."""
 
 from __future__ import annotations
 
@@ -8,10 +8,23 @@ from typing import Any
 
 from gearshift.errors import ConfigError
 from gearshift.types.checks import Verdict
+from gearshift.types.context import Context
 
 Approvals = Mapping[str, bool | str | Verdict]
 """The answers for waiting calls, by id: True to allow one; False, a reason or a failing `Verdict` to refuse it."""
 REFUSED = "Refused: "
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What `approve` is given. It returns True to allow the call, False or a reason to refuse it, or `Pause()`."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    """As the tool will get them: validated, with defaults filled in."""
+    context: Context[Any]
+    call_id: str = ""
+    """What `resume` knows the call by, if it is put off."""
 
 
 @dataclass(frozen=True, slots=True)

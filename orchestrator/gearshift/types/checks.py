@@ -65,15 +65,3 @@ def guard_of(function: CheckFunction | None) -> Check | None:
     if function is not None and not callable(function):
         raise ConfigError(f"The guard {function!r} is not a function. Give one that takes the task.")
     return None if function is None else Check.of(function).given({})
-
-
-@dataclass(frozen=True, slots=True)
-class ApprovalRequest:
-    """What `approve` is given. It returns True to allow the call, False or a reason to refuse it, or `Pause()`."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    """As the tool will get them: validated, with defaults filled in."""
-    context: Context[Any]
-    call_id: str = ""
-    """What `resume` knows the call by, if it is put off."""
