@@ -35,8 +35,11 @@ class Config:
     """A settings file. `Orchestrator(**config.agent)` is its agent, less the tools of `mcp`, which must be opened."""
 
     agent: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments for `Orchestrator` that the file gives."""
     budget: Budget = field(default_factory=Budget)
+    """The table `[budget]`, to give each run."""
     mcp: Mapping[str, McpServer] = field(default_factory=dict)
+    """The server of each `[mcp.NAME]` table, not yet opened."""
     _limits: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def limits(self, **defaults: Any) -> Limits:

@@ -27,8 +27,8 @@ from yarl import URL
 from gearshift import ConfigError, ToolError
 from gearshift_adapters.mcp.results import value_of
 from gearshift_adapters.mcp.settings import McpSettings
-from gearshift_adapters.models.network import proxy_for, trust_for
 from gearshift_adapters.models.portable_schema import portable_schema
+from gearshift_adapters.network import proxy_for, trust_for
 
 _MOST_PAGES = 1_000
 _STDERR_BYTES = 2_000

@@ -14,7 +14,7 @@ from gearshift_adapters.models.call_settings import fit_settings
 from gearshift_adapters.models.history import MESSAGE_FIELDS, Json, chat_messages
 from gearshift_adapters.models.per_tool import once_per_tool
 from gearshift_adapters.models.portable_schema import portable_schema
-from gearshift_adapters.models.schemas import strict_schema
+from gearshift_adapters.models.strict_schema import strict_schema
 from gearshift_adapters.models.target import ProviderTarget
 
 STARTS_THINKING = "starts_thinking"

@@ -49,6 +49,8 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Checkup:
+    """The findings on every model. It is `ok` if no call failed."""
+
     ok: bool
     models: list[Finding]
 
@@ -64,12 +66,12 @@ async def check_up(pool: ModelPool, seconds: float, calls: list[Json] | None = N
 
     Each call is added to `calls`, with what was sent and received.
     """
-    trials: list[_Trial] = []
+    trials: list[_ModelTrial] = []
     try:
         pool = await pool.load()
         for endpoint in dict.fromkeys(each for tier in TIERS for each in pool.own(tier)):
             finding = Finding(endpoint.model.id, [tier for tier in TIERS if endpoint in pool.own(tier)])
-            trials.append(_Trial(endpoint, finding, seconds, [] if calls is None else calls))
+            trials.append(_ModelTrial(endpoint, finding, seconds, [] if calls is None else calls))
             await trials[-1].alone()
         able = [trial for trial in trials if trial.mid_loop]
         if len(able) > 1:
@@ -82,7 +84,7 @@ async def check_up(pool: ModelPool, seconds: float, calls: list[Json] | None = N
 
 
 @dataclass(slots=True)
-class _Trial:
+class _ModelTrial:
     """The calls to one model."""
 
     endpoint: Endpoint
@@ -101,7 +103,7 @@ class _Trial:
             finding.follow_up = await self._passes("Follow-up: ", self._goes_on("follow-up", self.mid_loop))
         finding.typed_output = await self._passes("Typed output: ", self._typed_output())
 
-    async def take_over(self, other: _Trial) -> None:
+    async def take_over(self, other: _ModelTrial) -> None:
         label = f"Hand-over from {other.finding.model}: "
         self.finding.hand_over = await self._passes(label, self._goes_on("hand-over", other.mid_loop))
 

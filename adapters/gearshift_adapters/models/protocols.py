@@ -18,13 +18,13 @@ from gearshift_adapters.models.connections import Address
 from gearshift_adapters.models.history import Json
 from gearshift_adapters.models.messages_request import messages_headers, messages_request
 from gearshift_adapters.models.messages_stream import MessagesReader
-from gearshift_adapters.models.network import proxy_for, trust_for
 from gearshift_adapters.models.providers import address_of, is_home
 from gearshift_adapters.models.responses_request import responses_request
 from gearshift_adapters.models.responses_stream import ResponsesReader
 from gearshift_adapters.models.selection import ProtocolName, insists_on_responses, protocol_of, untranslatable
 from gearshift_adapters.models.stream_reader import StreamReader
 from gearshift_adapters.models.target import ProviderTarget
+from gearshift_adapters.network import proxy_for, trust_for
 
 _HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "accept-encoding": "identity"}
 
@@ -53,7 +53,7 @@ class DirectModel:
 
     target: ProviderTarget
     protocol: WireProtocol
-    place: Address = field(repr=False)
+    keyless: Address = field(repr=False)
     """Its address without the key."""
     lanes: Mapping[Lane, Mapping[str, str]]
     may_be_chat_only: bool
@@ -80,8 +80,8 @@ class DirectModel:
         headers |= {str(header).lower(): text for header, text in (model.params.get("extra_headers") or {}).items()}
         elsewhere = not is_home(address_of(model, provider)[0], provider)
         may_be_chat = not insists_on_responses(model) if name == "responses" else model.backend == "direct"
-        place = Address(url, headers, proxy_for(url), trust_for(url))
-        return cls(target, PROTOCOLS[name], place, catalog.lanes(model), name != "chat" and elsewhere and may_be_chat)
+        keyless = Address(url, headers, proxy_for(url), trust_for(url))
+        return cls(target, PROTOCOLS[name], keyless, catalog.lanes(model), name != "chat" and elsewhere and may_be_chat)
 
     def body(self, request: Request, target: ProviderTarget, reply: Reply) -> Json:
         lane = ask_for_lane(request, self.lanes, reply)
@@ -91,10 +91,14 @@ class DirectModel:
         return body
 
     def address(self, target: ProviderTarget, body: Json) -> Address:
-        place = self.place
-        headers = self.protocol.headers(target.key, place.headers, body)
-        url = place.url.with_user(None) if place.url.raw_user is not None and "authorization" in headers else place.url
-        return Address(url, headers, place.proxy, place.trust)
+        keyless = self.keyless
+        headers = self.protocol.headers(target.key, keyless.headers, body)
+        url = (
+            keyless.url.with_user(None)
+            if keyless.url.raw_user is not None and "authorization" in headers
+            else keyless.url
+        )
+        return Address(url, headers, keyless.proxy, keyless.trust)
 
 
 def _url(target: ProviderTarget, path: str) -> URL:

@@ -58,7 +58,7 @@ class RecordedReply:
 
 
 Tiers = dict[str, list[RecordedModel]]
-_TIERS, _TAKE = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
+_TIERS, _REPLY = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
 
 
 def fingerprint(request: Request) -> str:
@@ -80,11 +80,13 @@ def fingerprint(request: Request) -> str:
 
 @dataclass(slots=True)
 class Recording:
+    """The models and replies that a file holds."""
+
     path: Path
     tiers: Tiers
     truncated: bool = False
     """The file stops short of its end mark. Every whole call before that point is here."""
-    _takes: dict[tuple[str, str, int], RecordedReply] = field(default_factory=dict, init=False)
+    _replies: dict[tuple[str, str, int], RecordedReply] = field(default_factory=dict, init=False)
     _whole_bytes: int = field(default=0, init=False)
 
     @classmethod
@@ -99,7 +101,7 @@ class Recording:
                 recording._whole_bytes += len(line)
                 try:
                     if recording.truncated:
-                        recording._keep(_TAKE.validate_json(line))
+                        recording._keep(_REPLY.validate_json(line))
                 except ValidationError:
                     raise StorageError(f"The recording {path} is damaged at line {number}. Delete that line.") from None
         return recording
@@ -130,14 +132,14 @@ class Recording:
             )
 
     def find(self, model: str, request: str, sample: int) -> RecordedReply | None:
-        return self._takes.get((model, request, sample))
+        return self._replies.get((model, request, sample))
 
-    def add(self, take: RecordedReply) -> None:
-        self._append(_TAKE.dump_json(take, exclude_defaults=True))
-        self._keep(take)
+    def add(self, reply: RecordedReply) -> None:
+        self._append(_REPLY.dump_json(reply, exclude_defaults=True))
+        self._keep(reply)
 
-    def _keep(self, take: RecordedReply) -> None:
-        self._takes[take.model, take.request, take.sample] = take
+    def _keep(self, reply: RecordedReply) -> None:
+        self._replies[reply.model, reply.request, reply.sample] = reply
 
     def _append(self, line: bytes) -> None:
         with _opened(self.path, "ab") as file:

@@ -17,7 +17,7 @@ from gearshift.backend import Backend, Profile, Reply, Request
 from gearshift.internal import ModelPool
 from gearshift_adapters.models.recording import RecordedModel, RecordedReply, Recording, Tiers, fingerprint
 
-Record = Callable[[Request, int], Awaitable[RecordedReply]]
+_Record = Callable[[Request, int], Awaitable[RecordedReply]]
 _PIECES = 8
 _LONGEST_PAUSE = 1.0
 
@@ -86,7 +86,7 @@ class Recorder:
         if reply.finished is None:
             raise ModelError("the stream ended before the reply did", fault="incomplete")
         calls = tuple((call.name, "".join(call.fragments)) for call in reply.calls)
-        take = RecordedReply(
+        recorded = RecordedReply(
             model=endpoint.name,
             request=fingerprint(request),
             sample=sample,
@@ -100,8 +100,8 @@ class Recorder:
             usage=reply.usage,
             lane=reply.lane,
         )
-        self._recording.add(take)
-        return take
+        self._recording.add(recorded)
+        return recorded
 
 
 class ReplayBackend(Backend):
@@ -110,7 +110,7 @@ class ReplayBackend(Backend):
     Replies take as long as they did, on the running loop's clock; or no time, if not `timed`.
     """
 
-    def __init__(self, recording: Recording, record: Record | None = None, *, timed: bool = True) -> None:
+    def __init__(self, recording: Recording, record: _Record | None = None, *, timed: bool = True) -> None:
         self._recording = recording
         self._record = record
         self._timed = timed
@@ -129,21 +129,21 @@ class ReplayBackend(Backend):
 
     async def stream(self, request: Request, reply: Reply) -> None:
         started = anyio.current_time()
-        take = await self._take(request, _playback.get(self._playback))
+        recorded = await self._draw(request, _playback.get(self._playback))
         if not self._timed:
-            take = replace(take, first_token=0, first_text=0, seconds=0)
-        await _play(take, reply, started)
+            recorded = replace(recorded, first_token=0, first_text=0, seconds=0)
+        await _play(recorded, reply, started)
 
-    async def _take(self, request: Request, playback: Playback) -> RecordedReply:
+    async def _draw(self, request: Request, playback: Playback) -> RecordedReply:
         with playback.claim(request) as sample:
-            if take := self._recording.find(request.model.id, fingerprint(request), sample):
-                return take
+            if recorded := self._recording.find(request.model.id, fingerprint(request), sample):
+                return recorded
             if self._record:
                 return await self._record(request, sample)
         if request.purpose == "step" and request.messages[-1].role == "notice" and _is_unanswered(request):
-            take = await self._take(replace(request, messages=request.messages[:-1]), playback)
+            recorded = await self._draw(replace(request, messages=request.messages[:-1]), playback)
             playback.stand_ins += 1
-            return take
+            return recorded
         raise NotRecorded(
             f"{self._recording.path} lacks sample {sample + 1} of a {request.purpose} call to {request.model.id}."
         )
@@ -153,18 +153,18 @@ def _is_unanswered(request: Request) -> bool:
     return all(message.role in ("user", "notice") for message in request.messages)
 
 
-async def _play(take: RecordedReply, reply: Reply, started: float) -> None:
+async def _play(recorded: RecordedReply, reply: Reply, started: float) -> None:
     """A recording has no time for each token, so the reply is spread evenly and never falls silent."""
-    text_from = take.first_text if take.text else take.first_token
-    thought = (" " * take.reasoning, reply.add_reasoning)
-    calls = [(arguments, _call_writer(reply, index, name)) for index, (name, arguments) in enumerate(take.calls)]
-    if take.text:
-        await _write([thought], started + take.first_token, started + text_from, reply)
-    opening = (take.text, reply.add_text) if take.text else thought
-    await _write([opening, *calls], started + text_from, started + take.seconds, reply)
-    await anyio.sleep_until(started + take.seconds)
-    reply.usage, reply.lane = take.usage, take.lane
-    reply.finish(take.finish)
+    text_from = recorded.first_text if recorded.text else recorded.first_token
+    thought = (" " * recorded.reasoning, reply.add_reasoning)
+    calls = [(arguments, _call_writer(reply, index, name)) for index, (name, arguments) in enumerate(recorded.calls)]
+    if recorded.text:
+        await _write([thought], started + recorded.first_token, started + text_from, reply)
+    opening = (recorded.text, reply.add_text) if recorded.text else thought
+    await _write([opening, *calls], started + text_from, started + recorded.seconds, reply)
+    await anyio.sleep_until(started + recorded.seconds)
+    reply.usage, reply.lane = recorded.usage, recorded.lane
+    reply.finish(recorded.finish)
 
 
 def _call_writer(reply: Reply, index: int, name: str) -> Callable[[str], None]:

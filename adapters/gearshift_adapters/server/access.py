@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import ipaddress
 import re
 from collections.abc import Iterable, Mapping
 
 from gearshift import ConfigError
+from gearshift_adapters.network import is_loopback
 from gearshift_adapters.server.errors import ApiError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
-
-
-def is_loopback(host: str) -> bool:
-    """Names other than localhost are not looked up, since what they stand for can change."""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def require_safe_address(host: str, *, keyed: bool) -> None:

@@ -44,6 +44,8 @@ _Stop = Annotated[str, Field(max_length=1_000)]
 
 
 class Strict(BaseModel):
+    """A body in which no value is coerced and no unknown field is taken."""
+
     model_config = ConfigDict(strict=True, extra="forbid")
 
 
@@ -57,11 +59,15 @@ class _ResponseFormat(Strict):
 
 
 class Feedback(Strict):
+    """The body of `POST /v1/feedback`."""
+
     run_id: str = Field(max_length=200)
     correct: bool
 
 
 class ChatRequest(Strict):
+    """The body of `POST /v1/chat/completions`, which a Responses request is also read as."""
+
     model: str
     messages: list[Any] = Field(max_length=MOST_MESSAGES)
     stream: bool = False

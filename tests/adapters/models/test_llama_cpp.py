@@ -13,7 +13,7 @@ from gearshift.errors import ModelError
 from gearshift.types.messages import Message, ToolCall
 from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.litellm import LitellmBackend
-from gearshift_adapters.models.local.servers import Servers
+from gearshift_adapters.models.local.servers import LlamaServers
 
 pytestmark = pytest.mark.timeout(600)  # the model may have to be downloaded
 
@@ -23,7 +23,7 @@ SKY = {"type": "object", "properties": {"sky": {"type": "string", "enum": ["雨"
 
 @pytest.fixture(scope="module")
 def model(tiny):  # noqa: F811
-    servers = Servers()
+    servers = LlamaServers()
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         server = runner.run(servers.get(replace(tiny, window=256)))
         yield Model("openai/smol", base_url=f"{server.url}/v1", api_key=server.key, params={"temperature": 0})

@@ -16,7 +16,7 @@ from gearshift_adapters.models.direct import DirectBackend
 from gearshift_adapters.models.local.catalog import locate
 from gearshift_adapters.models.local.envelope import Envelope
 from gearshift_adapters.models.local.prompted import with_prompted_tools
-from gearshift_adapters.models.local.servers import WINDOW, Server, Servers, concurrency, threads
+from gearshift_adapters.models.local.servers import WINDOW, LlamaServer, LlamaServers, concurrency, threads
 
 _MAX_TOKENS = 1024
 _DEFAULTS = {
@@ -34,7 +34,7 @@ class LocalBackend(Backend):
     """The backend for `local/NAME` and GGUF files, on llama.cpp servers that it starts and stops."""
 
     def __init__(self) -> None:
-        self._servers = Servers()
+        self._servers = LlamaServers()
         self._client = DirectBackend()
 
     def describe(self, model: Model) -> Profile:
@@ -54,7 +54,7 @@ class LocalBackend(Backend):
         )
 
     async def warm(self, model: Model) -> None:
-        await self._client.warm(_address(await self._servers.get(model), {**_DEFAULTS, **model.params}))
+        await self._client.warm(_served_model(await self._servers.get(model), {**_DEFAULTS, **model.params}))
 
     async def stream(self, request: Request, reply: Reply) -> None:
         server = await self._servers.get(request.model)
@@ -65,27 +65,27 @@ class LocalBackend(Backend):
         elif not request.tools:
             await self._send(server, with_prompted_tools(request), reply)
         else:
-            rut = anyio.CancelScope()
-            wrapped = Reply(on_text=Envelope(reply, rut.cancel).feed)
+            repeating = anyio.CancelScope()
+            wrapped = Reply(on_text=Envelope(reply, repeating.cancel).feed)
             try:
-                with rut:
+                with repeating:
                     await self._send(server, with_prompted_tools(request), wrapped)
             finally:
                 reply.usage = wrapped.usage
-            if wrapped.finished or rut.cancelled_caught:
+            if wrapped.finished or repeating.cancelled_caught:
                 reply.finish(wrapped.finished or "length")
 
     async def aclose(self) -> None:
         await asyncio.gather(self._client.aclose(), self._servers.aclose())
 
-    async def _send(self, server: Server, request: Request, reply: Reply) -> None:
+    async def _send(self, server: LlamaServer, request: Request, reply: Reply) -> None:
         name = request.model.id
         params = {**_DEFAULTS, **request.model.params}
         if request.max_tokens is None and params.keys().isdisjoint(TOKEN_LIMITS):
             params["max_tokens"] = _MAX_TOKENS
         if request.schema:
             params["response_format"] = {"type": "json_schema", "json_schema": {"schema": request.schema}}
-        sent = replace(request, model=_address(server, params), schema=None, lane="standard")
+        sent = replace(request, model=_served_model(server, params), schema=None, lane="standard")
         try:
             await self._client.stream(sent, reply)
         except ModelError as error:
@@ -105,11 +105,11 @@ def _with_choice_applied(request: Request) -> Request:
     return replace(request, tools=tools, settings=replace(settings, tool_choice="required" if tools else None))
 
 
-def _address(server: Server, params: dict[str, Any]) -> Model:
+def _served_model(server: LlamaServer, params: dict[str, Any]) -> Model:
     return Model("openai/llama.cpp", base_url=f"{server.url}/v1", api_key=server.key, params=params)
 
 
-async def _raise_if_dead(server: Server, name: str) -> None:
+async def _raise_if_dead(server: LlamaServer, name: str) -> None:
     with contextlib.suppress(TimeoutError):
         cause = await asyncio.wait_for(server.process.cause_of_death(), _DYING_SECONDS)
         raise ModelError(f"the llama.cpp server of {name} died ({cause}); the next call restarts it", model=name)

@@ -17,19 +17,19 @@ _CHARACTERS = re.compile(
     r'(?:[^"\\]|\\[^u]|\\u(?!d[89ab])\w{4}|\\ud[89ab]\w\w(?:\\ud[c-f]\w\w|(?=[^\\]|\\[^u]|\\u(?!d[c-f])\w{4})))*+',
     re.IGNORECASE,
 )
-_RUT_TOKENS, _RUT_COMPRESSION = (80, 200), 4.5  # prose and code compress about twofold
+_REPEAT_TOKENS, _REPEAT_COMPRESSION = (80, 200), 4.5  # prose and code compress about twofold
 
 
 class Envelope:
     """A reader that feeds `reply` with what is inside the envelope, as soon as it arrives.
 
-    It calls `on_rut` when the model is writing the same few words over and over, which small ones do for ever.
+    It calls `on_repetition` when the model is writing the same few words over and over, which small ones do for ever.
     """
 
-    def __init__(self, reply: Reply, on_rut: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, reply: Reply, on_repetition: Callable[[], None] = lambda: None) -> None:
         self._reply = reply
-        self._on_rut = on_rut
-        self._recent: deque[str] = deque(maxlen=max(_RUT_TOKENS))
+        self._on_repetition = on_repetition
+        self._recent: deque[str] = deque(maxlen=max(_REPEAT_TOKENS))
         self._held = ""
         self._scanner = JsonScanner()
         self._read: Callable[[str], None] = self._head
@@ -38,12 +38,12 @@ class Envelope:
         text, self._held = self._held + delta, ""
         self._read(text)
         self._recent.append(delta)
-        if any(self._repeats(count) for count in _RUT_TOKENS if count <= len(self._recent)):
-            self._on_rut()
+        if any(self._repeats(count) for count in _REPEAT_TOKENS if count <= len(self._recent)):
+            self._on_repetition()
 
     def _repeats(self, tokens: int) -> bool:
         text = "".join(list(self._recent)[-tokens:]).encode(errors="replace")
-        return len(text) > _RUT_COMPRESSION * len(zlib.compress(text, wbits=-zlib.MAX_WBITS))
+        return len(text) > _REPEAT_COMPRESSION * len(zlib.compress(text, wbits=-zlib.MAX_WBITS))
 
     def _head(self, text: str) -> None:
         head = _HEAD.search(text)

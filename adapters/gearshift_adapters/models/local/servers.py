@@ -27,7 +27,7 @@ def concurrency() -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class LlamaServer:
     """A server that is ready for requests."""
 
     process: ChildProcess
@@ -36,7 +36,7 @@ class Server:
     native_tools: bool
 
 
-class Servers:
+class LlamaServers:
     """A backend's servers, shared by every event loop and thread that uses it."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Servers:
         self._started: dict[tuple[str, int, int], tuple[ChildProcess, str]] = {}
         self._one_progress_bar = LoopLocal(asyncio.Lock)
 
-    async def get(self, model: Model) -> Server:
+    async def get(self, model: Model) -> LlamaServer:
         """The model's server, fetched and started if need be."""
         _, window, slots = identity = model.id, model.window or WINDOW, model.concurrency or concurrency()
         started = self._started.get(identity)
@@ -71,7 +71,7 @@ class Servers:
                 f"llama.cpp could not start {model.id} ({answer['error']}). "
                 f"Check that {locate(model.id).path} is whole and fits in memory."
             )
-        return Server(process, answer["url"], key, answer["native_tools"])
+        return LlamaServer(process, answer["url"], key, answer["native_tools"])
 
     async def aclose(self) -> None:
         with self._lock:

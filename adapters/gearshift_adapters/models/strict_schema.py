@@ -10,7 +10,7 @@ _MAX_DEPTH = 8
 
 
 class _NotStrictError(Exception):
-    pass
+    """The schema says something that the subset cannot."""
 
 
 def strict_schema(schema: Mapping[str, Any]) -> dict[str, Any] | None:

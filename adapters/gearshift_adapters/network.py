@@ -1,4 +1,4 @@
-"""The proxy and certificate settings of the environment."""
+"""Which hosts are this machine, and the proxy and certificates that the environment names for the others."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_C
 
 def proxy_for(url: URL) -> URL | None:
     """The proxy that the environment names for `url`. This machine's own servers are always reached directly."""
-    if _is_loopback(url.host or ""):
+    if is_loopback(url.host or ""):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -45,7 +45,8 @@ def trust_for(url: URL) -> ssl.SSLContext | bool:
         raise ConfigError(f"Cannot load certificates from {path}: {error}. Correct or unset {variable}.") from error
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    """Whether it is this machine. No name but localhost counts, since what another stands for can change."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
