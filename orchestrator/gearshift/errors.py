@@ -20,6 +20,10 @@ Fault = Literal[
     "timeout",
     "incomplete",  # the stream was cut, empty or unreadable
 ]
+ACCOUNT_FAULTS: tuple[Fault, ...] = ("auth", "billing")
+"""The faults that every request with the same key will meet, until somebody mends the account."""
+KEY_FAULTS: tuple[Fault, ...] = (*ACCOUNT_FAULTS, "rate_limit")
+"""The faults that say nothing of requests with another key."""
 
 
 class GearshiftError(Exception):

@@ -21,7 +21,7 @@ _VALUES = (str, Number, bytes, range, AnyUrl, date, time, timedelta, UUID, PureP
 
 
 def deps_digest(deps: Any) -> str:
-    """Only data counts. A client, a file or an iterator is left untouched, and counts by its type alone."""
+    """A digest of the data in `deps`. A client, a file or an iterator is left untouched, and counts by its type."""
     seen: set[int] = set()
 
     def data(value: Any) -> Any:
@@ -54,6 +54,6 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_record(value: Any) -> bool:
-    """An object with no public method is there for what it holds."""
+    """Whether an object has no public method, and so is there for what it holds."""
     members = (each for base in type(value).__mro__ for name, each in vars(base).items() if not name.startswith("_"))
     return not (callable(value) or isinstance(value, ModuleType) or any(map(callable, members)))

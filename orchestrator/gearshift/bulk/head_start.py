@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 from gearshift.bulk.outages import STREAK
 from gearshift.engine.engine import Engine
+from gearshift.errors import ACCOUNT_FAULTS
 from gearshift.telemetry.spans import Span
 
 _SECONDS = 0.5
@@ -16,7 +17,7 @@ _answered: WeakSet[Engine] = WeakSet()
 
 
 class HeadStart:
-    """It lasts until a model answers, or for as long as a refusal would take to come, if none does."""
+    """The time in which only a few tasks run: until a model answers, or a refusal would have had time to come."""
 
     def __init__(self, engine: Engine, wake: Callable[[], None], *, remote: bool) -> None:
         self.over = engine in _answered
@@ -35,7 +36,7 @@ class HeadStart:
         if span.kind == "model" and span.status == "ok":
             _answered.add(self._engine)
             self._end()
-        elif span.attributes.get("fault") in ("auth", "billing"):
+        elif span.attributes.get("fault") in ACCOUNT_FAULTS:
             self.close()
 
     def close(self) -> None:

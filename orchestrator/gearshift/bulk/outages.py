@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from gearshift.bulk.task_runner import TaskRunner
-from gearshift.errors import CheckError, GearshiftError, ModelError
+from gearshift.errors import ACCOUNT_FAULTS, KEY_FAULTS, CheckError, GearshiftError, ModelError
 from gearshift.telemetry.log import warn
 from gearshift.telemetry.spans import Span
 from gearshift.types.result import Result
@@ -19,9 +19,6 @@ from gearshift.types.task import Task
 
 STREAK = 3
 """Tasks that the provider must fail in a row before it is blamed, and not they."""
-_PASSING = ("server", "connection", "timeout", "rate_limit", "incomplete")
-_LASTING = ("auth", "billing")
-_OF_A_KEY = ("auth", "billing", "rate_limit")
 _NO_SUCH_MODEL = 404
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 30.0
 _MINUTES, _MINUTES_AT_THE_END = 60, 15
@@ -43,7 +40,9 @@ class MapItem:
     ended: float = 0.0
     result: Result[Any] | None = None
     in_outage: bool = False
+    """The provider has been blamed for its latest failure."""
     recoveries: int = 0
+    """How many times it has been done again after an outage."""
 
 
 class OutageWatch:
@@ -78,7 +77,7 @@ class OutageWatch:
         assert item.result
         self._watch_checks(item.result, error)
         failure = self._failure(item.result, error)
-        if failure is None or (failure.fault in _OF_A_KEY and runner.has_own_key(item.task)):
+        if failure is None or (failure.fault in KEY_FAULTS and runner.has_own_key(item.task)):
             if _was_answered(item):
                 self._answered(item)
             self._report(item)
@@ -87,14 +86,14 @@ class OutageWatch:
             self.held.append(item)
         else:
             self._report(item)
-        if item.recoveries and failure.fault in _PASSING:  # it may have been its own trouble all along
+        if item.recoveries and failure.retryable:  # it may have been its own trouble all along
             return
         self._streak.append(failure)
         if len(self._streak) == STREAK and not self.error:
             self._blame_provider(failure)
 
     def try_again(self) -> None:
-        """The time for the next try has come."""
+        """Let one held task try the provider again, or stop the job if the pause has lasted too long."""
         now = anyio.current_time()
         if now - self._paused_at >= 60 * self._minutes:
             self._stop(f"no model has answered for {self._minutes} minutes", self._streak[-1])
@@ -105,12 +104,15 @@ class OutageWatch:
             self.again.append(self.held.popleft())
 
     def settle(self) -> None:
-        """Nothing is running that could show whose fault the held tasks were."""
+        """Decide on the held tasks now, since nothing is running that could show whose fault they were."""
         while self.held:
             self._judge(self.held.popleft())
 
     def _failure(self, result: Result[Any], error: Exception | None) -> ModelError | None:
-        """Cut and silent replies may be billed, so they count only while a pause can spare other tasks."""
+        """The provider's failure that ended a task, if one did.
+
+        Cut and silent replies may be billed, so they count only while a pause can spare other tasks.
+        """
         failure = _provider_error(result, error)
         if not self.tasks_remain:
             return None if failure and failure.fault == "incomplete" else failure
@@ -151,7 +153,7 @@ class OutageWatch:
             self._report(item)
 
     def _blame_provider(self, failure: ModelError) -> None:
-        if not any(each.fault in _PASSING for each in self._streak):
+        if not any(each.retryable for each in self._streak):
             self._stop("no task can be done", failure)
             return
         for item in self.held:
@@ -187,11 +189,11 @@ def _provider_error(result: Result[Any], error: Exception | None) -> ModelError 
             return None
         fault = last.attributes["fault"]
         error = ModelError(f"{last.name} failed ({fault}).", fault=fault, model=last.name)
-    return error if error.fault in (*_PASSING, *_LASTING) or error.status == _NO_SUCH_MODEL else None
+    return error if error.retryable or error.fault in ACCOUNT_FAULTS or error.status == _NO_SUCH_MODEL else None
 
 
 def _was_answered(item: MapItem) -> bool:
-    """A result that came in less time than its run took is a stored one, and says nothing of the present."""
+    """Whether a model answered it just now. A result that came faster than its run took is a stored one."""
     assert item.result
     stored = item.ended - item.started < item.result.trace.spans[0].seconds - 1e-3
     return not stored and any(span.status == "ok" for span in _calls(item.result))

@@ -38,16 +38,21 @@ class JobReport:
     """The outcomes, cost and time of a job's tasks. Times are added up over tasks. `str` gives it as text."""
 
     outcomes: Counter[str] = field(default_factory=Counter)
+    """How many tasks ended with each status, or with "error"."""
     usd: float | None = 0.0
-    """None when a price is unknown."""
+    """The cost of them all, or None when a price is unknown."""
     seconds: float = 0.0
     inference: float = 0.0
+    """The seconds in which a task's models were busy."""
     tools: float = 0.0
+    """The seconds in which a task's tools were busy."""
     slowest: list[TaskSummary] = field(default_factory=list)
+    """The five that took longest."""
     failed: list[TaskSummary] = field(default_factory=list)
     """The first ten that did not end ok."""
 
     def add(self, task: TaskSummary) -> None:
+        """Count one more task."""
         self.outcomes[task.status] += 1
         self.usd = None if self.usd is None or task.usd is None else self.usd + task.usd
         self.seconds += task.seconds
@@ -58,6 +63,7 @@ class JobReport:
             self.failed.append(task)
 
     def lines(self) -> list[str]:
+        """The report as lines of text."""
         if not (total := self.outcomes.total()):
             return ["No task has ended."]
         counts = ", ".join(f"{count:,} {status}" for status, count in self.outcomes.most_common())

@@ -39,7 +39,7 @@ class Results(Generic[T]):
         self.report = JobReport()
         """The sum of the results so far."""
         self.on_notice: Callable[[str], object] = lambda text: None
-        """Told when the job pauses for an outage, and when it goes on."""
+        """A function that is told when the job pauses for an outage, and when it goes on."""
         self._tasks = tasks
         self._runner = runner
         self._run_id = run_id
@@ -77,7 +77,7 @@ class Results(Generic[T]):
         return result
 
     async def _feed(self) -> None:
-        """If the input fails or the job stops, the tasks that have started still finish before the error is raised."""
+        """Run the tasks. If the input fails or the job stops, those that have started finish before the error."""
         async with anyio.create_task_group() as self._group:
             with self._input:
                 try:
@@ -141,7 +141,7 @@ class Results(Generic[T]):
         await self._room.wait()
 
     def _name(self, entry: Any, position: int) -> tuple[Task, str | None]:
-        """A position names a task only within its own map, so alone it is no run id."""
+        """An entry as a task, and its run id. A position names a task only in its own map, so alone it is no run id."""
         task = entry if isinstance(entry, Task) else Task(str(position), entry)
         if self._run_id is not None:
             return task, f"{self._run_id}/{task.id}"
@@ -172,6 +172,7 @@ class Results(Generic[T]):
 
 
 def _carry_cost(failed: Result[Any], result: Result[Any]) -> None:
+    """Count what a task's failed try cost in the result of its next."""
     before, now = failed.trace.spans[0].attributes, result.trace.spans[0].attributes
     now.setdefault("earlier", asdict(failed.cost))  # unless a journal has done so
     now["usd_before_pause"] = before.get("usd_before_pause", 0.0) + (failed.trace.cost.usd or 0.0)
@@ -187,6 +188,7 @@ async def _each(tasks: Tasks) -> AsyncIterator[Any]:
 
 
 def never_ran(run_id: str, error: Exception) -> Result[Any]:
+    """The result of a task that failed before its run began."""
     trace = Trace(run_id, [Span(0, None, "run", "run", 0.0, 0.0, status="error")], time.time())
     nothing: dict[str, Any] = {"output": None, "steps": [], "messages": [], "effects": [], "risk": None}
     return Result.model_construct(status="partial", reason=str(error), run_id=run_id, trace=trace, **nothing)

@@ -109,7 +109,7 @@ class LocalRunner:
             await self._ledger.close()
 
     def has_room(self, running: int) -> bool:
-        """The busiest tier sets the pace. Tasks that are in their tools leave room for more."""
+        """Whether to start another task. The busiest tier sets the pace, and tasks in their tools leave room."""
         if running >= self._most_running or self._head_start.holds_back(running):
             return False
         if self._sample.budget.seconds is not None and not self._spend.covers(running + 1):
@@ -129,13 +129,14 @@ class LocalRunner:
         return not failed.effects and (self._sample.budget.usd is None or not failed.cost.usd)
 
     async def _do(self, task: Task, run_id: str | None) -> Result[Any]:
-        pending = [task]
+        starting = True
 
         def started(run: Run | None = None) -> None:
+            nonlocal starting
             if run and not self._head_start.over:
                 run.recorder.observers.append(self._head_start.observe)
-            if pending:
-                pending.clear()
+            if starting:
+                starting = False
                 self._starting -= 1
                 self._wake()
 
@@ -147,7 +148,7 @@ class LocalRunner:
             digest = self._digest(task.deps) if request.journal and task.deps is not None else self._deps_digest
             request = replace(request, on_start=started, deps_digest=digest)
             result, number = await self._engine.run(request), 1
-            while pending and result.final and result.status != "ok":  # a failure that an earlier pass stored
+            while starting and result.final and result.status != "ok":  # a failure that an earlier pass stored
                 request = replace(request, run_id=f"{run_id}/try {(number := number + 1)}")
                 if not (self._retry_failed or await _has_begun(request)):
                     break
@@ -166,6 +167,7 @@ class LocalRunner:
         )
 
     def _room(self, endpoint: Endpoint) -> float:
+        """How many more calls an endpoint should be given now."""
         models = self._models
         if models.health[Target(endpoint, models.lane(endpoint))].cool_down.until > models.run.now():
             return 0

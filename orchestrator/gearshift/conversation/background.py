@@ -47,7 +47,7 @@ class _BackgroundTask:
     worker: asyncio.Task[None] | None = None
     result: Result[str] | None = None
     cancelled: bool = False
-    """By the user, rather than by the end of the conversation."""
+    """It was stopped by the user, rather than by the end of the conversation."""
     note: str = ""
 
     def begin(self, run: Run) -> None:
@@ -74,7 +74,7 @@ class BackgroundWork:
         self._only_reads = all(each.read_only for tools in toolsets for each in tools.values())
 
     def open(self, saved: Sequence[SavedWork]) -> None:
-        """Work runs in the caller's context. In a turn's it would inherit that turn's deadline and money."""
+        """Take up saved work. All work runs in this context, since a turn's would lend it that deadline and money."""
         self._context = copy_context()
         for each in saved:
             work = _BackgroundTask(each.id, each.task, each.effects)
@@ -127,7 +127,7 @@ class BackgroundWork:
             await asyncio.wait(stopping, timeout=_STOPPING_SECONDS)
 
     def saved(self) -> list[SavedWork]:
-        """Work can be taken up again only if its effects are all known: it has stopped, or it can have none."""
+        """The work to save. It can be taken up again only if it has stopped, or can have no effects."""
         return [
             SavedWork(work.id, work.task, work.effects(), not work.cancelled and self._is_known(work))
             for work in self.pending.values()

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import anyio
 
 from gearshift._util.task_set import join
-from gearshift._util.validation import require_count, require_number, unknown
+from gearshift._util.validation import require_count, require_number, require_options
 from gearshift.conversation.background import BackgroundWork
 from gearshift.conversation.early_start import EarlyStart
 from gearshift.conversation.filler import Filler
@@ -47,8 +47,7 @@ class Conversation:
     """A live dialogue. Its methods must be called on the event loop that entered it."""
 
     def __init__(self, engine: Engine, options: ConversationOptions) -> None:
-        if stray := options.keys() - ConversationOptions.__annotations__.keys():
-            raise ConfigError(unknown("option", stray.pop(), ConversationOptions.__annotations__))
+        require_options(options, ConversationOptions.__annotations__)
         history, thinking = options.get("history"), options.get("thinking", True)
         acknowledgement = options.get("acknowledgement", "One moment.")
         if not isinstance(acknowledgement, str | None):
@@ -215,7 +214,7 @@ class Conversation:
         return SavedConversation(self.history, work, unread, self._id, self._settings, self.cost).dump()
 
     def _hang_up(self, *, draining: bool) -> list[asyncio.Task[None]]:
-        """Returns the runs that are stopping."""
+        """Close the conversation to new turns, and return the runs that are stopping."""
         self._open, self._state.closed, self._state.draining = False, True, draining
         self._early.drop()
         if self._last:
@@ -235,6 +234,7 @@ class Conversation:
         return self._state.request(text, self._options)
 
     async def _answer(self, request: RunRequest, prepared: PreparedReply | None = None) -> Response:
+        """Take the floor for a turn, and start its reply or adopt the one that was started early."""
         is_users, asked = request.task.role == "user", anyio.current_time()
         await self._background.settle()
         while not is_users and self._turn_over and not self._turn_over.is_set():
@@ -262,6 +262,7 @@ class Conversation:
         return response
 
     def _end(self, response: Response) -> None:
+        """Give up the floor."""
         if response is self._last and self._turn_over:
             self._turn_over.set()
             self._state.news.pause(False)
@@ -275,7 +276,7 @@ class Conversation:
         return self._replies.find(request.task.text, last_heard(request.history)) if plain else None
 
     def _start_early(self) -> None:
-        """A reply can only be guessed once the one before it has stopped, since it builds on that."""
+        """Start a reply to the partial transcript, once the reply before it, which it builds on, has stopped."""
         early = self._early
         if not self._open or early.words is None or (self._last and not self._last.task.done()):
             early.drop()
@@ -287,7 +288,7 @@ class Conversation:
                 early.hold(self._response(request))
 
     async def _write_reply(self, utterance: str) -> str:
-        """It is written for every user, long before it is needed, so it may use no tools."""
+        """Have a model write a prepared reply. It is for every user, long before it is needed, so it uses no tools."""
         known = _written.setdefault(self._engine, {})
         if utterance not in known:
             request = RunRequest.of(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,13 +10,13 @@ from typing import Any
 import anyio
 
 from gearshift._util.task_set import join
-from gearshift._util.text import to_jsonable
 from gearshift.conversation.state import ConversationState
 from gearshift.errors import ToolError
 from gearshift.events import ToolFinished
 from gearshift.prompts import clip, prompt
-from gearshift.runtime.hooks import Next
+from gearshift.runtime.hooks import Hook, Next
 from gearshift.runtime.locks import held_lock
+from gearshift.runtime.step import written_effect
 from gearshift.runtime.tool_call import running_call
 from gearshift.telemetry.log import warn
 from gearshift.tools.calling import describe, is_our_cancellation
@@ -27,8 +26,8 @@ from gearshift.types.tool import ToolInvocation
 
 
 def sparing_effects(
-    state: ConversationState, interrupted: Callable[[], bool] = bool
-) -> Callable[[ToolInvocation, Next[ToolInvocation, Any]], Awaitable[Any]]:
+    state: ConversationState, interrupted: Callable[[], bool] = lambda: False
+) -> Hook[ToolInvocation, Any]:
     """The hook by which an effect outside the workspace goes on when its run is `interrupted`, or drained."""
 
     def spared() -> bool:
@@ -89,7 +88,7 @@ class DetachedCall:
         assert self._lock
         self._lock.holders += 1
         self._scope.deadline = self._started + self._timeout
-        self._state.transcript.note(prompt("effect_running", call=self._describe()))
+        self._state.transcript.note(prompt("effect_running", call=written_effect(self._effect)))
         self._state.detached[task] = self._effect
         task.add_done_callback(self._land)
 
@@ -112,9 +111,5 @@ class DetachedCall:
         shown = clip(output, self._state.engine.config.limits.tool_output)
         self._state.announce(
             ToolFinished(effect.step_id, effect.call_id, effect.tool, output, effect.is_error, seconds),
-            prompt("effect_ended", call=self._describe(), ending=ending, output=shown),
+            prompt("effect_ended", call=written_effect(self._effect), ending=ending, output=shown),
         )
-
-    def _describe(self) -> str:
-        arguments = json.dumps(to_jsonable(self._effect.arguments), ensure_ascii=False)
-        return f"{self._effect.tool}({clip(arguments, 500)})"

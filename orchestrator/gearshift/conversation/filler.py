@@ -45,7 +45,7 @@ class SilenceTimer:
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self, since: float | None = None) -> None:
-        """A silence has begun, unless one is being timed already."""
+        """Begin to time a silence, unless one is being timed already."""
         if self._timer is None:
             self._timer = self._loop.call_at((self._loop.time() if since is None else since) + self._seconds, self._due)
 

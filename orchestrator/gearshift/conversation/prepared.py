@@ -76,7 +76,7 @@ class PreparedReplies:
                 raise outcome
 
     def find(self, utterance: str, last_heard: str) -> PreparedReply | None:
-        """`last_heard` is the assistant's last reply, which the utterance may be an answer to."""
+        """The reply to an utterance, unless that may be an answer to `last_heard`, the assistant's last reply."""
         if not self._entries or len(utterance) > _LONGEST:
             return None
         words = normalize(utterance)
@@ -91,7 +91,7 @@ class PreparedReplies:
 
 
 def _accepts(reply: PreparedReply, utterance: str) -> bool:
-    """Every clause must pass, so that a loose matcher cannot swallow the question that follows a greeting."""
+    """Whether `match` takes every clause, so that a loose one cannot swallow the question after a greeting."""
     clauses = [clause.strip() for clause in _CLAUSE_END.split(utterance) if clause and normalize(clause)]
     return reply.match is not None and all(map(reply.match, clauses if len(clauses) > 1 else [utterance]))
 

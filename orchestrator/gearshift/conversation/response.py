@@ -34,7 +34,7 @@ from gearshift.types.result import Effect, Result
 from gearshift.types.tool import Toolset
 
 _FAULTS_OF_A_PROMPT = ("bad_request", "window", "refused")
-"""An attachment that meets one would meet it again in every later turn."""
+"""The faults that an attachment, once it has met one, would meet again in every later turn."""
 _SLOW_TOOL_SECONDS = 0.3
 _LAST_MOMENT = 0.8
 """The share of the first-token budget after which a turn that has called a tool waits no longer for the model."""
@@ -55,6 +55,7 @@ class Response:
         self.speech = Speech()
         self.acknowledged = False
         self.asked = math.inf
+        """When the user finished speaking, on the loop's clock."""
         self.first_text: float | None = None
         self.result: Result[str] | None = None
         self._state = state
@@ -66,6 +67,7 @@ class Response:
         self._guards: Guards | None = None
         self._loop = asyncio.get_running_loop()
         self._called = math.inf
+        """When the model first began a tool call."""
         self._mid_text = False
         self._patience = _SLOW_TOOL_SECONDS
         self._timer: asyncio.TimerHandle | None = None
@@ -95,20 +97,20 @@ class Response:
 
     @property
     def _withheld(self) -> bool:
-        """The utterance has not passed its guards, which may have yet to start."""
+        """Whether the utterance has yet to pass its guards, which may not have started."""
         if self._guards:
             return not self._guards.passed
         begun = self.prepared or self._run or self.result
         return not begun and self._utterance.role == "user" and self._state.engine.config.guard is not None
 
     def confirm(self, utterance: Message, asked: float) -> None:
-        """The user finished saying `utterance` at `asked`, and this is the answer."""
+        """Make this the answer to `utterance`, which the user finished saying at `asked`."""
         self._utterance, self.asked = utterance, asked
         self._time_first_text()
         if self._run:
             self._run.confirm(asked)
             self._time_silence(asked)
-            self._await_silence()
+            self._time_acknowledgement()
 
     def stop(self, heard: int | None = None) -> None:
         self.speech.stop(heard)
@@ -137,7 +139,7 @@ class Response:
             self._time_silence(self.asked)
 
     def _steered(self) -> RunRequest:
-        """Tools of our own would rule out a fast model that takes none."""
+        """The request with a conversation's hooks and tools. Those tools must not rule out a model that takes none."""
         allow, fast = self.request.allow, self._state.engine.pool.with_fallbacks("fast")
         takes_tools = next((each.profile.tools for each in fast if allow is None or allow(each.model)), False)
         return replace(
@@ -154,7 +156,7 @@ class Response:
         self._called = min(self._called, self._loop.time())
         self._mid_text = False
         self._time_silence()
-        self._await_silence()
+        self._time_acknowledgement()
 
     async def _model_call(self, call: ModelCall, next: Next[ModelCall, Completion]) -> Completion:
         if call.purpose in DISPENSABLE:
@@ -201,7 +203,7 @@ class Response:
         if self.first_text is None and self.speech.began is not None and self.asked < math.inf:
             self.first_text = self._loop.time() - self.asked
 
-    def _await_silence(self) -> None:
+    def _time_acknowledgement(self) -> None:
         """Once the user is waiting and a tool has been called, set the time at which to say something."""
         since = max(self.asked, self._called)
         if self._state.acknowledgement and self.speech.began is None and since < math.inf:

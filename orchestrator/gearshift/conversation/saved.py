@@ -26,6 +26,8 @@ _LARGEST = 2**28
 
 @dataclass(slots=True)
 class SavedWork:
+    """A piece of background work that had not ended."""
+
     id: str
     task: str
     effects: list[Effect]

@@ -54,6 +54,8 @@ _OPENING_WORDS = _words(
 
 
 class SentenceSplitter:
+    """A reader of one turn's text, which gives each sentence once it is known to have ended."""
+
     def __init__(self) -> None:
         self._parts: list[str] = []
         self._recent = ""
@@ -81,7 +83,7 @@ class SentenceSplitter:
         return whole
 
     def flush(self) -> list[Sentence]:
-        """The text has ended or paused, so what is left of it is a sentence, if it has a word to say."""
+        """What is left as a sentence, if it has a word to say, now that the text has ended or paused."""
         text = "".join(self._parts) + self._undecided
         self._parts, self._recent, self._undecided = [], "", ""
         self._start += len(text)
@@ -93,7 +95,7 @@ class SentenceSplitter:
         self._recent = (self._recent + text if self._recent else text.lstrip())[-_REACH:]
 
     def _ends(self, marks: str, closers: str, after: str) -> bool | None:
-        """None when that depends on text still to come."""
+        """Whether these marks end a sentence, or None when that depends on text still to come."""
         if any(mark not in _SPACED for mark in marks):
             return (
                 True if after or (marks[-1] not in _SPACED + _OFTEN_DOUBLED and not self._is_quoting(closers)) else None

@@ -30,7 +30,7 @@ class Speech:
 
     @property
     def heard(self) -> int:
-        """Whatever the application has read counts as heard, unless it says otherwise."""
+        """How many characters were heard: all that the application has read, unless it says otherwise."""
         delivered = max(self._read, self._recited)
         return delivered if self._heard is None else min(self._heard, delivered)
 
@@ -66,13 +66,13 @@ class Speech:
                 self.events.put(sentence)
 
     def recite(self, text: str) -> None:
-        """The whole text at once. It counts as read, since the application may play it without reading events."""
+        """Add a whole text at once. It counts as read, since the application may play it without reading events."""
         self.add(TextDelta(text))
         self.pause()
         self._recited = len(text)
 
     def pause(self) -> None:
-        """No more text is coming for now, so an unfinished sentence should not wait for it."""
+        """Give out an unfinished sentence, since no more text is coming for now."""
         for sentence in () if self.stopped else self._sentences.flush():
             self.events.put(sentence)
 

@@ -35,7 +35,7 @@ class Transcript:
         self._last = turn
 
     def settle(self) -> None:
-        """The last turn can change no more. Past a bound, the oldest are summed up."""
+        """Close the last turn, which can change no more. Past a bound, the oldest are summed up."""
         latest = [*self._last(), *self._news]
         self._settled += latest
         self._tokens += message_tokens(latest)
@@ -45,7 +45,7 @@ class Transcript:
             self._tokens = message_tokens(self._settled)
 
     def _room_for_pdfs(self) -> int:
-        """Twice their size, since compaction spares them only in half of its room."""
+        """The tokens to allow for documents: twice their size, since compaction spares them only in half its room."""
         return 2 * min(message_tokens(each for each in self._settled if each.documents), _MOST_PDF_TOKENS)
 
 

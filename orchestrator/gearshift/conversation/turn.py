@@ -24,7 +24,7 @@ class ConversationTurn:
 
     @property
     def result(self) -> Result[str]:
-        """Ready once the events have ended, or the block has been left."""
+        """The turn's result, which is ready once the events have ended or the block has been left."""
         if self._response.result is None:
             raise GearshiftError("The turn has no result yet. Read its events to the end first.")
         return self._response.result
@@ -51,6 +51,7 @@ class ConversationTurn:
 
     @property
     def interrupted(self) -> bool:
+        """Whether it was stopped before the user had heard all of it."""
         return self._response.interrupted
 
     async def __aenter__(self) -> Self:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from gearshift.errors import Fault, GearshiftError, ModelError
+from gearshift.errors import KEY_FAULTS, Fault, GearshiftError, ModelError
 from gearshift.inference.stopping import StoppingReply
 from gearshift.models.call import Completion, ModelCall
 from gearshift.models.endpoints import Endpoint, Needs
@@ -31,7 +31,6 @@ _MODEST_TOKEN_LIMIT = 2_048
 _REASON_CHARACTERS = 500
 _SHORTEST_KEY = 4
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
-_FAULTS_OF_A_KEY = ("auth", "billing", "rate_limit")
 
 
 class InFlightRequest:
@@ -149,7 +148,7 @@ class InFlightRequest:
                 span.status = "cancelled"
         except ModelError as error:
             span.attributes["fault"] = error.fault
-            failed = (error.retryable or error.fault in _FAULTS_OF_A_KEY) and not self._is_keys_fault(span)
+            failed = (error.retryable or error.fault in KEY_FAULTS) and not self._is_keys_fault(span)
             cause = None if self._key else error.__cause__  # a logged traceback would repeat its words
             raise _named(error, self.target.endpoint, self._key) from cause
         finally:
@@ -160,7 +159,7 @@ class InFlightRequest:
 
     def _is_keys_fault(self, span: Span) -> bool:
         """Whether it failed in a way that tells of the run's own key, and nothing of the model that others share."""
-        return self._key is not None and span.attributes.get("fault") in _FAULTS_OF_A_KEY
+        return self._key is not None and span.attributes.get("fault") in KEY_FAULTS
 
     async def _receive(self, request: Request, reply: Reply, paid_for: float) -> None:
         backend, stopping = self.target.endpoint.backend, isinstance(reply, StoppingReply)

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from gearshift._util.text import as_text
-from gearshift.errors import ModelError
+from gearshift.errors import ACCOUNT_FAULTS, ModelError
 from gearshift.planning.handover import Handover
 from gearshift.planning.planner import NoPlan, Planner
 from gearshift.planning.steps import PreparedStep, best_answer, is_text, perform, whole_task
@@ -95,7 +95,7 @@ class Solver:
         elif not choice:
             await self._as_one_step(work)
         elif failure := await self._by_planner():
-            if isinstance(failure, ModelError) and (failure.retryable or failure.fault in ("auth", "billing")):
+            if isinstance(failure, ModelError) and (failure.retryable or failure.fault in ACCOUNT_FAULTS):
                 raise failure
             self._abandon_plan(failure)
             await self._as_one_step(work)

@@ -175,11 +175,14 @@ def failure_notice(answer: str, reason: str, effects: Sequence[Effect]) -> str:
     )
 
 
+def written_effect(effect: Effect) -> str:
+    return f"{effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)})"
+
+
 def effects_notice(effects: Iterable[Effect]) -> str | None:
     """The effects that stand, as a model should hear of them."""
     lines = [
-        f"- {effect.tool}({clip(json.dumps(to_jsonable(effect.arguments), ensure_ascii=False), 500)})"
-        f"{' failed' if effect.is_error and effect.status == 'done' else ''}: {effect.output}"
+        f"- {written_effect(effect)}{' failed' if effect.is_error and effect.status == 'done' else ''}: {effect.output}"
         for effect in effects
         if effect.status != "not_started" and not effect.discarded
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from gearshift.errors import CheckError, WorkspaceError
+from gearshift.errors import ACCOUNT_FAULTS, CheckError, WorkspaceError
 from gearshift.events import DraftDropped
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.inference.client import ModelClient
@@ -106,7 +106,7 @@ class StepContext(StepScope):
 
     def exhausted(self, route: Route, failed: Attempt) -> bool:
         """Whether failover has just used up its tries of every model that `route` could call."""
-        if failed.error is None or not (failed.error.retryable or failed.error.fault in ("auth", "billing")):
+        if failed.error is None or not (failed.error.retryable or failed.error.fault in ACCOUNT_FAULTS):
             return False
         tried = self.models.endpoints(failed.tier)
         return all(endpoint in tried for tier in route.tiers() for endpoint in self.models.endpoints(tier))
