@@ -42,7 +42,7 @@ class Config:
     """The server of each `[mcp.NAME]` table, not yet opened."""
     _limits: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
-    def limits(self, **defaults: Any) -> Limits:
+    def _limits_over(self, **defaults: Any) -> Limits:
         """The file's limits, with `defaults` for those that it does not state."""
         return Limits(**{**defaults, **self._limits})
 

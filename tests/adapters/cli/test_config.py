@@ -51,7 +51,7 @@ def test_every_kind_of_setting_is_read_however_the_file_was_saved(monkeypatch, e
         "standard": [Model("openai/mine", base_url="http://localhost:8000/v1", api_key="k", **mine)],
         "limits": Limits(turns=5, routes=("single",)),
     }
-    assert config.limits(turns=9, attempts=4) == Limits(turns=5, routes=("single",), attempts=4)
+    assert config._limits_over(turns=9, attempts=4) == Limits(turns=5, routes=("single",), attempts=4)
 
 
 @pytest.mark.parametrize(

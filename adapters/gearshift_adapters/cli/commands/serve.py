@@ -49,7 +49,7 @@ def serve(
     from gearshift_adapters.server.access import require_safe_address
 
     require_safe_address(host, keyed=key is not None)  # before any model is fetched
-    agent, budget = options.build(_traces, limits=options.settings.limits(attempts=_ATTEMPTS))
+    agent, budget = options.build(_traces, limits=options.settings._limits_over(attempts=_ATTEMPTS))
     server = Server(
         agent,
         budget=budget if first_token is None else replace(budget, first_token=first_token),
