@@ -31,7 +31,7 @@ from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
 from gearshift.types.approval import Approvals, approvals_of
 from gearshift.types.checks import Check
-from gearshift.types.content import Formatted
+from gearshift.types.content import Formatted, result_content
 from gearshift.types.json_schema import schema_output
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from gearshift import Completion, ModelCall, ToolInvocation
-from gearshift.internal import as_text, in_thread
+from gearshift.internal import in_thread, result_content
 from gearshift_adapters.coding.patch import Changes
 from gearshift_adapters.coding.rules import nested_rules, with_nested_rules
 from gearshift_adapters.coding.shell import CommandResult
@@ -72,7 +72,11 @@ class WorkspaceHooks:
             await in_thread(partial(fork.views.review, call.context, watch))
             raise
         notes = await in_thread(partial(fork.views.review, call.context, watch))
-        return "\n".join([*notes, as_text(result)]) if notes else result
+        if not notes:
+            return result
+        shown = result_content(result)
+        text = "\n".join([*notes, shown.text])
+        return [text, *shown.attachments] if shown.attachments else text
 
 
 def _read_rules(fork: ForkState) -> dict[str, str]:

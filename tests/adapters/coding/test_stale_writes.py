@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from tests.adapters.coding.helpers import fill
+from tests.documents import PNG
 from tests.support import agent_of, tool_results
 
 from gearshift import Cascade, Context, Orchestrator, Plan, Single, Step
@@ -13,10 +14,10 @@ OLD = "a\n-\n-\nb\n"
 READ = Call("read_file", path="f")
 
 
-def save(text: str, context: Context) -> str:
+def save(text: str, context: Context, picture: bool = False):
     """A tool of the user's own."""
     (context.workspace.root / "f").write_text(text)
-    return "Saved."
+    return ["Saved.", PNG] if picture else "Saved."
 
 
 WAYS = {
@@ -75,6 +76,12 @@ async def test_only_reading_what_changed_allows_the_write(workspace, root, last_
     again = Call("read_file", path="f", first_line=last_line or 1, last_line=last_line)
     await both(workspace, again, WAYS["write_file"]("X\n-\n-\nb\n"))
     assert (root / "f").read_text() == f"{left}\n-\n-\nb\n"
+
+
+async def test_a_tools_picture_stays_beside_the_word_of_a_merge(workspace, root):
+    fill(root, {"f": OLD})
+    _, told = await both(workspace, Call("save", text="a\n-\n-\nB\n", picture=True))
+    assert "merged" in told and "Saved.\n[image 1]" in told
 
 
 async def test_an_edit_does_not_make_a_stale_view_fresh(workspace, root):
