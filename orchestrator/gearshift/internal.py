@@ -13,7 +13,7 @@ from gearshift._util.threads import in_thread
 from gearshift._util.validation import require_choice, require_count, require_number, summarize, unknown
 from gearshift.bulk.report import JobReport, TaskSummary
 from gearshift.bulk.results import Results, never_ran
-from gearshift.engine.blocking import block_on
+from gearshift.engine.blocking import block_on, shut_down_loop
 from gearshift.engine.stream import RunStream
 from gearshift.engine.turn_request import TurnOptions, turn_request
 from gearshift.errors import Fault

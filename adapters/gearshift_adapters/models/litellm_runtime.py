@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import importlib
 import logging
 import os
@@ -13,7 +14,7 @@ from functools import cache
 from typing import Any
 
 from gearshift import ConfigError
-from gearshift.internal import after_fork, disown, fork_safe_lock
+from gearshift.internal import after_fork, disown, fork_safe_lock, shut_down_loop
 
 # No .env file is read, and no price list, header list or tokenizer is fetched.
 _SETTINGS = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true"}
@@ -52,6 +53,8 @@ def _import() -> Any:
     if ours:
         _restore_logging()
         _rehearse(litellm)
+    # The latest handler runs first. litellm's own would close our connections from a loop that is not theirs.
+    atexit.register(shut_down_loop)
     return litellm
 
 

@@ -62,7 +62,8 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 @atexit.register
-def _shut_down() -> None:
+def shut_down_loop() -> None:
+    """Close the connections that the background loop holds."""
     if loop := _loops.get(os.getpid()):
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(_CLEAN_UP_SECONDS)
