@@ -38,7 +38,7 @@ async def chain(agent: Orchestrator, size: int) -> None:
 
 
 async def planned(agent: Orchestrator, size: int) -> None:
-    expect((await agent.run(f"steps {size}", plan=True)).output, str(size))
+    expect((await agent.run(f"steps {size}", plan=True, output=int)).output, size)
 
 
 async def fan(step, agent: Orchestrator, size: int, **options) -> None:
