@@ -16,7 +16,7 @@ support: $(VENV)/.installed
 	$(BIN)/python -m examples.support_service.app
 
 test: lint docs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Helpers for tests that drive an orchestrator with scripted models."""
 
+import asyncio
+
 import anyio
 import pytest
 
@@ -11,6 +13,11 @@ def agent_of(standard, *, fast=None, planner=None, **options):
     """An orchestrator over scripted backends. Each model is named after its tier."""
     backends = {"fast": fast, "standard": standard, "planner": planner}
     return Orchestrator(**{tier: each.model(tier) for tier, each in backends.items() if each}, **options)
+
+
+def live_tasks():
+    """The loop's tasks, less those that litellm starts whenever an earlier test's clients are collected."""
+    return {task for task in asyncio.all_tasks() if "/litellm/" not in repr(task)}
 
 
 async def watch(agent, task, **options):

@@ -1,9 +1,8 @@
-import asyncio
 import itertools
 
 import anyio
 import pytest
-from tests.support import about, nap
+from tests.support import about, live_tasks, nap
 
 from gearshift import Budget, ConfigError, Context, Limits, ModelError, Orchestrator, Task
 from gearshift.backend import Price, Profile
@@ -54,13 +53,13 @@ async def test_when_the_input_fails_the_tasks_under_way_are_not_lost():
 
 
 async def test_an_endless_input_is_read_lazily_and_leaving_cancels_the_rest():
-    read, before = itertools.count(), asyncio.all_tasks()
+    read, before = itertools.count(), live_tasks()
     async with agent_for(concurrency=8).map("1" for _ in read) as results:
         await anext(results)
         assert next(read) < 30
         await anyio.sleep(1_000)  # a reader that stalls holds the input back
     assert next(read) < 100
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
 
 
 async def test_the_endpoint_stays_full_while_tools_run():

@@ -6,7 +6,7 @@ import random
 
 import pytest
 from tests.core.conversation.helpers import HAND_OFF, Desk, listen, say, talker
-from tests.support import assert_valid_history, nap
+from tests.support import assert_valid_history, live_tasks, nap
 
 from gearshift import ModelError, Plan, Race, Step, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -31,7 +31,7 @@ def improvising(chance):
 @pytest.mark.looptime
 @pytest.mark.parametrize("seed", range(12))
 async def test_history_stays_valid_no_effect_is_hidden_and_nothing_is_left_behind(seed):
-    chance, before, turns = random.Random(seed), asyncio.all_tasks(), []
+    chance, before, turns = random.Random(seed), live_tasks(), []
     desk = Desk(chance.choice([0, 0.3, 3]))
     agent = talker(improvising(chance), tools=[tool(desk.book, exclusive=True), tool(nap, read_only=True)])
     route = chance.choice([None, None, Race("fast", "fast")])
@@ -50,7 +50,7 @@ async def test_history_stays_valid_no_effect_is_hidden_and_nothing_is_left_behin
             assert_valid_history(chat.history)
     for outcome in await asyncio.gather(*turns, return_exceptions=True):
         assert not isinstance(outcome, BaseException) or isinstance(outcome, ModelError) or "not open" in str(outcome)
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
     assert len(set(desk.bookings)) == len(desk.bookings)
     assert all(f"booked {table}" in chat.save() for table in desk.bookings)
     exclusive = Plan(steps=[Step(id="last", tool="book", args={"table": "last"})])

@@ -6,7 +6,7 @@ import sys
 import anyio
 import pytest
 from tests.core.conversation.helpers import HAND_OFF, dialogue, listen, say, talker
-from tests.support import about, agent_of, assert_valid_history, nap, notices, only, seen, spoken
+from tests.support import about, agent_of, assert_valid_history, live_tasks, nap, notices, only, seen, spoken
 
 from gearshift import Budget, ConfigError, Context, GearshiftError, Model, ModelError, Orchestrator, Prior, tool
 from gearshift.backend import Profile
@@ -206,7 +206,7 @@ async def test_a_long_conversation_stays_in_the_window_and_in_bounded_memory():
 
 
 async def test_connections_are_warmed_on_entry_and_between_turns_and_nothing_outlives_it():
-    backend, warmed, tasks = ScriptedBackend(then=Turn("Slow.", first_token=99)), [], asyncio.all_tasks()
+    backend, warmed, tasks = ScriptedBackend(then=Turn("Slow.", first_token=99)), [], live_tasks()
 
     async def warm(model):
         warmed.append(model)
@@ -217,7 +217,7 @@ async def test_connections_are_warmed_on_entry_and_between_turns_and_nothing_out
         await anyio.sleep(60)
         assert len(warmed) > 2
         chat.partial("still thinking")
-    assert asyncio.all_tasks() == tasks
+    assert live_tasks() == tasks
 
 
 @pytest.mark.parametrize(

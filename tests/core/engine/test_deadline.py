@@ -5,7 +5,7 @@ import threading
 
 import anyio
 import pytest
-from tests.support import about, agent_of, assert_valid_history, nap, statuses, tool_results
+from tests.support import about, agent_of, assert_valid_history, live_tasks, nap, statuses, tool_results
 
 from gearshift import Budget, Cascade, Limits, ModelError, Orchestrator, Plan, Step
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -18,10 +18,10 @@ SLOW = Turn("never finished", seconds=60)
 async def cut_short(agent, **options):
     """Run into a two-second deadline, and hold the run to all that the deadline promises."""
     await agent.explain("go", route="standard")
-    before, began = asyncio.all_tasks(), anyio.current_time()
+    before, began = live_tasks(), anyio.current_time()
     result = await agent.run("go", budget=Budget(seconds=2), **{"route": "standard"} | options)
     assert (result.status, anyio.current_time() - began) == ("deadline", about(2))
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
     assert_valid_history(result.messages)
     return result
 
@@ -145,11 +145,11 @@ async def test_at_any_moment_of_a_run(plan):
         return False
 
     async with agent_of(ScriptedBackend(then=work), tools=[nap]) as agent:
-        before = asyncio.all_tasks()
+        before = live_tasks()
         for quarters in range(32):
             budget = Budget(seconds=quarters / 4)
             result = await agent.run("go", plan=plan, route=UP, check=refuse_slowly, budget=budget)
             assert (result.status, result.timing.wall) == ("deadline", about(budget.seconds))
-            assert asyncio.all_tasks() == before
+            assert live_tasks() == before
             assert_valid_history(result.messages)
     assert result.output == "an answer"

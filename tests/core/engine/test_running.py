@@ -4,7 +4,7 @@ import asyncio
 
 import anyio
 import pytest
-from tests.support import about, agent_of, assert_valid_history, nap, watch
+from tests.support import about, agent_of, assert_valid_history, live_tasks, nap, watch
 
 from gearshift import CheckError, GearshiftError, ModelError, Plan, RunError, Single, Step
 from gearshift.events import ToolStarted
@@ -86,12 +86,12 @@ async def test_warm_up_happens_once_and_off_the_clock():
 @virtual
 async def test_breaking_out_of_a_stream_cancels_the_run_and_keeps_its_work():
     agent = agent_of(ScriptedBackend(Call("nap", seconds=60)), tools=[nap])
-    before = asyncio.all_tasks()
+    before = live_tasks()
     async with agent.stream("go", route="standard") as run:
         async for event in run:
             if isinstance(event, ToolStarted):
                 break
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
     assert (run.result.status, run.result.timing.wall) == ("partial", about(0))
     assert [effect.status for effect in run.result.effects] == ["unknown"]
     assert_valid_history(run.result.messages)
@@ -129,7 +129,7 @@ async def test_a_stream_says_how_it_is_to_be_used():
 async def test_outer_cancellation_stops_everything(timeout, how, plan, reply):
     agent = agent_of(ScriptedBackend(then=reply), tools=[nap])
     start = agent.run if how == "run" else lambda *task, **options: watch(agent, *task, **options)
-    before, began = asyncio.all_tasks(), anyio.current_time()
+    before, began = live_tasks(), anyio.current_time()
     with pytest.raises(TimeoutError):
         if timeout is asyncio.timeout:
             async with timeout(1):
@@ -138,7 +138,7 @@ async def test_outer_cancellation_stops_everything(timeout, how, plan, reply):
             with timeout(1):
                 await start("go", route="standard", plan=plan)
     assert anyio.current_time() - began == about(1)
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
 
 
 @pytest.mark.parametrize("how", ["run", "stream"])

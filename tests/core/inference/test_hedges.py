@@ -4,7 +4,7 @@ from functools import partial
 
 import anyio
 import pytest
-from tests.support import about, agent_of, notices, spoken, watch
+from tests.support import about, agent_of, live_tasks, notices, spoken, watch
 
 from gearshift import Budget, ConfigError, Limits, Orchestrator, Prior, tool
 from gearshift.backend import Backend, Profile
@@ -42,10 +42,10 @@ async def test_a_request_later_than_the_learned_tail_is_hedged():
 
 async def test_the_first_request_can_still_win():
     agent, _ = await taught(Turn("first", first_token=0.8), STALL)
-    before = asyncio.all_tasks()
+    before = live_tasks()
     result = await agent.run("go", **PINNED)
     assert (result.output, result.timing.wall, result.cost.calls) == ("first", about(0.8), 2)
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
 
 
 @pytest.mark.parametrize("failing", [0, 1])
@@ -94,9 +94,9 @@ async def test_only_the_winner_is_heard_when_both_start_at_once():
 
 async def test_a_deadline_closes_the_hedge_too():
     agent, _ = await taught(STALL, STALL)
-    before = asyncio.all_tasks()
+    before = live_tasks()
     result = await agent.run("go", budget=Budget(seconds=1), **PINNED)
-    assert (result.status, result.cost.calls, asyncio.all_tasks()) == ("deadline", 2, before)
+    assert (result.status, result.cost.calls, live_tasks()) == ("deadline", 2, before)
 
 
 async def test_hedges_are_capped():

@@ -11,7 +11,7 @@ import anyio
 import pytest
 from tests.core.journal.crashing import Memory
 from tests.core.strategies.jobs import Files
-from tests.support import assert_valid_history, tool_results
+from tests.support import assert_valid_history, live_tasks, tool_results
 
 from gearshift import Budget, Context, Limits, ModelError, Orchestrator, Relay, Single, Verdict, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -104,13 +104,13 @@ async def test_the_history_is_the_same_with_and_without_lookahead():
 
 @pytest.mark.looptime
 async def test_faults_and_deadlines_repeat_no_effect_and_lose_no_edit():
-    statuses, before = set(), asyncio.all_tasks()
+    statuses, before = set(), live_tasks()
     for seed in range(60):
         job = Job(seed, faults=True)
         result = await job.run(budget=Budget(seconds=random.Random(seed).uniform(1, 40)))
         job.assert_sound(result)
         statuses.add(result.status)
-        assert asyncio.all_tasks() == before
+        assert live_tasks() == before
     assert {"ok", "deadline"} <= statuses
 
 

@@ -1,13 +1,12 @@
 """Seeded races over a real workspace, with faults and cancellations. RACES=1000 runs the full thousand."""
 
-import asyncio
 import itertools
 import os
 import random
 
 import anyio
 import pytest
-from tests.support import assert_valid_history
+from tests.support import assert_valid_history, live_tasks
 
 from gearshift import Budget, Cascade, Ensemble, ModelError, Orchestrator, Plan, Race, Step, tool
 from gearshift.testing import Call, ScriptedBackend, Turn
@@ -63,7 +62,7 @@ async def test_no_effect_repeats_and_no_edit_is_lost(seed, tmp_path):
     agent = Orchestrator(standard=model, tools=[send], workspace=Workspace(tmp_path))
     deadline, patience = (chance.choice([None, None, None, chance.uniform(0, 9)]) for _ in range(2))
     user_edit = chance.random() < 0.15
-    before = asyncio.all_tasks()
+    before = live_tasks()
 
     async with agent.stream("Sign the files.", plan=plan, budget=Budget(seconds=deadline)) as run:
         await anext(run)
@@ -93,4 +92,4 @@ async def test_no_effect_repeats_and_no_edit_is_lost(seed, tmp_path):
         if step.route == ROUTES[0]:  # the other routes may escalate, and a later rung may send again
             assert sum(sender == step.id for sender, _ in sent) <= 1
     assert_valid_history(result.messages)
-    assert asyncio.all_tasks() == before
+    assert live_tasks() == before
