@@ -80,18 +80,9 @@ async def openai_agents(url, key):
 
 @asynccontextmanager
 async def langgraph(url, key):
-    from langchain_openai import ChatOpenAI
-    from langgraph.graph import START, MessagesState, StateGraph
-    from langgraph.prebuilt import ToolNode, tools_condition
+    from benchmarks.speed.contenders.langgraph import tool_loop
 
-    model = ChatOpenAI(model="standard", base_url=url, api_key=key).bind_tools(TOOLS)
-
-    async def call_model(state):
-        return {"messages": [await model.ainvoke(state["messages"])]}
-
-    builder = StateGraph(MessagesState).add_node("model", call_model).add_node("tools", ToolNode(TOOLS))
-    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
-    graph = builder.compile()
+    graph = tool_loop(url, TOOLS, key)
 
     async def say(history, text):
         messages = (await graph.ainvoke({"messages": [*history, ("user", text)]}))["messages"]
