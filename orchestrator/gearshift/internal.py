@@ -10,7 +10,14 @@ from gearshift._util.loop_local import LoopLocal
 from gearshift._util.shapes import resolve
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
-from gearshift._util.validation import require_choice, require_count, require_number, summarize, unknown
+from gearshift._util.validation import (
+    require_choice,
+    require_count,
+    require_number,
+    require_options,
+    summarize,
+    unknown,
+)
 from gearshift.bulk.report import JobReport, TaskSummary
 from gearshift.bulk.results import Results, never_ran
 from gearshift.engine.blocking import block_on, shut_down_loop
@@ -30,6 +37,7 @@ from gearshift.strategies.delegate import delegate
 from gearshift.telemetry.graph import Graph
 from gearshift.telemetry.spans import Span
 from gearshift.types.approval import Approvals, approvals_of
+from gearshift.types.budget import require_budget
 from gearshift.types.checks import Check
 from gearshift.types.content import Formatted, result_content
 from gearshift.types.json_schema import schema_output

@@ -7,8 +7,17 @@ from dataclasses import replace
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from gearshift import Budget, Message, Model, Plan, Result, Route, Task
-from gearshift.internal import Approvals, Results, TaskInput, approvals_of, block_on, require_number, run_id_of
-from gearshift_adapters.temporal.request import RemoteRequest, require_budget
+from gearshift.internal import (
+    Approvals,
+    Results,
+    TaskInput,
+    approvals_of,
+    block_on,
+    require_budget,
+    require_number,
+    run_id_of,
+)
+from gearshift_adapters.temporal.request import RemoteRequest
 from gearshift_adapters.temporal.runner import RemoteRunner
 from gearshift_adapters.temporal.server import TemporalServer
 from gearshift_adapters.temporal.submitter import Submitter

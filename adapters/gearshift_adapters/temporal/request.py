@@ -18,10 +18,11 @@ from gearshift.internal import (
     TaskInput,
     as_route,
     history_of,
+    require_budget,
+    require_options,
     summarize,
     task_message,
     to_jsonable,
-    unknown,
 )
 from gearshift_adapters.temporal.payloads import REQUEST_BYTES, pack, unpack
 
@@ -62,8 +63,7 @@ class RemoteRequest:
                 f"{min(own)} stay on the worker. Give them to its orchestrator. "
                 "For one run's instructions, put a system message in history."
             )
-        if stray := options.keys() - _OPTIONS:
-            raise ConfigError(unknown("option", stray.pop(), ["output", *_OPTIONS]))
+        require_options(options, _OPTIONS, "output")
         budget, plan, deps = options.get("budget"), options.get("plan", "auto"), options.get("deps")
         require_budget(budget)
         if not isinstance(plan, Plan | bool) and plan != "auto":
@@ -152,11 +152,6 @@ class NamedObjects:
                 f"It has: {', '.join(known) or 'none'}."
             )
         return None if name is None else known[name]
-
-
-def require_budget(budget: object) -> None:
-    if budget is not None and not isinstance(budget, Budget):
-        raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
 
 
 def by_name(kind: str, given: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:

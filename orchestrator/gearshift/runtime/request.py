@@ -16,7 +16,7 @@ from gearshift.runtime.hooks import Hooks
 from gearshift.runtime.turn import TurnTerms
 from gearshift.runtime.vetting import vet
 from gearshift.types.approval import Approvals, approvals_of
-from gearshift.types.budget import Budget
+from gearshift.types.budget import Budget, require_budget
 from gearshift.types.checks import Check, CheckFunction, guard_of
 from gearshift.types.context import Context
 from gearshift.types.document import Document
@@ -148,8 +148,7 @@ class RunRequest:
         require_options(options, RunOptions.__annotations__, "output")
         budget, check, route = options.get("budget"), options.get("check"), options.get("route")
         plan, allow, run_id = options.get("plan", "auto"), options.get("allow"), options.get("run_id")
-        if budget is not None and not isinstance(budget, Budget):
-            raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
+        require_budget(budget)
         tools = toolset(options.get("tools") or ())
         config = config.with_tools(tools)
         if isinstance(plan, Plan):

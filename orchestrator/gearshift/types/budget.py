@@ -109,3 +109,8 @@ class Limits:
         for kind in self.routes:
             require_choice("kind of route", kind, ROUTE_KINDS)
         object.__setattr__(self, "routes", tuple(self.routes))
+
+
+def require_budget(budget: object) -> None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise ConfigError(f"budget is {budget!r}. Give a Budget, such as Budget(seconds=10).")
