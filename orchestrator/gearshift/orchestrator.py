@@ -132,11 +132,7 @@ class Orchestrator:
         self._engine = Engine(config, pool)
 
     async def __aenter__(self) -> Self:
-        try:
-            await self._engine.warm()
-        except BaseException:
-            await self._engine.pool.aclose()
-            raise
+        await self._engine.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from gearshift._util import imports
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
@@ -38,7 +39,12 @@ from gearshift.telemetry.nested import NestedRun
 from gearshift.telemetry.trace import Trace
 from gearshift.tools.runner import ToolRunner
 from gearshift.types.budget import Budget
+from gearshift.types.plan import Plan
 from gearshift.types.result import Result
+from gearshift.types.routes import Single
+
+_SIMULATOR = "gearshift.forecast.simulation"
+"""The module that brings in numpy, which is slow to import."""
 
 
 class Engine:
@@ -50,6 +56,17 @@ class Engine:
         self._locks = LoopLocal(LockQueue)
         self._journals = OpenJournals()
         self._unchecked_state = config.state
+
+    async def open(self) -> None:
+        """Warm up for runs of any kind, but leave the simulator loading if a plain run is sure not to need it."""
+        config = self.config
+        try:
+            await self.pool.load()
+            imports.preload(_SIMULATOR)
+            await self.warm(simulate=bool(config.checks or config.state) or config.policy.name != "adaptive")
+        except BaseException:
+            await self.pool.aclose()
+            raise
 
     async def warm(self, *, simulate: bool = True) -> None:
         await self.config.stats.prepare(await self.pool.warm(), simulate=simulate)
@@ -153,7 +170,7 @@ class Engine:
     async def _begin(
         self, request: RunRequest, listener: Callable[[Event], None] | None, waited: float = 0.0
     ) -> RunContext:
-        await self.warm(simulate=bool(request.check or self.config.checks) or request.budget != Budget())
+        await self.warm(simulate=bool(self.config.checks) or not _is_plain(request))
         return await self._context(request, listener, waited)
 
     async def _context(
@@ -187,6 +204,12 @@ class Engine:
                 await self.config.policy.observers.wait(result.run_id, ctx.run.deadline)
         ctx.run.release()
         return result
+
+
+def _is_plain(request: RunRequest) -> bool:
+    """Whether it begins with a choice among single models, whose forecasts need no simulation."""
+    pins_more = isinstance(request.plan, Plan) or not isinstance(request.route, Single | None)
+    return not (request.check or pins_more) and request.budget == Budget()
 
 
 def _publish(run: Run, trace: Trace) -> None:
