@@ -23,6 +23,7 @@ from gearshift.routing.comparison import same_answer
 from gearshift.runtime.step import Attempt
 from gearshift.strategies.context import StepContext
 from gearshift.types.messages import message_tokens
+from gearshift.types.model import TIERS
 from gearshift.types.policy import Outcome
 from gearshift.types.routes import Ensemble, Route, Single, lookaheads
 
@@ -131,7 +132,9 @@ class OutcomeRecorder:
         latency = self._stats.latency(attempt.endpoint)
         replies = max(attempt.turns, 1) * latency.growth.factor(ask_tokens(self._ctx.messages))
         length = latency.length("step").z_score(max(attempt.output_tokens / replies, 1))
-        return JudgedDraft(attempt.endpoint.name, self._stats.prior_error_rate(attempt.endpoint), passed, length)
+        prior = self._stats.prior_error_rate(attempt.endpoint)
+        relayed = attempt.earlier_turns > 0 and attempt.tier in TIERS  # a specialist's usual start is a hand-off
+        return JudgedDraft(attempt.endpoint.name, prior, passed, length, relayed)
 
 
 def _was_judged(attempt: Attempt) -> bool:

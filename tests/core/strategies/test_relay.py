@@ -168,6 +168,24 @@ async def test_a_fast_model_that_always_wanders_is_soon_passed_over():
     assert ("fast" in results[0].timing.by_model, results[-1].timing.wall) == (True, about(6))
 
 
+@pytest.mark.parametrize(("mended", "correct"), [("Wrong.", None), ("Right.", None), ("Right.", False)])
+async def test_mending_says_nothing_of_how_a_model_does_from_a_clean_start(mended, correct):
+    async def is_right(answer):
+        return answer == "Right."
+
+    async def error_of(tier):
+        return (await agent.explain("Sum.", route=tier)).forecast.p_wrong
+
+    agent = agent_of(ScriptedBackend(then=mended), fast=ScriptedBackend(then="Wrong."), tools=[nap])
+    for _ in range(10):
+        result = await agent.run("Sum.", route=Relay("fast", "standard", "standard"), check=is_right)
+        if correct is not None:
+            result.feedback(correct=correct)
+
+    assert await error_of("fast") > 0.6
+    assert await error_of("standard") == pytest.approx(0.1, abs=0.01)
+
+
 async def test_a_step_whose_edits_clash_is_done_again():
     class Clashing(Files):
         clashes = iter([True])

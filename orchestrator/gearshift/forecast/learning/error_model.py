@@ -23,7 +23,7 @@ _DECAY = 0.998
 _MOST_DRAFTS = 8
 
 
-@stored_as("model prior passed length")
+@stored_as("model prior passed length relayed")
 @dataclass(frozen=True, slots=True)
 class JudgedDraft:
     """A finished answer by one model. `passed` is None when no check judged it."""
@@ -33,6 +33,8 @@ class JudgedDraft:
     passed: bool | None
     length: float
     """In standard deviations above that model's usual."""
+    relayed: bool = False
+    """It went on from another stint's transcript, and so does not show how its model does from a clean start."""
 
 
 @stored_as("type features check drafts start")
@@ -145,6 +147,8 @@ class ErrorModel:
         drafts = seen.drafts[:_MOST_DRAFTS]
         trials = self._trials(seen.features, drafts)
         for index, draft in enumerate(drafts[seen.start :], seen.start):
+            if draft.relayed:
+                continue
             prediction = self._predict(trials[: index + 1])
             wrong = self._false_accept_rate(prediction.chance, seen.check) if draft.passed else 1.0
             self._learn(draft, seen.features, wrong, prediction)
@@ -189,8 +193,9 @@ class ErrorModel:
     def _review(self, answer: AnswerRecord, wrong: float) -> None:
         """The pass has already been learned from, as probably right. Put the truth in place of that guess."""
         draft, trials = answer.drafts[-1], self._trials(answer.features, answer.drafts[-_MOST_DRAFTS:])
-        prediction = self._predict(trials)
-        self.regression.learn(draft.model, draft.prior, answer.features, wrong - answer.risk, prediction, fresh=False)
+        if not draft.relayed:
+            surprise, prediction = wrong - answer.risk, self._predict(trials)
+            self.regression.learn(draft.model, draft.prior, answer.features, surprise, prediction, fresh=False)
         if len(answer.drafts) == 1:
             record = self.checks.setdefault(answer.check or "", CheckRecord())
             record.reviewed, record.false_accepts = _DECAY * record.reviewed + 1, _DECAY * record.false_accepts + wrong
