@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gearshift import Backstop, Decision, Forecast, Outcome, Route, RouteContext, Single, TurnContext
 from gearshift_policies.candidates import (
     NO_BUDGET,
     STANDARD,
-    distinct_tiers,
+    Tiers,
     ensembles,
     on_lane,
+    open_tiers,
     openers,
     simple_routes,
     with_lookahead,
@@ -30,10 +31,13 @@ _LIKELY = 0.5
 _NOTABLE_GAIN = 0.05
 
 
-class _Option(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Option:
     route: Route
     forecast: Forecast
     loss: float
+    objection: str = ""
+    """Why it is ruled out, whatever its loss."""
 
 
 class Adaptive:
@@ -41,36 +45,37 @@ class Adaptive:
 
     def route(self, context: RouteContext) -> Decision:
         """The best route that keeps the budget, with the other candidates and why each lost."""
-        options = _weigh(context, simple_routes(context))
+        tiers = open_tiers(context)
+        options = _weigh(context, simple_routes(context, tiers))
         ceiling = _cost_ceiling(context, options)
         if context.lanes:
             options += list(_worthwhile_lanes(context, options))
-        options += _weigh(context, _worthwhile_ensembles(context, options, ceiling))
+        options += _weigh(context, _worthwhile_ensembles(context, tiers, options, ceiling))
         if context.tried:
             options = [each for each in options if context.unfinished or each.loss < context.budget.mistake_seconds]
             if not options:
                 return Decision(context.tried[-1], "no other try is likely to save more than it costs")
 
-        allowed, objections, reason = _within_budget(context, options, ceiling)
+        options.sort(key=lambda each: each.loss)
+        allowed, reason = _within_budget(context, options, ceiling)
         choice, probe = allowed[0], None
         if not context.tried:
-            if worse := _maybe_worse_than_standard(context, allowed):
-                objections |= dict.fromkeys(worse, "may be worse than the standard model")
-                choice = next(each for each in allowed if each.route not in worse)
-                reason += " among the routes that are no worse than the standard model" * (choice is not allowed[0])
-            if tier := _unmeasured(context, choice.route):
+            if (choice := _no_worse_than_standard(context, allowed)) is not allowed[0]:
+                reason += " among the routes that are no worse than the standard model"
+            if tier := _unmeasured(context, tiers, choice.route):
                 if trial := _trial(context, choice, allowed, tier):
                     choice, reason = trial, f"the {tier} tier has gone unused, and the check makes trying it safe"
                 elif context.limits.probes:
                     probe = tier
         if guessing := _worthwhile_lookahead(context, choice):
             choice, reason, probe = guessing, f"{reason}; guessing its reads saves time", None
-        others = tuple(
-            Decision(route, objections.get(route) or f"loss {loss:.1f} s against {choice.loss:.1f} s", forecast)
-            for route, forecast, loss in sorted(options, key=lambda each: (each.route in objections, each.loss))
-            if route is not choice.route
-        )
-        return Decision(choice.route, reason, choice.forecast, others, probe)
+        lost = f"s against {choice.loss:.1f} s"
+        others = [
+            Decision(each.route, each.objection or f"loss {each.loss:.1f} {lost}", each.forecast)
+            for each in sorted(options, key=lambda each: bool(each.objection))
+            if each is not choice
+        ]
+        return Decision(choice.route, reason, choice.forecast, tuple(others), probe)
 
     def route_turn(self, context: TurnContext) -> str | None:
         """The tier to move to: up when the fast model is in trouble and no relay helps, down only to finish in time."""
@@ -124,15 +129,15 @@ def _worthwhile_lanes(context: RouteContext, simple: list[_Option]) -> Iterator[
             yield from _weigh(context, on_lane(context, each.route, "flex"))
 
 
-def _worthwhile_ensembles(context: RouteContext, simple: list[_Option], ceiling: float) -> Iterable[Route]:
+def _worthwhile_ensembles(
+    context: RouteContext, tiers: Tiers, simple: list[_Option], ceiling: float
+) -> Iterable[Route]:
     """They are candidates when simpler routes miss the risk, the step is hard, or their record is known."""
-    routes = () if context.unfinished else ensembles(context)
-    met = any(each.forecast.meets(context.risk) and (each.forecast.usd or 0) <= ceiling for each in simple)
-    if (
-        (context.risk is not None and not met)
-        or (context.step.difficulty or 0) >= _HARD
-        or not (simple or context.tried)
-    ):
+    routes = () if context.unfinished else ensembles(context, tiers)
+    missed = context.risk is not None and not any(
+        each.forecast.meets(context.risk) and (each.forecast.usd or 0) <= ceiling for each in simple
+    )
+    if missed or (context.step.difficulty or 0) >= _HARD or not (simple or context.tried):
         return routes
     return routes if routes and context.evidence(routes[0]) >= _SEEN_ENOUGH else ()
 
@@ -145,40 +150,42 @@ def _worthwhile_lookahead(context: RouteContext, plain: _Option) -> _Option | No
     return None
 
 
-def _within_budget(
-    context: RouteContext, options: list[_Option], ceiling: float
-) -> tuple[list[_Option], dict[Route, str], str]:
-    """The options that keep the budget or come nearest, best first; why each other is out; and a reason."""
-    objections = {each.route: "costs too much" for each in options if (each.forecast.usd or 0) > ceiling}
-    left, reason = [each for each in options if (each.forecast.usd or 0) <= ceiling], "least loss"
-    if not left:
-        cheapest = min(options, key=lambda each: each.forecast.usd or 0)
-        return [cheapest], objections, "no route fits the money; this is the cheapest"
-    if (risk := context.risk) is not None:
-        safe, reason = [each for each in left if each.forecast.meets(risk)], f"least loss within the risk of {risk:.1%}"
-        if not safe:
-            least = min(each.forecast.risk for each in left)
-            safe = [each for each in left if each.forecast.risk <= least + _RISK_SLACK]
-            reason = f"no route meets the risk of {risk:.1%}; least loss among the safest"
-        objections |= {each.route: "too risky" for each in left if each not in safe}
-        left = safe
-    return sorted(left, key=lambda each: each.loss), objections, reason
+def _within_budget(context: RouteContext, ranked: list[_Option], ceiling: float) -> tuple[list[_Option], str]:
+    """The options that keep the budget or come nearest, and a reason. The others are given an objection."""
+    for each in ranked:
+        if (each.forecast.usd or 0) > ceiling:
+            each.objection = "costs too much"
+    if not (left := [each for each in ranked if not each.objection]):
+        return [min(ranked, key=lambda each: each.forecast.usd or 0)], "no route fits the money; this is the cheapest"
+    if (risk := context.risk) is None:
+        return left, "least loss"
+    safe, reason = [each for each in left if each.forecast.meets(risk)], f"least loss within the risk of {risk:.1%}"
+    if not safe:
+        least = min(each.forecast.risk for each in left)
+        safe = [each for each in left if each.forecast.risk <= least + _RISK_SLACK]
+        reason = f"no route meets the risk of {risk:.1%}; least loss among the safest"
+    for each in left:
+        if each not in safe:
+            each.objection = "too risky"
+    return safe, reason
 
 
-def _maybe_worse_than_standard(context: RouteContext, options: list[_Option]) -> list[Route]:
-    """While errors are only assumed, time and money do not buy a higher risk than the standard model's."""
+def _no_worse_than_standard(context: RouteContext, ranked: list[_Option]) -> _Option:
+    """The best option. While errors are only assumed, time and money do not buy more risk than the standard model's."""
 
     def hoped(forecast: Forecast) -> float:
         """A late first token stops nothing, so a standard model that may well start in time is given its chance."""
         untried = context.budget.first_token and "time" in forecast.assumed and forecast.p_late < _LIKELY
         return forecast.p_wrong if untried and context.parallel else forecast.risk
 
-    bar = min((hoped(each.forecast) for each in options if _is_standard(each.route, context)), default=1)
-    return [
-        route
-        for route, forecast, _ in options
-        if "error" in forecast.assumed and forecast.risk > bar + _RISK_SLACK and not _is_standard(route, context)
-    ]
+    if not (unproven := [each for each in ranked if "error" in each.forecast.assumed]):
+        return ranked[0]
+    standard = [each for each in ranked if _is_standard(each.route, context)]
+    bar = min([hoped(each.forecast) for each in standard], default=1) + _RISK_SLACK
+    worse = [each for each in unproven if each.forecast.risk > bar and each not in standard]
+    for each in worse:
+        each.objection = "may be worse than the standard model"
+    return next(each for each in ranked if each not in worse)
 
 
 def _is_standard(route: Route, context: RouteContext) -> bool:
@@ -187,10 +194,10 @@ def _is_standard(route: Route, context: RouteContext) -> bool:
     return isinstance(lead, Single) and lead.tier == "standard" and lead.lane != "flex"
 
 
-def _unmeasured(context: RouteContext, route: Route) -> str | None:
+def _unmeasured(context: RouteContext, tiers: Tiers, route: Route) -> str | None:
     """A tier that the route may not call, and that has long been idle or of which a call would still teach much."""
-    for tier in distinct_tiers(context):
-        if tier not in openers(route) and (idle := context.idle(tier)):
+    for tier, _ in tiers:
+        if (idle := context.idle(tier)) and tier not in openers(route):
             comparing = not context.has_check and context.limits.probes and context.evidence(tier) < _COMPARED_ENOUGH
             if idle >= _IDLE_STEPS or (
                 comparing and (context.evidence(tier) or "time" in context.forecast(tier).assumed)

@@ -10,7 +10,7 @@ from typing import Literal
 from gearshift import Backstop, Budget, Cascade, Ensemble, Race, Relay, Route, RouteContext, Single
 
 Lane = Literal["priority", "flex"]
-_Tiers = tuple[tuple[str, int], ...]
+Tiers = tuple[tuple[str, int], ...]
 """Tiers, weakest first, each with its number of models."""
 NO_BUDGET = Budget()
 STANDARD = Single("standard")
@@ -31,9 +31,15 @@ def distinct_tiers(context: RouteContext) -> tuple[str, ...]:
     return ("fast", "standard") if "fast" in tiers and tiers["fast"][0] != tiers["standard"][0] else ("standard",)
 
 
-def simple_routes(context: RouteContext) -> list[Route]:
+def open_tiers(context: RouteContext) -> Tiers:
+    """The distinct tiers; after a failure, none that is weaker than one which has been tried."""
+    floor = max([0, *[_STRENGTH.get(tier, 0) for route in context.tried for tier in route.tiers()]])
+    return tuple([(tier, len(context.tiers[tier])) for tier in distinct_tiers(context) if _STRENGTH[tier] >= floor])
+
+
+def simple_routes(context: RouteContext, tiers: Tiers) -> list[Route]:
     """Singles; a backstop under a deadline; and where a check can tell good answers from bad, cascades and races."""
-    tiers, kinds = _tiers(context), context.limits.routes
+    kinds = context.limits.routes
     relayed = bool(context.tools) and "relay" in kinds
     if relayed and (context.resumable or context.unfinished):
         return _successors(context, tiers)
@@ -48,16 +54,17 @@ def simple_routes(context: RouteContext) -> list[Route]:
 
 def with_lookahead(context: RouteContext, route: Route) -> Route | None:
     """The route with the fast tier guessing for the standard model that opens it."""
+    if not (any(each.guessable for each in context.tools) and context.parallel and context.usd_left == math.inf):
+        return None
     legs = route.routes if isinstance(route, Relay) else [route] if isinstance(route, Single) else []
-    able = context.parallel and context.usd_left == math.inf and len(distinct_tiers(context)) > 1
-    if not (able and legs and legs[0].tier == "standard" and any(each.guessable for each in context.tools)):
+    if not (legs and legs[0].tier == "standard" and len(distinct_tiers(context)) > 1):
         return None
     guessing = [replace(each, lookahead="fast") for each in legs]
     return Relay(*guessing) if isinstance(route, Relay) else guessing[0]
 
 
-def ensembles(context: RouteContext) -> tuple[Route, ...]:
-    return _ensembles(_tiers(context)) if "ensemble" in context.limits.routes else ()
+def ensembles(context: RouteContext, tiers: Tiers) -> tuple[Route, ...]:
+    return _ensembles(tiers) if "ensemble" in context.limits.routes else ()
 
 
 def on_lane(context: RouteContext, route: Route, lane: Lane) -> tuple[Route, ...]:
@@ -75,7 +82,7 @@ def _has_stronger(context: RouteContext) -> bool:
     return planners is not None and all(planners[0] != context.tiers[tier][0] for tier in distinct_tiers(context))
 
 
-def _relays(context: RouteContext, tiers: _Tiers) -> list[Route]:
+def _relays(context: RouteContext, tiers: Tiers) -> list[Route]:
     """Until such jobs are known, the fast tier opens if the budget could bear its whole stint coming to nothing."""
     if not tiers:
         return []
@@ -90,18 +97,12 @@ def _relays(context: RouteContext, tiers: _Tiers) -> list[Route]:
     return [weak_first] if roomy or context.forecast(high).p_late > 1 / 2 else [strong]
 
 
-def _successors(context: RouteContext, tiers: _Tiers) -> list[Route]:
+def _successors(context: RouteContext, tiers: Tiers) -> list[Route]:
     """A loop is never begun again. It goes to a stronger tier, or to the same if that has had no second go."""
     last = context.tried[-1]
     again = isinstance(last, Single) and (context.unfinished or context.has_check)
     names = [tier for tier, _ in tiers] + ["planner"] * _has_stronger(context)
     return [Relay(tier) for tier in names if context.resumable and (again or tier not in last.tiers())]
-
-
-def _tiers(context: RouteContext) -> _Tiers:
-    """After a failure, none that is weaker than one which has been tried."""
-    floor = max((_STRENGTH.get(tier, 0) for route in context.tried for tier in route.tiers()), default=0)
-    return tuple((tier, len(context.tiers[tier])) for tier in distinct_tiers(context) if _STRENGTH[tier] >= floor)
 
 
 def _widths(context: RouteContext) -> tuple[int, int]:
@@ -117,14 +118,14 @@ def _widths(context: RouteContext) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=64)
-def _routes(tiers: _Tiers, widths: tuple[int, int] | None, kinds: tuple[str, ...]) -> tuple[Route, ...]:
+def _routes(tiers: Tiers, widths: tuple[int, int] | None, kinds: tuple[str, ...]) -> tuple[Route, ...]:
     singles = [Single(tier) for tier, _ in reversed(tiers)]
     routes = [*singles, *(_compounds(tiers, *widths) if widths and tiers else ())]
     allowed = tuple(route for route in dict.fromkeys(routes) if route.kind in kinds)
     return allowed or (() if "ensemble" in kinds else tuple(singles))
 
 
-def _compounds(tiers: _Tiers, weak: int, strong: int) -> Iterator[Route]:
+def _compounds(tiers: Tiers, weak: int, strong: int) -> Iterator[Route]:
     """A tier's further drafts and tries come from its other models, whose mistakes are less alike."""
 
     def tries(tier: tuple[str, int], count: int) -> list[Route]:
@@ -155,5 +156,5 @@ def _on_lane(route: Route, tiers: tuple[str, ...], lane: Lane) -> tuple[Route, .
 
 
 @lru_cache(maxsize=8)
-def _ensembles(tiers: _Tiers) -> tuple[Route, ...]:
+def _ensembles(tiers: Tiers) -> tuple[Route, ...]:
     return tuple(Ensemble(drafter=tier, refiner=tiers[-1][0], spread=models > 1) for tier, models in reversed(tiers))

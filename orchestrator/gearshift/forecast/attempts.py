@@ -21,6 +21,7 @@ _COMMON_LENGTH = 0.75
 """The share of the variance in reply length that is due to the step, and so common to its drafts."""
 _MOST_DOUBT = 1.5
 _ENOUGH_CALLS = 10
+_ENOUGH_JUDGED = 10
 _KNOWN_SPEED = 0.25
 """The doubt, as a variance of log seconds, below which a speed counts as measured."""
 
@@ -29,7 +30,8 @@ class AttemptEstimate(NamedTuple):
     distribution: AttemptDistribution
     start: LogNormal
     """The seconds to its first token, queueing included."""
-    assumed: frozenset[str]
+    assumed: tuple[str, ...]
+    priced: bool
 
 
 class _Work(NamedTuple):
@@ -46,23 +48,27 @@ class _Work(NamedTuple):
     known: bool = True
 
 
+_ONE_REPLY = _Work()
+
+
 def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, lane: Lane) -> AttemptEstimate:
     """Adds up the parts of an attempt's time, and fits one lognormal to their mean and variance."""
     latency, work = stats.latency(endpoint, lane), _work(stats.learned, step, endpoint)
     length, reply, prompt, turns = latency.length("step"), latency.writing("step"), step.prompt_tokens, work.turns
     cached = min(stats.warm_tokens(endpoint, lane, step.messages), prompt) * latency.cache_share.value
     prefill = stats.prefill(endpoint, int(prompt - cached))
-    starting = latency.first_token.mean * prefill
+    first_token = latency.first_token.mean
+    starting = first_token * prefill
     tokens = turns * (work.reply or _reply_tokens(stats, step, endpoint, latency))
     if turns > 1:
         # Each later turn reads all before it again, and those of long loops are most of the cost.
         pairs = max(0.0, turns**2 * math.exp(work.turns_variance) - 3 * turns + 2) / 2  # the mean of (n - 1)(n - 2) / 2
         reread = (turns - 1) * prompt + work.growth * pairs
         prompt, cached = int(prompt + reread + (turns - 1) * work.growth), cached + reread * latency.cache_share.value
-        starting = turns * latency.first_token.mean * stats.prefill(endpoint, int((prompt - cached) / turns))
+        starting = turns * first_token * stats.prefill(endpoint, int((prompt - cached) / turns))
 
     writing = reply.mean * tokens / length.mean
-    queueing = step.backlog.get(endpoint, 0.0) * (latency.first_token.mean + writing / turns)
+    queueing = step.backlog.get(endpoint, 0.0) * (first_token + writing / turns)
     delay = queueing + turns * latency.lost.value
     around = stats.learned.effort(f"check {step.check}", 0.0) + work.tool_seconds
     mean = delay + starting + writing + around
@@ -94,17 +100,27 @@ def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, l
         reply_usd=reply_usd,
     )
     start = queueing + latency.lost.value + math.exp(latency.first_token.center) * prefill
-    assumed = {"time": doubt > _KNOWN_SPEED or latency.first_token.count < _ENOUGH_CALLS, "turns": not work.known}
+    timed = doubt <= _KNOWN_SPEED and latency.first_token.count >= _ENOUGH_CALLS
+    judged = _judged(stats.learned, step, endpoint) >= _ENOUGH_JUDGED
     return AttemptEstimate(
         distribution,
         LogNormal(math.log(start), latency.first_token.variance, start_doubt),
-        frozenset(name for name, holds in assumed.items() if holds),
+        ("time",) * (not timed) + ("turns",) * (not work.known) + ("error",) * (not judged),
+        price is not None,
     )
 
 
 def loop_keys(toolset: str, endpoint: Endpoint) -> tuple[str, str]:
     """Where a loop is learned: for this model, and for any."""
     return f"loop {toolset} {endpoint.name}", f"loop {toolset}"
+
+
+def _judged(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> float:
+    """The answers that stand behind its error rate. A check's verdicts say nothing of what it misses."""
+    errors = learned.errors
+    if step.check:
+        return errors.checks[step.check].reviewed if step.check in errors.checks else 0.0
+    return errors.judged.get(endpoint.name, 0)
 
 
 def _reply_tokens(stats: ModelStats, step: StepProfile, endpoint: Endpoint, latency: LatencyModel) -> float:
@@ -122,7 +138,7 @@ def _rest(turns: float, taken: int) -> float:
 
 def _work(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> _Work:
     if step.toolset is None:
-        return _Work()
+        return _ONE_REPLY
     own, shared = map(learned.loops.get, loop_keys(step.toolset, endpoint))
     if (loop := own if own and own.count >= KNOWN_AFTER else shared) is None:
         # The first release kept one mean for all sets of tools, which its stored state still holds.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 
 from gearshift.forecast.program import ModelLayout, Node, singles, to_program
-from gearshift.types.routes import Council, Ensemble, Race, Relay, Route, Single, lookaheads
+from gearshift.types.model import TIERS
+from gearshift.types.routes import Council, Ensemble, Race, Relay, Route, Single, as_route, lookaheads
 
 _REMEMBERED = 512
 _LAYOUTS = 16
@@ -22,7 +23,7 @@ class CompiledRoute:
 
     def __init__(self, route: Route) -> None:
         self.route = route
-        self.tiers = frozenset((*route.tiers(), *lookaheads(route)))
+        self.specialists = frozenset((*route.tiers(), *lookaheads(route))).difference(TIERS)
         self.singles = tuple(dict.fromkeys(singles(route)))
         self.models = repr(self.singles)
         """Names those, in a form that is quick to look up."""
@@ -49,14 +50,16 @@ class Programs(dict[CompiledRoute, Node]):
 
 programs_for = lru_cache(maxsize=_LAYOUTS)(Programs)
 
-_compiled: dict[Single | int, CompiledRoute] = {}
+_compiled: dict[object, CompiledRoute] = {}
 """A nested route is found by identity, since comparing it is slow. An entry keeps its route, and so its id, alive."""
 
 
-def compile_route(route: Route) -> CompiledRoute:
-    key = route if type(route) is Single else id(route)
+def compile_route(route: Route | str) -> CompiledRoute:
+    key: object = route if type(route) is str else id(route)
+    if type(route) is Single:
+        key = route.tier, route.lane, route.index, route.lookahead
     if (compiled := _compiled.get(key)) is None:
         if len(_compiled) >= _REMEMBERED:
             _compiled.clear()
-        compiled = _compiled[key] = CompiledRoute(route)
+        compiled = _compiled[key] = CompiledRoute(as_route(route))
     return compiled

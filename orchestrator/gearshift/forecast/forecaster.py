@@ -24,7 +24,6 @@ from gearshift.types.routes import Backstop, Route, Single
 if TYPE_CHECKING:
     from gearshift.forecast.simulation import Simulation
 
-_ENOUGH_JUDGED = 10
 _REMEMBERED_SCORES = 64
 _ALL_BUT_SURE = 2.6
 """Standard deviations, which leave a chance of one in 200."""
@@ -111,40 +110,38 @@ class Forecaster:
         compiled, judged, compared = self._compile(route), self._errors.judged, self._errors.compared
         if compiled.merger:
             return judged.get(compiled.merger, 0)
-        names = (self.step.endpoint(each).name for each in compiled.singles)
-        return min(judged.get(name, 0) + compared.get(name, 0) for name in names)
+        names = [self.step.endpoint(each).name for each in compiled.singles]
+        return min([judged.get(name, 0) + compared.get(name, 0) for name in names])
 
     def _compile(self, route: Route | str) -> CompiledRoute:
-        compiled = compile_route(route if isinstance(route, Route) else self._vet(route))
-        if not compiled.tiers <= self.step.endpoints.keys():
+        compiled = compile_route(route)
+        if compiled.specialists:
             self._vet(route)
         return compiled
 
     def _basis(self, compiled: CompiledRoute) -> tuple[bool, tuple[Any, ...]]:
         """Whether the route's models all have a price, and what is only assumed of them."""
-        errors, check, endpoints = self._errors, self.step.check, list(map(self.step.endpoint, compiled.singles))
-        found = {name for each in compiled.singles for name in self._estimate(each).assumed}
-        if check:  # a check's verdicts say nothing of what it misses
-            judged = errors.checks[check].reviewed if check in errors.checks else 0.0
-        else:
-            judged = min(errors.judged.get(each.name, 0) for each in endpoints)
-        assumed = (*sorted(found), *["error"] * (judged < _ENOUGH_JUDGED))
-        basis = self._bases[compiled.models] = all(each.price() for each in endpoints), assumed
+        priced, assumed = True, set[str]()
+        for estimate in map(self._estimate, compiled.singles):
+            priced &= estimate.priced
+            assumed.update(estimate.assumed)
+        basis = self._bases[compiled.models] = priced, tuple(filter(assumed.__contains__, ("time", "turns", "error")))
         return basis
 
     def _alone(self, route: Single, seconds_left: float | None = None) -> RouteScore:
-        (attempt, start, _), step = self._estimate(route), self.step
+        (attempt, start, *_), step = self._estimate(route), self.step
         limit = step.seconds_left if seconds_left is None else seconds_left
         spread = math.hypot(attempt.common, attempt.own, attempt.doubt)
         median = attempt.median * math.exp(-(attempt.doubt**2) / 2)
-        seconds, z = median * math.exp(spread**2 / 2), _z(limit, median, spread)
-        late, written = normal_tail(z), 1.0
+        seconds, late, written = median * math.exp(spread**2 / 2), 0.0, 1.0
         if limit < math.inf:
+            late = normal_tail(z := _z(limit, median, spread))
             written = normal_tail(spread - z) + late * limit / seconds
-        if step.live:
-            median = math.exp(start.center - start.center_variance / 2)
-            spread = math.sqrt(start.variance + start.center_variance)
-        late = max(late, normal_tail(_z(step.first_token_left, median, spread)))
+        if step.first_token_left < math.inf:
+            if step.live:
+                median = math.exp(start.center - start.center_variance / 2)
+                spread = math.sqrt(start.variance + start.center_variance)
+            late = max(late, normal_tail(_z(step.first_token_left, median, spread)))
         usd = attempt.prompt_usd + attempt.reply_usd * written
         return RouteScore(min(seconds * written, limit), usd, attempt.wrong * (1 - late), late)
 
@@ -170,9 +167,9 @@ class Forecaster:
     def _estimate(self, route: Single) -> AttemptEstimate:
         endpoint = self.step.endpoint(route)
         key = endpoint, route.lane or endpoint.lane
-        if key not in self._estimates:
-            self._estimates[key] = estimate_attempt(self._stats, self.step, *key)
-        return self._estimates[key]
+        if (estimate := self._estimates.get(key)) is None:
+            estimate = self._estimates[key] = estimate_attempt(self._stats, self.step, *key)
+        return estimate
 
     def _scorer(self, compiled: CompiledRoute) -> _RouteScorer:
         if (scorer := self._scorers.get(compiled.variants)) is None:

@@ -9,6 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import get_args
 
 from gearshift._util import threads
@@ -33,7 +34,6 @@ _PRIORS = {"standard": (0.8, 80.0, 0.10), "fast": (0.3, 400.0, 0.25), "planner":
 _READING_SPEEDUP = 100
 _READING_SPEEDUP_ON_HOST = 10
 """How many times faster than it writes a model reads: at a provider, and on a processor of our own."""
-_LANES = get_args(Lane)
 _FLEX_SPREAD = 1.0
 """The believed variance of log first-token time on the flex lane, whose queue is anyone's guess."""
 _REMEMBERED_RUNS = 2_000
@@ -84,7 +84,8 @@ class ModelStats:
     def latency(self, endpoint: Endpoint, lane: Lane | None = None) -> LatencyModel:
         """A lane that has not been seen is judged by the model's usual one. Replies are as long on every lane."""
         lane, speeds = lane or endpoint.lane, self.learned.speeds
-        latency = speeds.get(_key(endpoint, lane))
+        keys = _lane_keys(endpoint.name)
+        latency = speeds.get(keys[lane])
         if latency is None:
             latency = LatencyModel.believed(*self._belief(endpoint, lane))
             if lane == "flex":
@@ -92,8 +93,8 @@ class ModelStats:
             elif lane == "priority" and (usual := speeds.get(_key(endpoint, None))):
                 latency.first_token = usual.first_token
         best = latency
-        for each in _LANES:
-            if (other := speeds.get(f"{endpoint.name} {each}")) and other.growth.count > best.growth.count:
+        for other in map(speeds.get, keys.values()):
+            if other and other.growth.count > best.growth.count:
                 best = other
         return latency if best is latency else replace(latency, lengths=best.lengths, growth=best.growth)
 
@@ -225,8 +226,14 @@ class ModelStats:
                 self.learned, self._unloaded = self._store.load(), False
 
 
+@lru_cache(maxsize=256)
+def _lane_keys(name: str) -> dict[Lane, str]:
+    """Where a model's speed on each lane is learned."""
+    return {lane: f"{name} {lane}" for lane in get_args(Lane)}
+
+
 def _key(endpoint: Endpoint, lane: Lane | None) -> str:
-    return f"{endpoint.name} {lane or endpoint.lane}"
+    return _lane_keys(endpoint.name)[lane or endpoint.lane]
 
 
 def _sort_of(purpose: Purpose) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gearshift.forecast.learning.features import Features
 from gearshift.models.endpoints import Endpoint
@@ -11,8 +11,7 @@ from gearshift.types.messages import Message
 from gearshift.types.routes import Single
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StepProfile:
+class StepProfile(NamedTuple):
     """A step as the forecaster sees it."""
 
     features: Features

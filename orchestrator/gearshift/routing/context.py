@@ -51,11 +51,7 @@ def build_route_context(
     tools = list((run.request.turn.tools if run.request.turn else ctx.toolset()).values())
     needs = measure(ctx.system(), ctx.messages, [tool.spec for tool in tools])
     usable = {each for each in models.allowed if not each.misfit(needs)}
-    serving = {}
-    for name in (*TIERS, *run.config.specialists):
-        in_order = models.endpoints(name)
-        own = [each for each in in_order if each in usable and each in models.pool.own(name)]
-        serving[name] = own or [next((each for each in in_order if each in usable), in_order[0])]
+    serving = {name: _serving(models, name, usable) for name in (*TIERS, *run.config.specialists)}
     tiers = {name: fit for name in TIERS if (fit := [e.model for e in models.pool.own(name) if e in usable])}
 
     left = most = run.seconds_left()
@@ -65,6 +61,7 @@ def build_route_context(
         most = max(left, most - _MARGIN * quick)
     last, standard = ctx.resumable(), serving["standard"][0].profile
     parallel = _side_by_side(serving["fast"][0].profile, standard)
+    places = standard.concurrency if standard.host else None
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
     profile = StepProfile(
         features=features_of(
@@ -105,12 +102,22 @@ def build_route_context(
         resumable=last is not None,
         parallel=parallel,
         budget=budget,
-        limits=_narrow(run.limits, parallel, standard.concurrency if standard.host else None),
+        limits=run.limits if parallel and not places else _narrow(run.limits, parallel, places),
         forecast=forecaster.forecast,
         evidence=forecaster.evidence,
         idle=lambda tier: models.stats.idle_steps(serving[tier][0]),
     )
     return context, forecaster
+
+
+def _serving(models: ModelClient, name: str, usable: set[Endpoint]) -> list[Endpoint]:
+    """A tier's own usable endpoints in order of preference, or else the one that would stand in for them."""
+    own = models.pool.own(name)
+    if len(own) == 1 and own[0] in usable:
+        return [own[0]]
+    in_order = models.endpoints(name)
+    fit = [each for each in in_order if each in usable]
+    return [each for each in fit if each in own] or (fit or in_order)[:1]
 
 
 def _side_by_side(fast: Profile, standard: Profile) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gearshift.forecast.forecaster import Forecaster
 from gearshift.strategies.context import StepContext, TurnState
 from gearshift.types.messages import message_tokens
@@ -22,8 +20,8 @@ async def choose_tier(
         return profile.prompt_tokens - message_tokens(profile.messages) + message_tokens(messages)
 
     def forecast(tier: str) -> Forecast:
-        rest = replace(profile, messages=messages, prompt_tokens=prompt_tokens(), turns_taken=taken, seconds_left=left)
-        rest = replace(rest, check=None, rejected=(), first_token_left=float("inf"))
+        rest = profile._replace(messages=messages, prompt_tokens=prompt_tokens(), turns_taken=taken, seconds_left=left)
+        rest = rest._replace(check=None, rejected=(), first_token_left=float("inf"))
         return Forecaster(stats, rest, run.config.route).forecast(Single(tier))
 
     context = TurnContext(

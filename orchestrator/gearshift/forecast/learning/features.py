@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -16,7 +16,9 @@ LENGTH, NUMBERS, LINES, DIFFICULTY, TOOLS, FIRST_WORD = range(6)
 
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W\d\u2e80-\ud7ff]+|[^\w\s]")
 """Scripts without spaces are read two characters at a time."""
-_NUMBER = re.compile(r"\d+")
+_ASCII_WORD = re.compile(rb"[a-z_]+|[^\w\s\x1c-\x1f]")
+"""The same words in lowercase ASCII, found in half the time."""
+_NUMBER = re.compile(r"\d\d*")
 _EDGE = 500
 _BRIEF_TOKENS = 12
 
@@ -42,7 +44,8 @@ def features_of(
         spoken = [message.text for message in history[-20:] if message.role in ("user", "assistant") and message.text]
         ask = "\n".join([*spoken[-2:], ask])
     text = (ask if len(ask) <= 2 * _EDGE else f"{ask[:_EDGE]} {ask[-_EDGE:]}").lower()
-    text = text if text.isascii() else text.encode(errors="replace").decode()
+    data = text.encode(errors="replace")
+    words = _ASCII_WORD.findall(data) if text.isascii() else map(str.encode, _WORD.findall(data.decode()))
     measures = [
         (LENGTH, min(math.log1p(text_tokens(ask)) - 4, 4.0)),
         (NUMBERS, math.log1p(len(_NUMBER.findall(text))) - 1),
@@ -53,9 +56,9 @@ def features_of(
     if has_tools:
         measures.append((TOOLS, 1.0))
     if kind:
-        measures.append((_slots([f"kind {kind.lower()}".encode(errors="replace").decode()])[0], 1.0))
-    return Features(tuple(measures), _slots(_WORD.findall(text)), crc32(text.encode()) % 256)
+        measures.append((_slots([f"kind {kind.lower()}".encode(errors="replace")])[0], 1.0))
+    return Features(tuple(measures), _slots(words), crc32(data) % 256)
 
 
-def _slots(words: list[str]) -> tuple[int, ...]:
-    return tuple(sorted({FIRST_WORD + code % (SLOTS - FIRST_WORD) for code in map(crc32, map(str.encode, words))}))
+def _slots(words: Iterable[bytes]) -> tuple[int, ...]:
+    return tuple(sorted({FIRST_WORD + code % (SLOTS - FIRST_WORD) for code in map(crc32, words)}))
