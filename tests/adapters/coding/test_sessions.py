@@ -9,6 +9,7 @@ import tenacity
 from tests.adapters.coding.helpers import GIT, PYTEST, fill, sh, tree
 from tests.support import seen
 
+from gearshift import Limits
 from gearshift.testing import Call, ScriptedBackend
 
 LINES = "a\n-\n-\nb\n"
@@ -107,6 +108,13 @@ def test_a_job_may_take_over_a_hundred_turns_unless_bounded(code, flags, status)
     model = ScriptedBackend(*(Call("write_file", path=f"f{n}", text="") for n in range(110)), "Done.")
     assert code("Write.", *flags, *PINNED, standard=model).exit_code == status
     assert len(model.requests) == (5 if flags else 111)
+
+
+def test_the_turns_of_a_settings_file_stand_even_if_they_are_the_librarys_default(code, tmp_path):
+    (settings := tmp_path / "settings.toml").write_text(f"[limits]\nturns = {Limits().turns}")
+    model = ScriptedBackend(*(Call("write_file", path=f"f{n}", text="") for n in range(40)), "Done.")
+    assert code("Write.", "--config", str(settings), *PINNED, standard=model).exit_code == 1
+    assert len(model.requests) == Limits().turns
 
 
 def test_allow_approves_one_matching_command_and_nothing_joined_to_it(code, root):

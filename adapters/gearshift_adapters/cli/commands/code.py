@@ -113,12 +113,11 @@ def _same_task(session: Session) -> str:
 
 
 def _limits(options: AgentOptions, turns: int | None) -> Limits:
-    """The settings file's. Its `turns` stands unless it is the default, which is too few for real jobs."""
-    from gearshift import Limits
-
-    limits: Limits = options.settings.agent.get("limits") or Limits()
-    stint = _TURNS if limits.turns == Limits().turns else limits.turns
-    return replace(limits, turns=turns or stint, step_turns=turns or limits.step_turns or max(stint, _TURNS))
+    """The settings file's, with more turns where it states none, since the default is too few for real jobs."""
+    limits = options.settings._limits_over(turns=_TURNS)
+    if turns:
+        return replace(limits, turns=turns, step_turns=turns)
+    return replace(limits, step_turns=limits.step_turns or max(limits.turns, _TURNS))
 
 
 def _undo(root: Path, state: Path, *, dry_run: bool, as_json: bool) -> None:
