@@ -14,7 +14,7 @@ from gearshift.internal import LoopLocal, in_thread
 from gearshift_adapters.models import catalog
 from gearshift_adapters.models.chat_request import encode
 from gearshift_adapters.models.connections import NETWORK_ERRORS, Connections
-from gearshift_adapters.models.failures import failure
+from gearshift_adapters.models.failures import UnknownPathError, failure
 from gearshift_adapters.models.protocols import PROTOCOLS, DirectModel
 from gearshift_adapters.models.response_body import read_response
 from gearshift_adapters.models.responses_stream import ResponsesReader
@@ -63,7 +63,7 @@ class DirectBackend(Backend):
             if error.fault == "bad_request" and _UNREADABLE_REASONING.search(str(error)):
                 messages = [replace(each, opaque={}) for each in request.messages]
                 await self._send(replace(request, messages=messages), prepared, reply)
-            elif prepared.may_be_chat_only and (_is_unknown_path(error, prepared) or _wants_bearer(error, prepared)):
+            elif prepared.may_be_chat_only and (isinstance(error, UnknownPathError) or _wants_bearer(error, prepared)):
                 await self._try_chat(request, reply, error)
             else:
                 raise
@@ -73,10 +73,8 @@ class DirectBackend(Backend):
         prepared = await in_thread(partial(DirectModel.of, request.model, "chat"))
         try:
             await self._send(request, prepared, reply)
-        except ModelError as error:
-            if _is_unknown_path(error, prepared):
-                raise refusal from None
-            raise
+        except UnknownPathError:
+            raise refusal from None
         self._prepared[request.model] = prepared
 
     async def _send(self, request: Request, prepared: DirectModel, reply: Reply) -> None:
@@ -123,9 +121,3 @@ class DirectBackend(Backend):
 def _wants_bearer(error: ModelError, prepared: DirectModel) -> bool:
     """A chat gateway may look for its key before the path, and Messages puts the key in another header."""
     return error.fault == "auth" and prepared.protocol is PROTOCOLS["messages"]
-
-
-def _is_unknown_path(error: ModelError, prepared: DirectModel) -> bool:
-    """A 404 that names the model is about the model."""
-    said = str(error).partition("failed with status")[2].partition("Check the model's")[0]
-    return error.status in (404, 405, 501) and "model" not in said and prepared.target.name not in said

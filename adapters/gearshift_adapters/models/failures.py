@@ -50,13 +50,17 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
+class UnknownPathError(ModelError):
+    """The address does not serve the protocol that it was asked in."""
+
+
 def http_failure(
     target: ProviderTarget, status: int, body: str, headers: Mapping[str, str] | None = None
 ) -> ModelError:
     """The error for a refused request."""
-    fault = _fault(status, body)
+    fault, detail = _fault(status, body), _detail(target, body)
     headers = {name.lower(): value for name, value in (headers or {}).items()}
-    text = f"{target.model.id} failed with status {status}: {_detail(target, body)}."
+    text = f"{target.model.id} failed with status {status}: {detail}."
     if fault == "auth":
         text += f" Set {target.key_source} to a key that may use this model."
     elif fault == "billing":
@@ -66,7 +70,9 @@ def http_failure(
     elif status == 404:
         text += " Check the model's name and base_url."
     wait = retry_after(headers, body if fault == "rate_limit" else "")
-    return ModelError(text, fault=fault, model=target.model.id, status=status, retry_after=wait)
+    names_model = "model" in detail or target.name in detail
+    kind = UnknownPathError if status in (404, 405, 501) and not names_model else ModelError
+    return kind(text, fault=fault, model=target.model.id, status=status, retry_after=wait)
 
 
 def stream_failure(target: ProviderTarget, error: Any, status: object = None) -> ModelError:

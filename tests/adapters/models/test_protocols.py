@@ -335,6 +335,16 @@ async def test_a_gateway_that_has_only_the_chat_protocol_still_serves(model_id, 
     assert [exchange.dialect == "chat" for exchange in provider.exchanges] == [False, True, True]
 
 
+async def test_a_404_about_the_model_is_not_tried_again_as_chat():
+    async with (
+        Provider(Failure(404, "Check the model's spelling"), "ok", strict=False) as provider,
+        Orchestrator(standard=Model("openai/gpt-6-luna", base_url=f"{provider.url}/v1")) as agent,
+    ):
+        with pytest.raises(ModelError, match="spelling"):
+            await agent.run("hi", plan=False)
+    assert [exchange.dialect for exchange in provider.exchanges] == ["responses"]
+
+
 @claude
 async def test_a_refused_key_is_reported_as_that_where_there_is_no_chat_protocol(link):
     with pytest.raises(ModelError, match="invalid x-api-key"):
