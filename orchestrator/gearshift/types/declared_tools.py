@@ -12,7 +12,7 @@ from gearshift.errors import ConfigError, ToolError
 from gearshift.types.backend import ToolSpec
 from gearshift.types.json_schema import schema_output
 from gearshift.types.output import InvalidOutput, OutputType
-from gearshift.types.signature import Signature
+from gearshift.types.signature import Signature, object_schema
 from gearshift.types.tool import NAME, Tool
 
 _LONGEST_KEPT = 16_000
@@ -54,20 +54,12 @@ def _read(entry: Mapping[str, Any], where: str) -> Tool[..., Any]:
         raise ConfigError(f"{where}.function.name is {name!r:.80}. Give up to 64 letters, digits, _ or -.")
     if not isinstance(description, str):
         raise ConfigError(f"{where}.function.description must be a string.")
+    schema = object_schema(function.get("parameters") or {}, f"{where}.function.parameters")
     try:
-        schema = _parameters(function.get("parameters") or {})
         strict = schema_output(schema) if function.get("strict") else None
     except ConfigError as error:
         raise ConfigError(f"{where}.function.parameters: {error}") from None
     return Tool(_cannot_run, ToolSpec(name, description, schema), _Declared(strict))
-
-
-def _parameters(given: Any) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        schema = {"type": "object", "properties": {}} | {key: each for key, each in given.items() if each is not None}
-        if schema["type"] == "object" and isinstance(schema["properties"], Mapping):
-            return schema
-    raise ConfigError('The schema must describe an object: {"type": "object", "properties": ...}.')
 
 
 def _cannot_run(**arguments: Any) -> NoReturn:

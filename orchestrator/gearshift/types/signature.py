@@ -120,23 +120,27 @@ class Signature:
         del self.schema["title"]
 
 
+def object_schema(given: object, label: str) -> dict[str, Any]:
+    """A schema of parameters that was written elsewhere, less its nulls and with what may be left out filled in."""
+    if isinstance(given, Mapping):
+        schema = {"type": "object", "properties": {}} | {key: each for key, each in given.items() if each is not None}
+        if (
+            schema["type"] == "object"
+            and isinstance(schema["properties"], Mapping)
+            and isinstance(schema.get("required", ()), list | tuple)
+        ):
+            return schema
+    raise ConfigError(
+        f"{label}: the schema must describe an object, as in "
+        '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
+    )
+
+
 class GivenSchema(Signature):
     """A schema that was written elsewhere. Arguments pass through as keywords, and the function judges their values."""
 
     def __init__(self, function: Callable[..., Any], label: str, schema: Mapping[str, Any]) -> None:
-        self.schema = {}
-        if isinstance(schema, Mapping):
-            stated = {key: each for key, each in schema.items() if each is not None}
-            self.schema = {"type": "object", "properties": {}, **stated}
-        if not (
-            self.schema.get("type") == "object"
-            and isinstance(self.schema["properties"], Mapping)
-            and isinstance(self.schema.get("required", ()), list | tuple)
-        ):
-            raise ConfigError(
-                f"{label}: the schema must describe an object, as in "
-                '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
-            )
+        self.schema = object_schema(schema, label)
         self.description, _ = read_docstring(function)
         self.names = list(self.schema["properties"])
         self._shape = Shape(self.schema)

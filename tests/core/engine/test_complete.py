@@ -274,6 +274,7 @@ async def test_turns_teach_the_router():
         (ASK, {"tool_choice": "required"}, "tool_choice is 'required'"),
         (ASK, {"tools": [declared(name="a b")]}, r"tools\[0\].function.name"),
         (ASK, {"tools": [declared(parameters={"type": "array"})]}, "must describe an object"),
+        (ASK, {"tools": [declared(parameters={"required": "city"})]}, "must describe an object"),
         (ASK, {"max_tokens": 0}, "max_tokens is 0"),
         (ASK, {"output": {"properties": {"a": {"type": "text"}}}}, "schema is not valid"),
         (ASK, {"output": {"properties": {"city": {"$ref": "#/$defs/gone"}}}}, "not inside it"),
