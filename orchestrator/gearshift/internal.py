@@ -18,9 +18,10 @@ from gearshift._util.validation import (
     summarize,
     unknown,
 )
-from gearshift.bulk.report import JobReport, TaskSummary
+from gearshift.bulk.report import JobReport, TaskSummary, add_task, report_lines
 from gearshift.bulk.results import Results, never_ran
 from gearshift.engine.blocking import block_on, shut_down_loop
+from gearshift.engine.engine import engine_of
 from gearshift.engine.stream import RunStream
 from gearshift.engine.turn_request import TurnOptions, turn_request
 from gearshift.errors import Fault
@@ -44,7 +45,7 @@ from gearshift.types.json_schema import schema_output
 from gearshift.types.model import TIERS, Lane
 from gearshift.types.output import InvalidOutput, output_type
 from gearshift.types.reply import CallDraft, Finish
-from gearshift.types.result import result_data
+from gearshift.types.result import guard_refused, result_data
 from gearshift.types.routes import as_route
 
 if TYPE_CHECKING:  # conversations are imported when the first one begins

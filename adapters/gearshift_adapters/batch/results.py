@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from gearshift import ConfigError, Limits, StorageError
-from gearshift.internal import JobReport, TaskSummary, as_text
+from gearshift.internal import JobReport, TaskSummary, add_task, as_text
 from gearshift_adapters.text_files import open_text
 
 Record = dict[str, Any]
@@ -58,7 +58,7 @@ class ResultFile:
             if latest[record["id"]] == row:
                 times = (_number(record.get(name)) or 0.0 for name in ("seconds", "inference", "tools"))
                 reason, usd = str(record["reason"] or ""), _number(record["usd"])
-                report.add(TaskSummary(record["id"], str(record["status"]), reason, usd, *times))
+                add_task(report, TaskSummary(record["id"], str(record["status"]), reason, usd, *times))
         return report
 
     def tidy(self) -> dict[str, Record]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gearshift import ApprovalRequest, ConfigError, Model, Orchestrator, Pause
-from gearshift.internal import TIERS, ModelPool, threads
+from gearshift.internal import TIERS, ModelPool, engine_of, threads
 from gearshift_adapters.evaluation.scoring import known_columns
 from gearshift_adapters.task_files import Row
 
@@ -25,7 +25,7 @@ class OwnAgent:
             raise ConfigError(f"The agent must be an Orchestrator, not a {type(agent).__name__}.")
         if deps is not None and not callable(deps):
             raise ConfigError(f"deps must be a function of a task's row, not a {type(deps).__name__}.")
-        self._engine = agent._engine
+        self._engine = engine_of(agent)
         self._deps = deps
         if self._engine.config.workspace is not None:
             raise ConfigError("The agent has a workspace, which each run would change for the next. Leave it out.")
@@ -48,8 +48,9 @@ class OwnAgent:
         }
         tiers: dict[str, Any] = {tier: models[tier] for tier in TIERS}
         agent = Orchestrator(**tiers, specialists=specialists, policy=policy or "adaptive", state=state, hooks=hooks)
-        ours = agent._engine.config
-        agent._engine.config = replace(
+        engine = engine_of(agent)
+        ours = engine.config
+        engine.config = replace(
             theirs,
             policy=ours.policy if policy else _unshared(theirs.policy),
             hooks=theirs.hooks.around(ours.hooks),

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from gearshift import Budget, ConfigError, Orchestrator
-from gearshift.internal import in_thread, require_count, require_number, schema_output
+from gearshift.internal import engine_of, in_thread, require_count, require_number, schema_output
 from gearshift_adapters.server.access import Access, require_safe_address
 from gearshift_adapters.server.chat_writer import ChatWriter
 from gearshift_adapters.server.errors import ApiError, try_later
@@ -181,7 +181,7 @@ class Server:
     async def _feedback(self, body: bytes) -> web.Response:
         told = read_feedback(body)
         run_id = told.run_id.removeprefix(ChatWriter.prefix).removeprefix(ResponsesWriter.prefix)
-        config, teach = self._agent._engine.config, partial(self._agent.feedback, run_id, correct=told.correct)
+        config, teach = engine_of(self._agent).config, partial(self._agent.feedback, run_id, correct=told.correct)
         for wait in (0, _SAVING_SECONDS) if config.state else (0,):
             await anyio.sleep(wait)
             try:

@@ -9,6 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from gearshift import ModelError, Result
+from gearshift.internal import guard_refused
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _NO_RETRY = {"x-should-retry": "false"}
@@ -79,13 +80,8 @@ def from_result(result: Result[Any]) -> ApiError:
             return ApiError(504, "deadline_exceeded", reason, headers=_NO_RETRY)
         case "limit":
             return ApiError(429, "insufficient_quota", reason, headers=_NO_RETRY)
-        case "check_failed" if _guard_refused(result):
+        case "check_failed" if guard_refused(result):
             return ApiError(400, "content_policy_violation", reason)
         case "check_failed":
             return ApiError(502, "invalid_model_output", reason)
     return ApiError(502, "provider_failed", reason)
-
-
-def _guard_refused(result: Result[Any]) -> bool:
-    own = (span.attributes for span in result.trace.spans if span.parent == 0)
-    return any(each.get("guard") and each.get("passed") is False for each in own)

@@ -14,7 +14,7 @@ import anyio
 from aiohttp import web
 
 from gearshift import Budget, ConfigError, GearshiftError, Message, ModelError, Orchestrator
-from gearshift.internal import TIERS, TurnOptions, turn_request, unknown
+from gearshift.internal import TIERS, TurnOptions, engine_of, turn_request, unknown
 from gearshift_adapters.server.chat_writer import ChatWriter
 from gearshift_adapters.server.errors import ApiError, from_model_error, invalid, try_later
 from gearshift_adapters.server.memory import ReplyMemory
@@ -41,7 +41,7 @@ class TurnEndpoint:
         pinned = {f"gearshift/{route}": route for route in (*TIERS, "ensemble")}
         self.routes: dict[str, str | None] = {"gearshift": None, **dict.fromkeys(aliases), **pinned}
         """By the name of the model that a client asks for."""
-        self._engine = agent._engine
+        self._engine = engine_of(agent)
         self._budget = budget
         self._keep_alive = keep_alive
         self._metrics = metrics

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from gearshift.internal import JobReport
+from gearshift.internal import JobReport, report_lines
 from gearshift_adapters.batch import Batch, Record
 from gearshift_adapters.terminal.console import console
 from gearshift_adapters.terminal.text import one_line
@@ -55,7 +55,7 @@ def batch_progress(batch: Batch) -> Iterator[Callable[[Record], None]]:
 
 
 def print_job_report(report: JobReport, screen: Console) -> None:
-    for line in report.lines():
+    for line in report_lines(report):
         screen.print(Text(line[:_LABEL_WIDTH] + one_line(line[_LABEL_WIDTH:])), soft_wrap=True)
 
 

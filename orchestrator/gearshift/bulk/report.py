@@ -51,35 +51,37 @@ class JobReport:
     failed: list[TaskSummary] = field(default_factory=list)
     """The first ten that did not end ok."""
 
-    def add(self, task: TaskSummary) -> None:
-        """Count one more task."""
-        self.outcomes[task.status] += 1
-        self.usd = None if self.usd is None or task.usd is None else self.usd + task.usd
-        self.seconds += task.seconds
-        self.inference += task.inference
-        self.tools += task.tools
-        self.slowest = sorted([*self.slowest, task], key=lambda each: -each.seconds)[:_SLOWEST]
-        if task.status != "ok" and len(self.failed) < _LISTED:
-            self.failed.append(task)
-
-    def lines(self) -> list[str]:
-        """The report as lines of text."""
-        if not (total := self.outcomes.total()):
-            return ["No task has ended."]
-        counts = ", ".join(f"{count:,} {status}" for status, count in self.outcomes.most_common())
-        cost = "price unknown" if self.usd is None else f"${self.usd:,.4f}, or ${self.usd / total:.6f} a task"
-        parts = {"inference": self.inference, "tools": self.tools}
-        split = ", ".join(f"{name} {part:,.1f} s ({part / (self.seconds or 1):.0%})" for name, part in parts.items())
-        lines = [
-            f"Tasks    {total:,}: {counts}",
-            f"Cost     {cost}",
-            f"Time     {self.seconds:,.1f} s over all tasks: {split}",
-            f"Slowest  {', '.join(f'{each.id} ({each.seconds:,.1f} s)' for each in self.slowest)}",
-        ]
-        failures = [f"{each.id}: {each.status}: {(each.reason or '')[:_REASON_CHARACTERS]}" for each in self.failed]
-        if unlisted := total - self.outcomes["ok"] - len(failures):
-            failures.append(f"and {unlisted:,} more")
-        return lines + [f"{'' if number else 'Failed':9}{text}" for number, text in enumerate(failures)]
-
     def __str__(self) -> str:
-        return "\n".join(self.lines())
+        return "\n".join(report_lines(self))
+
+
+def add_task(report: JobReport, task: TaskSummary) -> None:
+    """Count one more task."""
+    report.outcomes[task.status] += 1
+    report.usd = None if report.usd is None or task.usd is None else report.usd + task.usd
+    report.seconds += task.seconds
+    report.inference += task.inference
+    report.tools += task.tools
+    report.slowest = sorted([*report.slowest, task], key=lambda each: -each.seconds)[:_SLOWEST]
+    if task.status != "ok" and len(report.failed) < _LISTED:
+        report.failed.append(task)
+
+
+def report_lines(report: JobReport) -> list[str]:
+    """The report as lines of text."""
+    if not (total := report.outcomes.total()):
+        return ["No task has ended."]
+    counts = ", ".join(f"{count:,} {status}" for status, count in report.outcomes.most_common())
+    cost = "price unknown" if report.usd is None else f"${report.usd:,.4f}, or ${report.usd / total:.6f} a task"
+    parts = {"inference": report.inference, "tools": report.tools}
+    split = ", ".join(f"{name} {part:,.1f} s ({part / (report.seconds or 1):.0%})" for name, part in parts.items())
+    lines = [
+        f"Tasks    {total:,}: {counts}",
+        f"Cost     {cost}",
+        f"Time     {report.seconds:,.1f} s over all tasks: {split}",
+        f"Slowest  {', '.join(f'{each.id} ({each.seconds:,.1f} s)' for each in report.slowest)}",
+    ]
+    failures = [f"{each.id}: {each.status}: {(each.reason or '')[:_REASON_CHARACTERS]}" for each in report.failed]
+    if unlisted := total - report.outcomes["ok"] - len(failures):
+        failures.append(f"and {unlisted:,} more")
+    return lines + [f"{'' if number else 'Failed':9}{text}" for number, text in enumerate(failures)]

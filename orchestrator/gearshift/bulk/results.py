@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 from gearshift._util.mailbox import Mailbox
 from gearshift._util.task_set import TaskSet
 from gearshift.bulk.outages import MapItem, OutageWatch
-from gearshift.bulk.report import JobReport, TaskSummary
+from gearshift.bulk.report import JobReport, TaskSummary, add_task
 from gearshift.bulk.task_runner import TaskRunner
 from gearshift.errors import ConfigError, GearshiftError
 from gearshift.telemetry.spans import Span
@@ -167,7 +167,7 @@ class Results(Generic[T]):
         self._heed_outages()
 
     def _yield(self, result: Result[Any]) -> None:
-        self.report.add(TaskSummary.of(result))
+        add_task(self.report, TaskSummary.of(result))
         self._results.put(result)
 
 

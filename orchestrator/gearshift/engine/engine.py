@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 
@@ -204,6 +204,15 @@ class Engine:
                 await self.config.policy.observers.wait(result.run_id, ctx.run.deadline)
         ctx.run.release()
         return result
+
+
+class _Agent(Protocol):
+    _engine: Engine
+
+
+def engine_of(agent: _Agent) -> Engine:
+    """An orchestrator's engine, for the adapters that go beneath its public methods."""
+    return agent._engine
 
 
 def _is_plain(request: RunRequest) -> bool:

@@ -107,6 +107,7 @@ class Execution:
             patch=self._patch,
             risk=1 - math.prod(1 - state.risk for state in with_items(run.steps.values())) if answer else None,
             trace=Trace(run.request.run_id, spans, run.recorder.started_at),
+            _guard_refused=bool(run.guards and run.guards.refusal),
         )
 
     async def _solve(self) -> None:

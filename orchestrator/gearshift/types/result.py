@@ -92,6 +92,7 @@ class Result(BaseModel, Generic[T]):
     """The router's estimate of the chance that `output` is wrong."""
     trace: Trace = Field(repr=False)
     _feedback: Callable[..., None] | None = PrivateAttr(default=None)
+    _guard_refused: bool = PrivateAttr(default=False)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -142,7 +143,12 @@ class Result(BaseModel, Generic[T]):
         return isinstance(other, Result) and self.__dict__ == other.__dict__
 
     def __getstate__(self) -> dict[Any, Any]:
-        return super().__getstate__() | {"__pydantic_private__": {"_feedback": None}}
+        return super().__getstate__() | {"__pydantic_private__": {"_feedback": None, "_guard_refused": False}}
+
+
+def guard_refused(result: Result[Any]) -> bool:
+    """Whether a run that has just ended as "check_failed" was stopped by a guard. That is not saved."""
+    return result._guard_refused
 
 
 def result_data(result: Result[Any], exclude: set[str] | None = None) -> Any:
