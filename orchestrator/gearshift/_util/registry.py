@@ -5,7 +5,6 @@ from __future__ import annotations
 import pkgutil
 from typing import Any
 
-from gearshift._util import imports
 from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError
 
@@ -47,8 +46,6 @@ def find(kind: str, name: str) -> Any:
 def load(kind: str, name: str, target: str) -> Any:
     """The object at `target`, which is "module:attribute". `kind` and `name` are for the error."""
     try:
-        if name in _BUILT_IN.get(kind, ()):
-            imports.load(target.partition(":")[0])
         return pkgutil.resolve_name(target)
     except Exception as error:
         raise ConfigError(f"Cannot load the {kind} {name!r} from {target}: {type(error).__name__}: {error}") from error

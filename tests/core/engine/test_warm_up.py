@@ -10,7 +10,7 @@ import sys
 import pytest
 
 PREAMBLE = """
-import asyncio, gc, os, sys, threading
+import asyncio, os, sys, threading
 from gearshift import Budget, Orchestrator, Plan, Race, Step
 from gearshift.testing import ScriptedBackend
 
@@ -78,7 +78,7 @@ async def main():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_that_is_forked_while_numpy_loads_can_simulate_and_collect():
+def test_a_child_that_is_forked_while_numpy_loads_can_simulate():
     program = f"""
 async def main():
     async with agent():
@@ -90,14 +90,6 @@ if os.fork():
     sys.exit(os.wait()[1])
 
 async def main():
-    print(gc.isenabled(), (await agent().run("Ready?", route={RACE})).status)
+    print((await agent().run("Ready?", route={RACE})).status)
 """
-    assert printed(HELD_UP + program) == ["True", "ok"]
-
-
-@pytest.mark.parametrize("setting", ["enable", "disable", "freeze"])
-def test_importing_leaves_the_garbage_collector_as_it_was_set(setting):
-    state = "print(gc.isenabled(), gc.get_freeze_count() > 1000)"
-    program = f"import gc; gc.{setting}(); {state}; import gearshift; {state}"
-    before, after = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
-    assert after == before
+    assert printed(HELD_UP + program) == ["ok"]
