@@ -22,6 +22,8 @@ _FINISHES: Mapping[str, Finish] = {
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _RARE = frozenset({"refusal", "thinking_blocks", "reasoning_details", "reasoning_items", "provider_specific_fields"})
 """The fields of a delta that most never have."""
+_USUAL = frozenset({"index", "id", "type", "function"})
+"""The fields of a tool call that every provider has."""
 
 
 class ChatReader(StreamReader):
@@ -97,7 +99,7 @@ class ChatReader(StreamReader):
                 id=str(call.get("id") or ""),
                 name=str(function.get("name") or ""),
                 arguments=arguments if arguments is None or isinstance(arguments, str) else json.dumps(arguments),
-                opaque={name: call[name] for name in CALL_FIELDS if call.get(name)},
+                opaque=None if call.keys() <= _USUAL else {name: call[name] for name in CALL_FIELDS if call.get(name)},
             )
         if not _RARE.isdisjoint(delta):
             self._read_rare(delta)

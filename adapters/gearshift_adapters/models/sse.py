@@ -21,8 +21,8 @@ class EventSplitter:
     def feed(self, block: bytes) -> list[bytes]:
         if self._after_cr:
             block = block.removeprefix(b"\n")
-        elif not self._partial and not self._data and _is_one_plain_event(block):
-            return [block[6:-2]]
+        elif not self._partial and not self._data and (events := _plain_events(block)):
+            return events
         self._after_cr = block.endswith(b"\r")
         lines = block.splitlines()
         tail = lines.pop() if lines and not block.endswith((b"\n", b"\r")) else b""
@@ -53,11 +53,9 @@ class EventSplitter:
         return events
 
 
-def _is_one_plain_event(block: bytes) -> bool:
-    """The usual block when the reader keeps up with the server."""
-    return (
-        block.startswith(b"data: {")
-        and block.endswith(b"}\n\n")
-        and block.find(b"\n") == len(block) - 2
-        and 13 not in block
-    )
+def _plain_events(block: bytes) -> list[bytes] | None:
+    """The data of the usual block, which is nothing but whole events of one `data:` line each."""
+    if not block.startswith(b"data: ") or not block.endswith(b"\n\n") or b"\r" in block or len(block) > EVENT_BYTES:
+        return None
+    events = block[6:-2].split(b"\n\ndata: ")
+    return list(filter(None, map(bytes.strip, events))) if block.count(b"\n") == 2 * len(events) else None

@@ -21,7 +21,8 @@ class Mailbox(Generic[T]):
 
     def put(self, item: T) -> None:
         self.unread.append(item)
-        self._wake()
+        if self._change:
+            self._wake()
 
     def pause(self, paused: bool) -> None:
         """While it is paused, readers wait even for what has arrived."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from functools import partial
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from gearshift._util.mailbox import Mailbox
 from gearshift._util.task_set import TaskSet
@@ -54,8 +55,8 @@ class RunStream(Generic[T]):
             raise GearshiftError("Enter the stream first: `async with agent.stream(task) as run:`.")
         return self
 
-    async def __anext__(self) -> Event:
-        return await anext(aiter(self)._events)
+    def __anext__(self) -> Coroutine[Any, Any, Event]:
+        return (self if self._entered else aiter(self))._events.__anext__()
 
     async def _work(self) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import get_args
 
 from gearshift._util.validation import require_choice
 from gearshift.errors import ConfigError, ModelError
+from gearshift.inference.histories import Histories
 from gearshift.inference.window import complete_in_window
 from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.endpoints import Endpoint
@@ -40,6 +41,7 @@ class ModelClient:
         self.allowed = {each for each in pool.endpoints if allow is None or allow(each.model)}
         self.retries = (run.limits.attempts - 1) * len(self.allowed)
         """Retries that the run may still make: all of one call's, and one more for each call."""
+        self.histories = Histories()
         self._bulk = bulk
         self._traffic = traffic
         self._require_usable_models()

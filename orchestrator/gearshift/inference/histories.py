@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 from gearshift.inference.compaction import Compacted, Compactor
-from gearshift.models.call import ModelCall, needs_of, preamble_tokens
+from gearshift.models.call import ModelCall, preamble_tokens
 from gearshift.models.endpoints import Needs
-from gearshift.runtime.run import Run
 from gearshift.types.messages import Message, message_tokens
 
 _LONG = 4
-"""A shorter history is quicker to measure again than to look up."""
-_known: WeakKeyDictionary[Run, dict[int, KnownHistory]] = WeakKeyDictionary()
-"""For each run, the histories of its latest calls, by the identity of their last messages."""
+"""A shorter history is quick to measure again, so it is not kept."""
 
 
 @dataclass(slots=True)
@@ -34,20 +30,30 @@ class KnownHistory:
         return self.compactors[room].compact(messages)
 
 
-def measured(run: Run, call: ModelCall) -> tuple[Needs, KnownHistory]:
-    """`needs_of(call)`, from the call whose history this one extends, if there was one."""
-    if len(call.messages) < _LONG:
-        return needs_of(call), KnownHistory()
-    messages, histories = tuple(call.messages), _known.setdefault(run, {})
-    known = next((histories.pop(id(each)) for each in reversed(messages) if id(each) in histories), None)
-    if known is None or messages[: len(known.messages)] != known.messages:
-        known = KnownHistory()
-    new = messages[len(known.messages) :]
-    known.messages = messages
-    known.tokens += message_tokens(new)
-    for message in new:
-        known.images |= bool(message.images)
-        known.documents |= bool(message.documents)
-    histories[id(messages[-1])] = known
-    tokens = preamble_tokens(call.system, call.tools) + known.tokens
-    return Needs(tokens, bool(call.tools), known.images, known.documents, known.tokens), known
+class Histories:
+    """The histories of a run's latest calls."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, KnownHistory] = {}
+        """By the identity of their last messages."""
+
+    def measure(self, call: ModelCall) -> tuple[Needs, KnownHistory]:
+        """`needs_of(call)`, from the call whose history this one extends, if there was one."""
+        messages = tuple(call.messages)
+        known = self._take(messages)
+        new = messages[len(known.messages) :]
+        known.messages = messages
+        known.tokens += message_tokens(new)
+        for message in new:
+            known.images |= bool(message.images)
+            known.documents |= bool(message.documents)
+        if len(messages) >= _LONG:
+            self._known[id(messages[-1])] = known
+        tokens = preamble_tokens(call.system, call.tools) + known.tokens
+        return Needs(tokens, bool(call.tools), known.images, known.documents, known.tokens), known
+
+    def _take(self, messages: tuple[Message, ...]) -> KnownHistory:
+        for message in reversed(messages):
+            if known := self._known.pop(id(message), None):
+                return known if messages[: len(known.messages)] == known.messages else KnownHistory()
+        return KnownHistory()

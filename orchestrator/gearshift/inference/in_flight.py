@@ -138,7 +138,7 @@ class InFlightRequest:
         breaker = self.health.breaker
         number, failed = breaker.begin(self.started), False
         try:
-            with anyio.CancelScope() as self._scope:
+            with self._run.new_scope() as self._scope:
                 await self._receive(request, reply, paid_for)
             if not self._scope.cancelled_caught:
                 breaker.succeed()

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gearshift.errors import ModelError
-from gearshift.inference.histories import KnownHistory, measured
+from gearshift.inference.histories import KnownHistory
 from gearshift.inference.retries import complete
-from gearshift.models.call import Completion, ModelCall, measure, needs_of
+from gearshift.models.call import Completion, ModelCall, needs_of, preamble_tokens
 from gearshift.models.endpoints import Endpoint, Needs
 from gearshift.prompts import prompt
 from gearshift.types.messages import Message
@@ -29,7 +29,7 @@ _NOTABLE_TOKENS = 2_000
 
 async def complete_in_window(client: ModelClient, call: ModelCall) -> Completion:
     """`complete`, for a call whose history may have outgrown its model. `call.messages` is left as it is."""
-    needs, history = measured(client.run, call)
+    needs, history = client.histories.measure(call)
     abilities = Needs(tools=needs.tools, images=needs.images, documents=needs.documents)
     endpoints = client.endpoints(call.tier, call._prefer)
     able = [each for each in endpoints if not each.misfit(abilities)]
@@ -75,15 +75,17 @@ class _WindowFit:
     def choose(self) -> None:
         """The first model with room for everything, or else the one with the most room and as much as it takes."""
         whole, able = self._whole, self._able
-        roomy = next((each for each in able if self._room(each) >= self._whole_tokens), None)
-        self._target = roomy or max(able, key=self._room)
-        if self._target is not able[0]:
-            self.call = replace(whole, _prefer=self._target)
-        if roomy is None:
-            room = int(self._room(self._target)) - measure(whole.system, (), whole.tools).tokens
-            short = self._history.compact(whole.messages, room)
-            self.call = replace(whole, messages=short.messages, _prefer=self._target)
-            self._cuts, self._tokens = [short.left_out, short.clipped], needs_of(self.call).tokens
+        for each in able:
+            if self._room(each) >= self._whole_tokens:
+                self._target = each
+                if each is not able[0]:
+                    self.call = replace(whole, _prefer=each)
+                return
+        self._target = max(able, key=self._room)
+        room = int(self._room(self._target)) - preamble_tokens(whole.system, whole.tools)
+        short = self._history.compact(whole.messages, room)
+        self.call = replace(whole, messages=short.messages, _prefer=self._target)
+        self._cuts, self._tokens = [short.left_out, short.clipped], needs_of(self.call).tokens
 
     def shrink(self, share: float) -> bool:
         """Every model that seemed large enough has failed. Returns whether there is a shorter prompt to try."""

@@ -100,7 +100,7 @@ class SpendTracker:
     @property
     def left(self) -> float:
         """The money not yet spent, reserved or not."""
-        return max(0.0, min((each._cap - each._spent for each in self._capped), default=math.inf))
+        return max(0.0, min(each._cap - each._spent for each in self._capped)) if self._capped else math.inf
 
     @property
     def waiting(self) -> int:

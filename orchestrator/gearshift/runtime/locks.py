@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -57,6 +57,8 @@ class LockRequest:
     """Set when every blocker is gone; None when there never was one."""
     has_effects: bool = False
     queue: LockQueue | None = None
+    joined: Collection[Hashable] = ()
+    """Its `groups` in that queue."""
 
     @classmethod
     def of(cls, tool: Tool[..., Any], values: Mapping[str, Any], scope: object) -> LockRequest:
@@ -143,7 +145,8 @@ class LockQueue:
             lock.turn = anyio.Event()
             _last(blockers).followers.append(lock)
         lock.queue = self
-        for name in lock.groups():
+        lock.joined = set(lock.groups())
+        for name in lock.joined:
             self._groups.setdefault(name, OrderedDict())[lock] = None
         self.writes += lock.scope is None and lock.has_effects
         for changed in [each for each, scope in self.watchers.items() if lock.may_change(scope)]:
@@ -155,7 +158,7 @@ class LockQueue:
         return not any(lock.may_change(scope) for lock in self._groups.get("all", ()) if lock not in inside)
 
     def remove(self, lock: LockRequest) -> None:
-        for name in set(lock.groups()):
+        for name in lock.joined:
             del self._groups[name][lock]
             if not self._groups[name]:
                 del self._groups[name]

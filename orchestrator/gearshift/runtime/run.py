@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from gearshift._util.clock import loop_clock
 from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Event, Notice, TextDelta
 from gearshift.models.rate_limits import Priority
@@ -88,11 +89,13 @@ class Run:
         """All that will get its spans, in its own trace or that of a run around it."""
 
         self.loop = asyncio.get_running_loop()
-        self.now = self.loop.time  # what anyio.current_time() reads, without its look-up of the backend
+        self.now = loop_clock()
         self._seconds = math.inf if request.budget.seconds is None else request.budget.seconds
         self._latest = self.now() + (parent.seconds_left() if parent else math.inf)
         self.deadline = min(self.now() - waited + self._seconds, self._latest)
         self.scope = anyio.CancelScope(deadline=math.inf if request.provisional else self.deadline)
+        self.new_scope = type(self.scope)
+        """`anyio.CancelScope`, without its search for the backend. Every model call and tool call makes one."""
         self.confirmation = Signal("confirmation", anyio.Event()) if request.provisional else None
         self._asked = math.inf if request.provisional else 0.0
         """When the user began to wait, on the trace's clock."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gearshift._util.text import to_jsonable
 from gearshift.errors import ModelError
+from gearshift.models.call import Completion, as_message
 from gearshift.models.endpoints import Endpoint
 from gearshift.prompts import clip, paragraphs, prompt
 from gearshift.runtime.fork import TrackedFork
@@ -16,7 +17,7 @@ from gearshift.runtime.gate import EffectGate
 from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Purpose
 from gearshift.types.context import Context
-from gearshift.types.messages import Message
+from gearshift.types.messages import Message, ToolCall
 from gearshift.types.result import Effect, StepResult, StepStatus
 
 if TYPE_CHECKING:
@@ -80,6 +81,13 @@ class Attempt:
     @property
     def accepted(self) -> bool:
         return self.status == "ok"
+
+    def add_reply(self, reply: Completion, calls: tuple[ToolCall, ...]) -> None:
+        """Put a turn's reply in the history, with its calls as they were issued, and note who wrote it."""
+        self.endpoint = reply._endpoint
+        self.mixed |= reply._origin == "hook"
+        self.output_tokens += reply.usage.output
+        self.messages.append(as_message(reply, calls))
 
     def end(self, status: StepStatus, reason: str = "") -> Attempt:
         self.status, self.reason = status, reason

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from gearshift.errors import ModelError
-from gearshift.models.call import Completion, Listener, ModelCall, as_message
+from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import prompt
 from gearshift.runtime.handoffs import recipient
@@ -172,12 +172,9 @@ class AgentLoop(Listener):
                 lookahead.scope.cancel()
         self._model_seconds = self._run.now() - started
         self._text.finish(answered=not reply.calls)
-        attempt.endpoint = reply._endpoint
         attempt.turns -= reply._origin == "format"
-        attempt.mixed |= reply._origin == "hook"
         self._prefer = reply._endpoint if reply._origin == "model" else self._prefer
-        attempt.output_tokens += reply.usage.output
-        attempt.messages.append(as_message(reply, self._batch.issue(reply)))
+        attempt.add_reply(reply, self._batch.issue(reply))
         return reply
 
     def _next_call(self) -> ModelCall:

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from gearshift._util.validation import unknown
 from gearshift.errors import ConfigError, ModelError
-from gearshift.models.call import Completion, Listener, ModelCall, as_message
+from gearshift.models.call import Completion, Listener, ModelCall
 from gearshift.models.spending import OverBudget
 from gearshift.prompts import paragraphs, prompt
 from gearshift.runtime.step import Attempt
@@ -112,10 +112,7 @@ class SingleTurn(Listener):
         if reply.calls and reply._endpoint:
             reply = replace(reply, opaque={**reply.opaque, AUTHOR: reply._endpoint.name})
         self._prefer = reply._endpoint if reply._origin == "model" else self._prefer
-        calls = tuple(map(_as_call, reply.calls))
-        attempt.endpoint, attempt.mixed = reply._endpoint, attempt.mixed or reply._origin == "hook"
-        attempt.output_tokens += reply.usage.output
-        attempt.messages.append(as_message(reply, calls))
+        attempt.add_reply(reply, calls := tuple(map(_as_call, reply.calls)))
         attempt.text = paragraphs(reply.text, *(f"It proposes to call {c.name}({c.arguments})." for c in calls))
         return reply
 

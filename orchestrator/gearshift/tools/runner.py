@@ -83,7 +83,7 @@ class ToolRunner:
     async def _run_queued(self, call: ToolExecution) -> None:
         call.state = CallState.EXECUTING
         try:
-            with anyio.CancelScope() as call.scope:
+            with self._run.new_scope() as call.scope:
                 if call.builtin:
                     await self._invoke(call)
                 elif not await self._share_result(call):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gearshift._util.clock import loop_clock
 from gearshift._util.json_scanner import JsonScanner
 from gearshift._util.model_json import decode
 from gearshift.errors import ModelError
@@ -68,7 +68,7 @@ class Reply:
         on_calling: Callable[[], None] | None = None,
         on_call: Callable[[CallDraft], None] | None = None,
     ) -> None:
-        self._now = asyncio.get_running_loop().time
+        self._now = loop_clock()
         self._limit = limit
         self._on_start = on_start
         self._on_text = on_text
@@ -139,7 +139,8 @@ class Reply:
         id, name, rest = id or "", name or "", arguments or ""
         call = self._call_for(index, id, name, rest)
         self._progress(len(rest) or 1)
-        call.opaque.update(opaque or {})
+        if opaque:
+            call.opaque.update(opaque)
         if name and name != call.name:
             self._progress(len(name))
             unnamed = not call.name
