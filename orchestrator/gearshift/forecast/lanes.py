@@ -46,6 +46,8 @@ class PromptCaches:
 
     def warm(self, model: str, messages: Sequence[Message], tokens: int, lane: Lane, usual: Lane) -> int:
         """The leading part of the `tokens` that the model has been sent on that lane, and may have cached."""
+        if tokens < _SMALLEST_CACHED:
+            return 0
         end = next((index for index in reversed(range(len(messages))) if messages[index].model == model), 0)
         if not end or (sent := tokens - message_tokens(messages[end:])) < _SMALLEST_CACHED:
             return 0

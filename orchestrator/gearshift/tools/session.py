@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -14,12 +13,14 @@ from gearshift.runtime.run import Run
 from gearshift.runtime.tool_call import ToolExecution
 from gearshift.tools.background import BackgroundCalls
 from gearshift.tools.outputs import LongOutputs, shares
+from gearshift.types.backend import ToolSpec
 from gearshift.types.messages import Message
+from gearshift.types.signature import Signature
 from gearshift.types.tool import Tool, Toolset, tool
 
 _WARN_AFTER, _STOP_AFTER = 2, 4
 """Turns in a row in which no call brought anything new."""
-_templates: dict[str, Tool[..., Any]] = {}
+_described: dict[str, tuple[ToolSpec, Signature]] = {}
 _POLL_SECONDS = 1.0
 _NOTABLE_SECONDS = 0.05
 _MARGIN = 1.5
@@ -149,6 +150,7 @@ class ToolSession:
 
 def _builtin(method: Callable[..., Any]) -> Tool[..., Any]:
     """A method as a tool. Its schema is slow to build, so that is done once, without keeping the instance alive."""
-    if (name := method.__name__) not in _templates:
-        _templates[name] = replace(tool(method, read_only=True), function=print)
-    return replace(_templates[name], function=method)
+    if (name := method.__name__) not in _described:
+        made = tool(method)
+        _described[name] = made.spec, made.signature
+    return Tool(method, *_described[name], read_only=True)
