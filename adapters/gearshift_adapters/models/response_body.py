@@ -44,7 +44,7 @@ def read_events(events: list[bytes], reader: StreamReader, target: ProviderTarge
     """Returns whether the server has said that it is done."""
     for data in events:
         try:
-            event = from_json(data)
+            event = from_json(data, cache_strings="keys")
         except ValueError:
             if data == b"[DONE]":
                 reader.read_done()

@@ -19,10 +19,20 @@ class EventSplitter:
         self._after_cr = False
 
     def feed(self, block: bytes) -> list[bytes]:
+        if not (self._partial or self._data or self._after_cr) and (events := _plain_events(block)):
+            return events
+        start, end = block.find(b"\n\n") + 2, block.rfind(b"\n\n") + 2
+        if events := _plain_events(block[start:end]):  # the usual block of a reader that is behind: cut at its ends
+            return self._by_line(block[:start]) + events + self._by_line(block[end:])
+        return self._by_line(block)
+
+    def end(self) -> list[bytes]:
+        """The last event, which some servers do not end with a blank line."""
+        return self._by_line(b"\n\n")
+
+    def _by_line(self, block: bytes) -> list[bytes]:
         if self._after_cr:
             block = block.removeprefix(b"\n")
-        elif not self._partial and not self._data and (events := _plain_events(block)):
-            return events
         self._after_cr = block.endswith(b"\r")
         lines = block.splitlines()
         tail = lines.pop() if lines and not block.endswith((b"\n", b"\r")) else b""
@@ -34,10 +44,6 @@ class EventSplitter:
         if len(self._partial) + len(self._data) > EVENT_BYTES:
             raise ModelError(f"one event of the stream passed {EVENT_BYTES >> 20} MiB", fault="too_long")
         return events
-
-    def end(self) -> list[bytes]:
-        """The last event, which some servers do not end with a blank line."""
-        return self.feed(b"\n\n")
 
     def _events(self, lines: list[bytes]) -> list[bytes]:
         events, data = [], self._data

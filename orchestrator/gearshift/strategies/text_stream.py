@@ -80,9 +80,9 @@ class TextStream:
 
     def _say(self, text: str) -> None:
         if text and self._emit:
-            if self._ctx.run.spoke and not self._said:
-                self._emit(TextDelta("\n\n"))  # an earlier turn said something before its tool calls
-            self._ctx.run.spoke = True
+            if not self._said:
+                if self._ctx.run.spoke:
+                    self._emit(TextDelta("\n\n"))  # an earlier turn said something before its tool calls
+                self._ctx.run.spoke = self._attempt.final = True
             self._said.append(text)
-            self._attempt.final = True
             self._emit(TextDelta(text))
