@@ -61,12 +61,11 @@ class Engine:
         """Warm up for runs of any kind, but leave the simulator loading if a plain run is sure not to need it."""
         config = self.config
         try:
-            await self.pool.load()
-            imports.preload(_SIMULATOR)
             await self.warm(simulate=bool(config.checks or config.state) or config.policy.name != "adaptive")
         except BaseException:
             await self.pool.aclose()
             raise
+        imports.preload(_SIMULATOR)  # last, since it would slow the rest of warm-up
 
     async def warm(self, *, simulate: bool = True) -> None:
         await self.config.stats.prepare(await self.pool.warm(), simulate=simulate)
