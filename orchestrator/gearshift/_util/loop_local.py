@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Generic, TypeVar
 
@@ -12,7 +13,7 @@ T = TypeVar("T")
 
 
 class LoopLocal(Generic[T]):
-    """One value per event loop, made on first use and closed by `aclose` or when its loop shuts down."""
+    """One value per event loop, made on first use and closed by `aclose`, when it is dropped, or with its loop."""
 
     def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[object]] | None = None) -> None:
         self._make = make
@@ -25,6 +26,9 @@ class LoopLocal(Generic[T]):
         if (held := self._held.get(loop)) is None:
             value = self._make()
             held = self._held[loop] = value, self._hold(loop, value)
+            if self._close:
+                # If its owner is dropped, the loop closes it. It must not be finalised first, as part of that garbage.
+                weakref.finalize(held[1], id, value).atexit = False
             await anext(held[1])
         return held[0]
 

@@ -1,7 +1,9 @@
 """Whole runs over each backend and dialect."""
 
 import asyncio
+import gc
 import json
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
@@ -63,3 +65,14 @@ async def test_the_deadline_closes_the_socket(link):
         result = await agent.run("hi", budget=Budget(seconds=0.5), plan=False)
         assert result.status == "deadline"
         await asyncio.wait_for(link.provider.last.disconnected.wait(), 5)
+
+
+@pytest.mark.parametrize("link", ["direct-chat"], indirect=True)
+async def test_an_orchestrator_that_is_dropped_closes_its_connections_quietly(link, caplog):
+    link.provider.play("ready")
+    await Orchestrator(standard=replace(link.model, backend="direct")).run("hi", plan=False)
+    async with asyncio.timeout(5):
+        while link.provider.last.peer in link.provider.peers:
+            gc.collect()
+            await asyncio.sleep(0.05)
+    assert not caplog.records
