@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from gearshift import Backstop, Decision, Forecast, Outcome, Route, RouteContext, Single, TurnContext
+from gearshift import Backstop, Cascade, Decision, Forecast, Outcome, Relay, Route, RouteContext, Single, TurnContext
 from gearshift_policies.candidates import (
     NO_BUDGET,
     STANDARD,
@@ -20,6 +21,8 @@ from gearshift_policies.candidates import (
 _COST_CEILING = 8
 """With no `usd` budget, the most that a route may cost, over the standard model's cost."""
 _RISK_SLACK = 0.01
+_RETRIED_SLACK = 0.02
+"""The slack over the standard model with its retries. Any less, and an unmeasured fast model could not open."""
 _HARD = 0.7
 """The difficulty from which a step is offered ensembles."""
 _SEEN_ENOUGH = 10
@@ -181,7 +184,9 @@ def _no_worse_than_standard(context: RouteContext, ranked: list[_Option]) -> _Op
     if not (unproven := [each for each in ranked if "error" in each.forecast.assumed]):
         return ranked[0]
     standard = [each for each in ranked if _is_standard(each.route, context)]
-    bar = min([hoped(each.forecast) for each in standard], default=1) + _RISK_SLACK
+    bar = min([hoped(each.forecast) for each in standard if not _retries(each.route)], default=1) + _RISK_SLACK
+    if standard and _retries(standard[0].route):
+        bar = min(bar, standard[0].forecast.risk + _RETRIED_SLACK)
     worse = [each for each in unproven if each.forecast.risk > bar and each not in standard]
     for each in worse:
         each.objection = "may be worse than the standard model"
@@ -189,9 +194,15 @@ def _no_worse_than_standard(context: RouteContext, ranked: list[_Option]) -> _Op
 
 
 def _is_standard(route: Route, context: RouteContext) -> bool:
-    """Whether it is the standard model at full speed; with no check, that includes one with a backup behind it."""
+    """Whether it is the standard model at full speed: alone, trying again, or with no check, with a backup."""
+    if _retries(route):
+        return all(_is_standard(each, context) for each in route.routes)
     lead = route.preferred if isinstance(route, Backstop) and not context.has_check else route
     return isinstance(lead, Single) and lead.tier == "standard" and lead.lane != "flex"
+
+
+def _retries(route: Route) -> TypeGuard[Cascade | Relay]:
+    return isinstance(route, Cascade | Relay)
 
 
 def _unmeasured(context: RouteContext, tiers: Tiers, route: Route) -> str | None:

@@ -83,7 +83,10 @@ def _has_stronger(context: RouteContext) -> bool:
 
 
 def _relays(context: RouteContext, tiers: Tiers) -> list[Route]:
-    """Until such jobs are known, the fast tier opens if the budget could bear its whole stint coming to nothing."""
+    """Until such jobs are known, the fast tier opens if the budget could bear its whole stint coming to nothing.
+
+    It has no rival then, so that it gets measured, unless the budget asks for more safety than it gives.
+    """
     if not tiers:
         return []
     low, high = tiers[0][0], tiers[-1][0]
@@ -94,7 +97,11 @@ def _relays(context: RouteContext, tiers: Tiers) -> list[Route]:
         return [Relay(low, low, high, high), weak_first, strong]
     fast = context.forecast(low)
     roomy = _ROOM * fast.seconds <= context.seconds_left and _ROOM * (fast.usd or 0) <= context.usd_left / _GROWTH
-    return [weak_first] if roomy or context.forecast(high).p_late > 1 / 2 else [strong]
+    if not roomy and context.forecast(high).p_late <= 1 / 2:
+        return [strong]
+    too_risky = context.risk is not None and not context.forecast(weak_first).meets(context.risk)
+    careful = too_risky or context.budget.mistake_seconds > NO_BUDGET.mistake_seconds
+    return [weak_first, strong] if careful else [weak_first]
 
 
 def _successors(context: RouteContext, tiers: Tiers) -> list[Route]:

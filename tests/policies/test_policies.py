@@ -1,7 +1,8 @@
 import pytest
 from tests.core.routing.world import TASK, agent_with, forecast, is_right, model, sometimes_wrong, teach
+from tests.support import nap
 
-from gearshift import Budget, Cascade, Ensemble, Limits, Message, Orchestrator, Plan, Prior, Race, Single, Step
+from gearshift import Budget, Cascade, Ensemble, Limits, Message, Orchestrator, Plan, Prior, Race, Relay, Single, Step
 from gearshift_policies import Adaptive, Fixed
 
 pytestmark = pytest.mark.looptime
@@ -17,11 +18,33 @@ async def test_the_choice_has_the_least_loss_and_the_rest_say_why_not():
     losses = [
         each.forecast.seconds + 300 * each.forecast.risk + 200 * each.forecast.usd
         for each in (decision, *decision.alternatives)
+        if "loss" in each.reason
     ]
 
-    assert losses == sorted(losses)
+    assert len(losses) > 3 and losses == sorted(losses)
     assert {route.kind for route in considered(decision)} == {"single", "cascade", "race"}
     assert all(each.reason for each in decision.alternatives)
+
+
+async def test_with_a_check_a_saving_buys_no_more_risk_than_the_standard_model_has_with_its_retries():
+    fast, standard = model("f", price=(1, 1), prior=Prior(error_rate=0.33)), model("s", price=(150, 150))
+    decision = await agent_with(fast, standard, limits=Limits(drafts=1)).explain(TASK, check=is_right)
+    others = {each.route: each for each in decision.alternatives}
+    cheaper = others[Cascade("fast", "standard", "standard")]
+
+    assert decision.route == Cascade("standard", "standard")
+    assert cheaper.reason == "may be worse than the standard model"
+    assert decision.forecast.risk < cheaper.forecast.risk < others[Single("standard")].forecast.risk + 0.01
+
+
+@pytest.mark.parametrize(
+    ("budget", "opener"),
+    [(Budget(risk=0.2), "fast"), (Budget(risk=0.09), "standard"), (Budget(mistake_seconds=1_000), "standard")],
+)
+async def test_a_new_checked_job_starts_on_the_standard_model_if_the_budget_asks_for_safety(budget, opener):
+    decision = await agent_with(tools=[nap]).explain(TASK, check=is_right, budget=budget)
+
+    assert decision.route == Relay(opener, "standard", "standard")
 
 
 async def test_limits_bound_the_search():
