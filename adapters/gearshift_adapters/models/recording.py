@@ -22,6 +22,8 @@ _START = b'{"format": "gearshift-recording"'
 _END = b'{"end": true}'
 _TIMES = re.compile(r"\n\[(took [\d.]+ s)?(; )?([\d.]+ s left until the deadline)?\]\Z")
 """What ends a tool's result, and differs from run to run."""
+_STANDING_OFFERS = "read_output", "make_plan"
+"""gearshift's own tools, which it adds to the user's. A recording outlasts a change in their wording."""
 _Seconds = Annotated[float, Field(ge=0, le=1e6)]
 
 
@@ -62,7 +64,7 @@ _TIERS, _REPLY = TypeAdapter(Tiers), TypeAdapter(RecordedReply)
 
 
 def fingerprint(request: Request) -> str:
-    """Equal for requests that tell a model the same, apart from the time and whether it leaves room to plan."""
+    """Equal for requests that tell a model the same, apart from the time and gearshift's standing offers."""
     messages = [
         (
             each.role,
@@ -72,7 +74,7 @@ def fingerprint(request: Request) -> str:
         )
         for each in request.messages
     ]
-    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools if tool.name != "make_plan"]
+    tools = [(t.name, t.description, t.parameters) for t in request.tools if t.name not in _STANDING_OFFERS]
     settings = [request.settings.as_params()] if request.settings else []
     told = json.dumps([request.system, messages, tools, request.schema, request.max_tokens, *settings], sort_keys=True)
     return hashlib.sha256(told.encode()).hexdigest()[:32]

@@ -39,8 +39,8 @@ class Handover:
         """Whether the planner has been started."""
         return self._failed is not None
 
-    async def make_plan(self, notes: Annotated[str, Field(description="What you have found out so far.")] = "") -> str:
-        """If the task has several parts or many items, hand it to a planner, before you change anything."""
+    async def make_plan(self, notes: Annotated[str, Field(description="Findings so far.")] = "") -> str:
+        """If the task has several parts or many items, hand it to a planner before any change."""
         run, call = self._ctx.run, running_call.get()
         assert call
         if _has_effects(call.step):

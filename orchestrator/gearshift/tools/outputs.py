@@ -33,7 +33,7 @@ class LongOutputs:
         return f"{text[:half]}\n[... {gap} ...]\n{text[len(text) - half :]}"
 
     async def read_output(self, call_id: str, start: int = 0) -> str:
-        """Read more of a tool result that was too long to show, from character `start`."""
+        """Read the part left out of a long result."""
         if call_id not in self.kept:
             raise ToolError(unknown("call_id", call_id, self.kept))
         text, start = self.kept[call_id], max(0, start)
