@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
-from gearshift.forecast.program import ModelLayout, Node, singles, to_program
+from gearshift.forecast.program import singles
 from gearshift.types.model import TIERS
 from gearshift.types.routes import Council, Ensemble, Race, Relay, Route, Single, as_route, lookaheads
 
 _REMEMBERED = 512
-_LAYOUTS = 16
 
 
 def merger(route: Route) -> str | None:
@@ -25,7 +22,7 @@ class CompiledRoute:
         self.route = route
         self.specialists = frozenset((*route.tiers(), *lookaheads(route))).difference(TIERS)
         self.singles = tuple(dict.fromkeys(singles(route)))
-        self.models = repr(self.singles)
+        self.models = repr(sorted(map(repr, self.singles)))
         """Names those, in a form that is quick to look up."""
         self.variants = tuple(sorted((each for each in self.singles if each.lane or each.index), key=str))
         """Those that are not a tier's first model on its usual lane."""
@@ -34,21 +31,6 @@ class CompiledRoute:
         self.opener = first if isinstance(first, Single) else self.singles[0]
         """The model that starts, with its lookahead if it works alone."""
 
-
-class Programs(dict[CompiledRoute, Node]):
-    """Each route's program, for one layout of models."""
-
-    def __init__(self, layout: ModelLayout) -> None:
-        self._layout = layout
-
-    def __missing__(self, compiled: CompiledRoute) -> Node:
-        if len(self) >= _REMEMBERED:
-            self.clear()
-        node = self[compiled] = to_program(compiled.route, self._layout)
-        return node
-
-
-programs_for = lru_cache(maxsize=_LAYOUTS)(Programs)
 
 _compiled: dict[object, CompiledRoute] = {}
 """A nested route is found by identity, since comparing it is slow. An entry keeps its route, and so its id, alive."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gearshift.forecast.attempts import AttemptEstimate, estimate_attempt
-from gearshift.forecast.compiled_route import CompiledRoute, compile_route, programs_for
+from gearshift.forecast.compiled_route import CompiledRoute, compile_route
 from gearshift.forecast.learning.estimates import normal_tail
 from gearshift.forecast.lookahead import lookahead_seconds
-from gearshift.forecast.program import AttemptDistribution, ModelLayout, Node, Placement, RouteScore, Scenario, singles
+from gearshift.forecast.program import RouteScore, singles
+from gearshift.forecast.scorer import RouteScorer
 from gearshift.forecast.stats import ModelStats
 from gearshift.forecast.step_profile import StepProfile
 from gearshift.models.endpoints import Endpoint
@@ -21,40 +20,8 @@ from gearshift.types.model import Lane
 from gearshift.types.policy import Forecast
 from gearshift.types.routes import Backstop, Route, Single
 
-if TYPE_CHECKING:
-    from gearshift.forecast.simulation import Simulation
-
-_REMEMBERED_SCORES = 64
 _ALL_BUT_SURE = 2.6
 """Standard deviations, which leave a chance of one in 200."""
-
-
-class _RouteScorer:
-    """Where routes that name the same lanes and models are simulated."""
-
-    def __init__(self, scenario: Scenario, layout: ModelLayout) -> None:
-        self._scenario = scenario
-        self._programs = programs_for(layout)
-        self._known = _scores(scenario)
-        self._simulation: Simulation | None = None
-
-    def score(self, compiled: CompiledRoute) -> RouteScore:
-        node = self._programs[compiled]
-        if (score := self._known.get(node)) is None:
-            score = self._simulate().score(node)
-            if len(self._known) < _REMEMBERED_SCORES:
-                self._known[node] = score
-        return score
-
-    def false_accept_rate(self, compiled: CompiledRoute) -> float:
-        return self._simulate().false_accept_rate(self._programs[compiled])
-
-    def _simulate(self) -> Simulation:
-        if self._simulation is None:
-            from gearshift.forecast.simulation import Simulation
-
-            self._simulation = Simulation(self._scenario)
-        return self._simulation
 
 
 class Forecaster:
@@ -68,7 +35,7 @@ class Forecaster:
         self._estimates: dict[tuple[Endpoint, Lane], AttemptEstimate] = {}
         self._bases: dict[str, tuple[bool, tuple[Any, ...]]] = {}
         self._blind_spot = self._errors.blind_spot(step.check)
-        self._scorers: dict[tuple[Single, ...], _RouteScorer] = {}
+        self._scorers: dict[tuple[Single, ...], RouteScorer] = {}
 
     def forecast(self, route: Route | str) -> Forecast:
         compiled, step = self._compile(route), self.step
@@ -166,74 +133,27 @@ class Forecaster:
 
     def _estimate(self, route: Single) -> AttemptEstimate:
         endpoint = self.step.endpoint(route)
-        key = endpoint, route.lane or endpoint.lane
-        if (estimate := self._estimates.get(key)) is None:
-            estimate = self._estimates[key] = estimate_attempt(self._stats, self.step, *key)
+        return self._estimate_on(endpoint, route.lane or endpoint.lane)
+
+    def _estimate_on(self, endpoint: Endpoint, lane: Lane) -> AttemptEstimate:
+        if (estimate := self._estimates.get((endpoint, lane))) is None:
+            estimate = self._estimates[endpoint, lane] = estimate_attempt(self._stats, self.step, endpoint, lane)
         return estimate
 
-    def _scorer(self, compiled: CompiledRoute) -> _RouteScorer:
+    def _scorer(self, compiled: CompiledRoute) -> RouteScorer:
         if (scorer := self._scorers.get(compiled.variants)) is None:
             step = self.step
-            named = [*map(_first_model, step.endpoints), *compiled.variants]
-            usual = {step.endpoint(each): replace(each, lane=None) if each.lane else each for each in named}
-            models = list(usual)
-            slots = {(each, each.lane): slot for slot, each in enumerate(models)}
-            attempts, placements = [self._estimate(each).distribution for each in usual.values()], []
-            for single in named:
-                endpoint = step.endpoint(single)
-                slot = slots.setdefault((endpoint, single.lane or endpoint.lane), len(slots))
-                if slot == len(attempts):
-                    attempts.append(self._estimate(single).distribution)
-                host, places = endpoint.profile.host, endpoint.profile.concurrency or math.inf
-                placements.append(
-                    (single, Placement(slot, models.index(endpoint), host or endpoint.name, places, bool(host)))
-                )
-            layout = ModelLayout(tuple(placements), step.check is not None, step.typed, step.toolset is not None)
-            scorer = self._scorers[compiled.variants] = _RouteScorer(self._scenario(attempts, models), layout)
+            lineup = self._stats.lineup(
+                tuple(step.endpoints),
+                tuple(map(tuple, step.endpoints.values())),
+                compiled.variants,
+                checked=step.check is not None,
+                typed=step.typed,
+                tools=step.toolset is not None,
+            )
+            attempts = [self._estimate_on(*slot).distribution for slot in lineup.slots]
+            scorer = self._scorers[compiled.variants] = RouteScorer(lineup, attempts, step, self._errors)
         return scorer
-
-    def _scenario(self, distributions: list[AttemptDistribution], models: list[Endpoint]) -> Scenario:
-        """Rounded to well within what is known, so that steps which are much alike share their scores."""
-        step, correlation = self.step, self._errors.correlation
-        check_miss_rate = _round(self._errors.check_miss_rate(step.check), 0.1)
-        deadline, due = _round(step.seconds_left, 0.02), _round(step.first_token_left, 0.02)
-        correlations = (
-            round(correlation.within, 2),
-            round(correlation.across * 25) / 25,
-            round(correlation.length_correlation, 1),
-        )
-        rejected = tuple(map(step.rejected.count, models))
-        return Scenario(
-            tuple(map(_rounded, distributions)), rejected, *correlations, check_miss_rate, deadline, min(deadline, due)
-        )
-
-
-_first_model = lru_cache(maxsize=256)(Single)
-
-
-@lru_cache(maxsize=128)
-def _scores(scenario: Scenario) -> dict[Node, RouteScore]:
-    """Where the scores of routes in such a scenario are kept."""
-    return {}
-
-
-def _rounded(distribution: AttemptDistribution) -> AttemptDistribution:
-    common, own, doubt = (round(each * 25) / 25 for each in (distribution.common, distribution.own, distribution.doubt))
-    wrong = 1 / (1 + _round(1 / distribution.wrong - 1, 0.08))
-    return AttemptDistribution(
-        _round(distribution.median, 0.04),
-        common,
-        own,
-        doubt,
-        wrong,
-        _round(distribution.prompt_usd, 0.1),
-        _round(distribution.reply_usd, 0.1),
-    )
-
-
-def _round(value: float, step: float) -> float:
-    """To the nearest of a ladder of values that are a share `step` apart."""
-    return math.exp(round(math.log(value) / step) * step) if 0 < value < math.inf else value
 
 
 def _z(limit: float, median: float, spread: float) -> float:

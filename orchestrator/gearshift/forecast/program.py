@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
@@ -79,7 +79,7 @@ class Placement(NamedTuple):
 class ModelLayout(NamedTuple):
     """Everything that a route's moves depend on."""
 
-    placements: tuple[tuple[Single, Placement], ...]
+    placements: Mapping[Single, Placement]
     checked: bool
     typed: bool
     tools: bool
@@ -102,8 +102,7 @@ class CallNode:
 
 @dataclass(frozen=True, eq=False)
 class RaceNode:
-    first: Node
-    second: Node
+    parts: tuple[Node, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +177,7 @@ def to_program(route: Route, layout: ModelLayout) -> Node:
 
 class _Compiler:
     def __init__(self, layout: ModelLayout, keyed: bool) -> None:
-        self._placements = dict(layout.placements)
+        self._placements = layout.placements
         self._checked = layout.checked
         self._tools = layout.tools
         self._comparable = layout.typed or keyed
@@ -194,18 +193,18 @@ class _Compiler:
                     self._later(leg, beside) if at else self.compile(leg, ahead, beside)
                     for at, leg in enumerate(route.routes)
                 )
-                return _fold(SequenceNode, [first, *(_node(PartNode, each, _MENDING) for each in rest)])
+                return _in_turn([first, *(_node(PartNode, each, _MENDING) for each in rest)])
             case Cascade():
                 # The widest rung is numbered first, so that it is the same moves as that race on its own.
                 rungs = sorted(enumerate(route.routes), key=lambda rung: -len(list(rung[1].tiers())))
                 nodes = {at: self.compile(rung, defaultdict(list) if at else ahead, beside) for at, rung in rungs}
-                return _fold(SequenceNode, [nodes[at] for at in sorted(nodes)])
+                return _in_turn([nodes[at] for at in sorted(nodes)])
             case Race():
                 parts = self._side_by_side(route.routes, ahead, beside)
                 if route.agree > 1:
                     return _node(VoteNode, parts, route.agree, self._comparable)
                 alike = groupby(zip(route.routes, parts, strict=True), key=lambda pair: pair[0])
-                return _fold(RaceNode, [_fold(RaceNode, [part for _, part in group]) for _, group in alike])
+                return _at_once([_at_once([part for _, part in group]) for _, group in alike])
             case Backstop():
                 return _node(BackstopNode, *self._side_by_side(route.routes, ahead, beside))
             case Council():
@@ -241,7 +240,7 @@ class _Compiler:
         parts = self._side_by_side(drafts, ahead, beside, share)
         shortcut = None
         if share == 1 and self._checked:
-            shortcut = _fold(RaceNode, parts)
+            shortcut = _at_once(parts)
         elif share == 1 and route.drafts > 1:
             shortcut = _node(VoteNode, parts, math.ceil(_CLEAR_MAJORITY * route.drafts), self._comparable)
         writer = self._later(Single(route.refiner), beside)
@@ -257,5 +256,9 @@ class _Compiler:
         return tuple(self.compile(route, ahead, beside, share) for route in routes)
 
 
-def _fold(kind: type[RaceNode | SequenceNode], parts: Sequence[Node]) -> Node:
-    return reduce(lambda first, second: _node(kind, first, second), parts)
+def _at_once(parts: Sequence[Node]) -> Node:
+    return _node(RaceNode, tuple(parts)) if len(parts) > 1 else parts[0]
+
+
+def _in_turn(parts: Sequence[Node]) -> Node:
+    return reduce(lambda first, second: _node(SequenceNode, first, second), parts)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ _SAME_WORDS = 0.5
 """The chance that right answers to a step match as free text."""
 _SPOTS_RIGHT_DRAFT = 0.7
 """The chance that a merge takes up a right draft where it would have been wrong alone."""
+_FLOAT = np.dtype(np.float32)
 _NEVER = np.float32(np.inf)
 _DELAYS = np.array([_NEVER, 0], dtype=np.float32)
 
@@ -98,9 +99,9 @@ def _spreads(
 def _verdicts(
     model: int, number: int, within: float, across: float, wrong: float, miss_threshold: float
 ) -> tuple[Array, Array]:
-    """Whether a draft is right, and how long after its end it is accepted: at once, or never."""
+    """How long after its end a draft is accepted, and is right: at once, or never."""
     right = _badness(model, number, within, across) < -_quantile(wrong)
-    return right, _DELAYS.take(right | (_visibility(model, number) < miss_threshold))
+    return _DELAYS.take(right | (_visibility(model, number) < miss_threshold)), _DELAYS.take(right)
 
 
 def _below(z: Array) -> Array:
@@ -134,15 +135,16 @@ class _Samples(NamedTuple):
     end: Array
     won: Array
     """When it had an accepted answer; infinite if it never did."""
-    right: Array
+    solved: Array
+    """The same if that answer was right, and later otherwise."""
     upfront: Array | float
     """Dollars for prompts."""
     running: Array
     """Dollars for replies, which a cancelled route pays only in part."""
 
-    def paid_by(self, moment: Array) -> Array:
-        paid: Array = self.running * np.minimum(moment, self.end) / self.end
-        return paid
+    @property
+    def right(self) -> Array:
+        return self.solved <= self.end
 
 
 class Simulation:
@@ -151,26 +153,23 @@ class Simulation:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._sampled: dict[Node, _Samples] = {}
-        # numpy compares two arrays several times faster than an array and a number.
-        self._due, self._deadline = (np.full(_SAMPLES, each, np.float32) for each in (scenario.due, scenario.deadline))
+        # numpy takes the lesser of two arrays several times faster than that of an array and a number.
+        self._deadline = np.full(_SAMPLES, scenario.deadline, np.float32)
         self._miss_threshold = _quantile(scenario.check_miss_rate) if scenario.check_miss_rate < 1 else math.inf
         self._weights = (
             _weights_after_rejections(scenario, self._miss_threshold) if any(scenario.rejected) else _WEIGHTS
         )
 
     def score(self, node: Node) -> RouteScore:
-        scenario, samples, mean = self._scenario, self._sample(node), self._weights.dot
-        seconds, running, late = float(mean(samples.end)), float(mean(samples.running)), 0.0
-        if scenario.due == math.inf:
-            right = float(mean(samples.right))
-        else:
-            overdue = samples.end > self._due
-            right, late = float(mean(samples.right > overdue)), min(float(mean(overdue)), 1.0)
-        if late and scenario.deadline < math.inf:
-            unhurried, seconds = seconds, float(mean(np.minimum(samples.end, self._deadline)))
-            running *= seconds / unhurried
-        upfront = samples.upfront if isinstance(samples.upfront, float) else float(mean(samples.upfront))
-        return RouteScore(seconds, upfront + running, max(0.0, 1 - right - late), late)
+        scenario, mean = self._scenario, self._weights.dot
+        end, _, solved, upfront, running = self._sample(node)
+        stop = np.minimum(end, self._deadline) if scenario.deadline < math.inf else end
+        due = np.minimum(stop, scenario.due) if scenario.due < scenario.deadline else stop
+        seconds, right = float(mean(stop)), float(mean((solved <= due).astype(_FLOAT)))
+        late = 0.0 if due is end else min(float(mean((end > due).astype(_FLOAT))), 1.0)
+        usd = float(mean(running)) * (seconds / float(mean(end)) if late else 1)
+        usd += upfront if isinstance(upfront, float) else float(mean(upfront))
+        return RouteScore(seconds, usd, max(0.0, 1 - right - late), late)
 
     def false_accept_rate(self, node: Node) -> float:
         """The chance that an accepted answer is wrong."""
@@ -183,17 +182,15 @@ class Simulation:
             match node:
                 case CallNode():
                     samples = self._call(node, self._scenario.distributions[node.slot])
-                case RaceNode():
-                    samples = _race(self._sample(node.first), self._sample(node.second))
                 case SequenceNode():
                     samples = _sequence(self._sample(node.first), self._sample(node.second))
-                case PartNode(share=share):
-                    end, won, right, upfront, running = self._sample(node.whole)
-                    samples = _Samples(end * share, won * share, right, upfront * share, running * share)
+                case RaceNode():
+                    samples = _race([self._sample(part) for part in node.parts])
+                case PartNode():
+                    samples = _scaled(self._sample(node.whole), node.share)
                 case BackstopNode():
-                    samples = _backstop(
-                        self._sample(node.preferred), self._sample(node.backup), self._scenario.deadline
-                    )
+                    cutoff = self._deadline - handover_seconds(self._scenario.deadline)
+                    samples = _backstop(self._sample(node.preferred), self._sample(node.backup), cutoff)
                 case VoteNode():
                     samples = _vote([self._sample(part) for part in node.parts], node)
                 case MergeNode():
@@ -202,61 +199,66 @@ class Simulation:
         return samples
 
     def _call(self, call: CallNode, distribution: AttemptDistribution) -> _Samples:
-        scenario, draft = self._scenario, (call.model, call.number)
-        time, length = _spreads(
-            *draft, distribution.common, distribution.own, distribution.doubt, scenario.length_correlation
-        )
-        right, delay = _verdicts(*draft, scenario.within, scenario.across, distribution.wrong, self._miss_threshold)
-        end = time * (distribution.median * call.stretch)
+        scenario, model, number = self._scenario, call.model, call.number
+        median, common, own, doubt, wrong, prompt_usd, reply_usd = distribution
+        time, length = _spreads(model, number, common, own, doubt, scenario.length_correlation)
+        accepted, right = _verdicts(model, number, scenario.within, scenario.across, wrong, self._miss_threshold)
+        end = time * (median * call.stretch)
         if call.after:
             end += self._sample(call.after).end
-        return _Samples(
-            end, end + delay, right, distribution.prompt_usd, length * (distribution.reply_usd * call.share)
-        )
+        return _Samples(end, end + accepted, end + right, prompt_usd, length * (reply_usd * call.share))
 
     def _merge(self, node: MergeNode) -> _Samples:
-        drafts, writer = [self._sample(part) for part in node.parts], self._sample(node.writer)
+        drafts, writer = [self._sample(part) for part in node.parts], _scaled(self._sample(node.writer), node.calls)
         gathered = np.minimum(np.sort([draft.end for draft in drafts], axis=0)[node.quorum - 1], node.patience)
         hinted = np.any([draft.right & (draft.end <= gathered) for draft in drafts], axis=0)
-        right = writer.right | (hinted & _happens("spots", _SPOTS_RIGHT_DRAFT))
-        won = np.where(right | (writer.won < _NEVER), writer.end * node.calls, _NEVER)
-        merged = _Samples(writer.end * node.calls, won, right, writer.upfront * node.calls, writer.running * node.calls)
+        solved = np.minimum(writer.solved, _only(hinted & _happens("spots", _SPOTS_RIGHT_DRAFT), writer.end))
+        merged = writer._replace(won=np.minimum(writer.won, solved), solved=solved)
 
-        early = self._sample(node.shortcut) if node.shortcut else None
-        won = np.where(early.won <= gathered, early.won, _NEVER) if early else np.full_like(gathered, _NEVER)
-        right = (won < _NEVER) & (early.right if early else False)
-        drafted = _together(drafts, np.minimum(won, gathered), won, right)
-        return _sequence(drafted, merged)
-
-
-def _together(parts: Sequence[_Samples], end: Array, won: Array, right: Array) -> _Samples:
-    """Routes that start at once, and are all stopped at `end`."""
-    upfront, running = parts[0].upfront, parts[0].paid_by(end)
-    for samples in parts[1:]:
-        upfront, running = upfront + samples.upfront, running + samples.paid_by(end)
-    return _Samples(end, won, right, upfront, running)
+        won = solved = np.full_like(gathered, _NEVER)
+        if node.shortcut:
+            early = self._sample(node.shortcut)
+            won = _only(early.won <= gathered, early.won)
+            solved = _only(early.right, won)
+        return _sequence(_together(drafts, won, solved, gathered), merged)
 
 
-def _race(a: _Samples, b: _Samples) -> _Samples:
-    first, won = a.won <= b.won, np.minimum(a.won, b.won)
-    return _together((a, b), np.minimum(won, np.maximum(a.end, b.end)), won, (first & a.right) | (~first & b.right))
+def _only(where: Array, moment: Array) -> Array:
+    """The moment on some steps, and never on the rest."""
+    later: Array = moment + _DELAYS.take(where)
+    return later
 
 
-def _backstop(preferred: _Samples, backup: _Samples, deadline: float) -> _Samples:
-    cutoff = np.float32(deadline - handover_seconds(deadline))
+def _scaled(whole: _Samples, share: float) -> _Samples:
+    end, won, solved, upfront, running = whole
+    return _Samples(end * share, won * share, solved * share, upfront * share, running * share)
+
+
+def _together(parts: Sequence[_Samples], won: Array, solved: Array, latest: Array) -> _Samples:
+    """Routes that start at once. All are stopped when the whole has won, or else at `latest`."""
+    end = np.minimum(won, latest)
+    paid = [np.minimum(end, each.end) / each.end * each.running for each in parts]
+    return _Samples(end, won, solved, sum([each.upfront for each in parts], 0.0), sum(paid[1:], paid[0]))
+
+
+def _race(parts: Sequence[_Samples]) -> _Samples:
+    ends, wins, solutions, _, _ = zip(*parts, strict=True)
+    return _together(parts, reduce(np.minimum, wins), reduce(np.minimum, solutions), reduce(np.maximum, ends))
+
+
+def _backstop(preferred: _Samples, backup: _Samples, cutoff: Array) -> _Samples:
     fallback = np.maximum(backup.won, np.minimum(preferred.end, cutoff))
     first, won = preferred.won <= fallback, np.minimum(preferred.won, fallback)
-    end = np.minimum(won, np.maximum(preferred.end, backup.end))
-    return _together((preferred, backup), end, won, np.where(first, preferred.right, backup.right))
+    solved = _only((first & preferred.right) | (~first & backup.right), won)
+    return _together((preferred, backup), won, solved, np.maximum(preferred.end, backup.end))
 
 
 def _sequence(a: _Samples, b: _Samples) -> _Samples:
-    failed = a.won == _NEVER
-    goes_on = failed.astype(np.float32)
+    goes_on = (a.won > a.end).astype(_FLOAT)
     return _Samples(
         a.end + goes_on * b.end,
         np.minimum(a.won, a.end + b.won),
-        a.right | (failed & b.right),
+        np.minimum(a.solved, a.end + b.solved),
         a.upfront + goes_on * b.upfront,
         a.running + goes_on * b.running,
     )
@@ -264,10 +266,10 @@ def _sequence(a: _Samples, b: _Samples) -> _Samples:
 
 def _vote(parts: Sequence[_Samples], node: VoteNode) -> _Samples:
     won, right = np.array([samples.won for samples in parts]), np.array([samples.right for samples in parts])
-    rightly = np.sort(np.where(right, won, _NEVER), axis=0)[node.votes - 1]
-    wrongly = np.sort(np.where(~right & _happens("same mistake", _SAME_MISTAKE), won, _NEVER), axis=0)[node.votes - 1]
+    rightly = np.sort(_only(right, won), axis=0)[node.votes - 1]
+    wrongly = np.sort(_only(~right & _happens("same mistake", _SAME_MISTAKE), won), axis=0)[node.votes - 1]
     agreed = np.minimum(rightly, wrongly)
     if not node.comparable:
-        agreed = np.where(_happens("same words", _SAME_WORDS), agreed, _NEVER)
-    end = np.minimum(agreed, np.max([samples.end for samples in parts], axis=0))
-    return _together(parts, end, agreed, (agreed < _NEVER) & (rightly <= wrongly))
+        agreed = _only(_happens("same words", _SAME_WORDS), agreed)
+    latest = np.max([samples.end for samples in parts], axis=0)
+    return _together(parts, agreed, np.maximum(agreed, rightly), latest)

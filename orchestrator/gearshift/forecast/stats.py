@@ -20,6 +20,7 @@ from gearshift.forecast.learning.error_model import FeedbackObservation
 from gearshift.forecast.learning.features import Features
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord, Store
+from gearshift.forecast.lineup import Lineup
 from gearshift.forecast.probes import ProbeAllowance
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.pool import ModelPool
@@ -37,6 +38,7 @@ _READING_SPEEDUP_ON_HOST = 10
 _FLEX_SPREAD = 1.0
 """The believed variance of log first-token time on the flex lane, whose queue is anyone's guess."""
 _REMEMBERED_RUNS = 2_000
+_REMEMBERED_LINEUPS = 32
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -62,6 +64,7 @@ class ModelStats:
         self._last_asks: dict[Endpoint, Message] = {}
         self._caches = PromptCaches()
         self.probes = ProbeAllowance()
+        self.lineup = lru_cache(maxsize=_REMEMBERED_LINEUPS)(Lineup)
         self.steps_routed = 0
         self._last_called: dict[Endpoint, int] = {}
         self._running: dict[str, dict[str, StepRecord]] = {}

@@ -6,7 +6,20 @@ import anyio
 import pytest
 from tests.core.routing.world import TASK, agent_with, forecast, is_right, model, sometimes_wrong, teach
 
-from gearshift import Budget, Cascade, Council, Ensemble, Message, Model, Orchestrator, Prior, Race, Single, Specialist
+from gearshift import (
+    Backstop,
+    Budget,
+    Cascade,
+    Council,
+    Ensemble,
+    Message,
+    Model,
+    Orchestrator,
+    Prior,
+    Race,
+    Single,
+    Specialist,
+)
 from gearshift.backend import Backend, Price, Profile
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -260,3 +273,20 @@ async def test_without_a_check_a_cascade_earns_nothing():
     agent = agent_with()
 
     assert (await forecast(agent, Cascade("fast", "standard"))).risk == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("nest", [Race, Cascade, lambda race: Backstop(Single("planner"), race)])
+async def test_a_right_draft_that_loses_an_unchecked_race_earns_nothing(nest):
+    quick, slow = (Prior(first_token=seconds, tokens_per_second=1e4, error_rate=0.5) for seconds in (0.01, 1e5))
+    agent = agent_with(model("f", prior=quick), planner=model("p", prior=slow))
+    raced = await forecast(agent, nest(Race("fast", "fast", "fast")), budget=Budget(seconds=5))
+
+    assert raced.p_wrong == pytest.approx(0.5, abs=0.03)
+
+
+async def test_words_learned_from_ascii_asks_count_in_other_asks():
+    agent = agent_with(model("f", lambda task: "wrong" if "snake_case" in task else "right"))
+    await teach(agent, "fast", [f"{kind}? {number}" for number in range(30) for kind in ("snake_case", "plain_words")])
+    hard, easy = [await forecast(agent, "fast", f"{kind}? \u00e9") for kind in ("snake_case", "plain_words")]
+
+    assert hard.p_wrong > easy.p_wrong + 0.2
