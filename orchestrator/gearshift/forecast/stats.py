@@ -15,23 +15,22 @@ from typing import get_args
 from gearshift._util import threads
 from gearshift._util.forking import fork_safe_lock
 from gearshift.errors import ConfigError
-from gearshift.forecast.lanes import PromptCaches, latest_ask, on_lane
 from gearshift.forecast.learning.error_model import FeedbackObservation
 from gearshift.forecast.learning.features import Features
 from gearshift.forecast.learning.latency import CallObservation, LatencyModel
 from gearshift.forecast.learning.state import LearnedState, Observation, StepRecord, Store
 from gearshift.forecast.lineup import Lineup
+from gearshift.forecast.priors import on_lane, prior_of
 from gearshift.forecast.probes import ProbeAllowance
+from gearshift.forecast.prompt_caches import PromptCaches, latest_ask
 from gearshift.models.endpoints import Endpoint
 from gearshift.models.pool import ModelPool
 from gearshift.telemetry.spans import Span
 from gearshift.types.backend import Purpose, Request
 from gearshift.types.messages import Message, message_tokens
-from gearshift.types.model import Lane, Prior
+from gearshift.types.model import Lane
 from gearshift.types.policy import Outcome
 
-_PRIORS = {"standard": (0.8, 80.0, 0.10), "fast": (0.3, 400.0, 0.25), "planner": (2.0, 50.0, 0.07)}
-"""First-token seconds, tokens a second and error rate. A model in several tiers takes the first of them here."""
 _READING_SPEEDUP = 100
 _READING_SPEEDUP_ON_HOST = 10
 """How many times faster than it writes a model reads: at a provider, and on a processor of our own."""
@@ -73,7 +72,7 @@ class ModelStats:
     async def prepare(self, pool: ModelPool, *, simulate: bool) -> None:
         """Do in a thread whatever would otherwise hold up a first decision."""
         if not self._priors:
-            self._priors = {endpoint: _prior(endpoint, pool) for endpoint in pool.endpoints}
+            self._priors = {endpoint: prior_of(endpoint, pool) for endpoint in pool.endpoints}
         if self._unloaded:
             await threads.in_thread(self._load)
         if simulate and not self._simulating:
@@ -242,19 +241,3 @@ def _key(endpoint: Endpoint, lane: Lane | None) -> str:
 def _sort_of(purpose: Purpose) -> str:
     """Drafts and refined answers are as long as any other answer."""
     return purpose if purpose in ("plan", "distill") else "step"
-
-
-def _prior(endpoint: Endpoint, pool: ModelPool) -> tuple[float, float, float]:
-    """The user's word, else the backend's, else the tier's. A specialist's own model counts as fast.
-
-    The user speaks of the model's usual lane, and the others of the standard one.
-    """
-    tier = next((tier for tier in _PRIORS if endpoint in pool.own(tier)), "fast")
-    first_token, rate, error_rate = _overridden(_PRIORS[tier], endpoint.profile.prior)
-    return _overridden((*on_lane(first_token, rate, "standard", endpoint.lane), error_rate), endpoint.model.prior)
-
-
-def _overridden(belief: tuple[float, float, float], prior: Prior | None) -> tuple[float, float, float]:
-    stated = (prior.first_token, prior.tokens_per_second, prior.error_rate) if prior else belief
-    first_token, rate, error_rate = (old if new is None else new for old, new in zip(belief, stated, strict=True))
-    return first_token, rate, error_rate

@@ -1,4 +1,4 @@
-"""What is believed of a model's lanes until they have been seen, and which lane holds a conversation's cache."""
+"""Which lane holds a conversation's prompt cache, and how much of the prompt is in it."""
 
 from __future__ import annotations
 
@@ -8,16 +8,8 @@ from collections.abc import Sequence
 from gearshift.types.messages import Message, message_tokens
 from gearshift.types.model import Lane
 
-_SPEEDS: dict[Lane, tuple[float, float]] = {"standard": (1, 1), "priority": (1, 2), "flex": (50, 1)}
-"""First-token time and token rate, over the standard lane's."""
 _SMALLEST_CACHED = 1_024
 _REMEMBERED_PROMPTS = 4_096
-
-
-def on_lane(first_token: float, tokens_per_second: float, source: Lane, lane: Lane) -> tuple[float, float]:
-    """The speeds to expect on `lane`, from those on `source`."""
-    (start_before, rate_before), (start, rate) = _SPEEDS[source], _SPEEDS[lane]
-    return first_token * start / start_before, tokens_per_second * rate / rate_before
 
 
 def latest_ask(messages: Sequence[Message]) -> Message:
