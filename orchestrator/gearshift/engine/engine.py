@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import anyio
 
-from gearshift._util import imports
 from gearshift._util.loop_local import LoopLocal
 from gearshift._util.text import as_text, to_jsonable
 from gearshift._util.threads import in_thread
@@ -43,9 +42,6 @@ from gearshift.types.plan import Plan
 from gearshift.types.result import Result
 from gearshift.types.routes import Single
 
-_SIMULATOR = "gearshift.forecast.simulation"
-"""The module that brings in numpy, which is slow to import."""
-
 
 class Engine:
     """What an orchestrator's runs share, and the means of starting one."""
@@ -58,14 +54,18 @@ class Engine:
         self._unchecked_state = config.state
 
     async def open(self) -> None:
-        """Warm up for runs of any kind, but leave the simulator loading if a plain run is sure not to need it."""
-        config = self.config
+        """Warm up for runs of any kind. The simulator loads while connections are opened and local models start."""
         try:
-            await self.warm(simulate=bool(config.checks or config.state) or config.policy.name != "adaptive")
+            await self.pool.load()
+            simulator = asyncio.ensure_future(self.config.stats.prepare(self.pool, simulate=True))
+            try:
+                await self.pool.warm()
+            finally:
+                await simulator  # even on failure, so that the process does not exit in the middle of an import
+            await self.warm()
         except BaseException:
             await self.pool.aclose()
             raise
-        imports.preload(_SIMULATOR)  # last, since it would slow the rest of warm-up
 
     async def warm(self, *, simulate: bool = True) -> None:
         await self.config.stats.prepare(await self.pool.warm(), simulate=simulate)
