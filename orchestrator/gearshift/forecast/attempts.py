@@ -87,7 +87,7 @@ def estimate_attempt(stats: ModelStats, step: StepProfile, endpoint: Endpoint, l
     if price := endpoint.price(lane):
         prompt_usd = turns * price.of(Usage(input=round(prompt / turns), cached=round(cached / turns)))
         reply_usd = tokens * price.output / 1e6
-    wrong = stats.error_rate(endpoint, step.features)
+    wrong = _error_rate(stats, step, endpoint)
     if step.only_form_is_judged:
         wrong += (1 - wrong) * stats.learned.share(f"invalid {endpoint.name}")
     distribution = AttemptDistribution(
@@ -123,11 +123,25 @@ def _judged(learned: LearnedState, step: StepProfile, endpoint: Endpoint) -> flo
     return errors.judged.get(endpoint.name, 0)
 
 
+def _counterpart(step: StepProfile, endpoint: Endpoint) -> Endpoint:
+    """The standard model for the fast one, and the fast for the standard. Any other is its own."""
+    fast, standard = step.endpoints["fast"][0], step.endpoints["standard"][0]
+    return standard if endpoint is fast else fast if endpoint is standard else endpoint
+
+
+def _error_rate(stats: ModelStats, step: StepProfile, endpoint: Endpoint) -> float:
+    """Under a check only the model that opens a step is well measured, so each record is read beside the other."""
+    wrong = stats.error_rate(endpoint, step.features)
+    if step.check is None:
+        return wrong
+    own, other = ((each.name, stats.prior_error_rate(each)) for each in (endpoint, _counterpart(step, endpoint)))
+    return stats.learned.errors.regression.beside(wrong, own, other)
+
+
 def _reply_tokens(stats: ModelStats, step: StepProfile, endpoint: Endpoint, latency: LatencyModel) -> float:
     """Until the fast or the standard model has been heard, it is believed to write as much as the other."""
     if "step" not in latency.lengths:
-        fast, standard = step.endpoints["fast"][0], step.endpoints["standard"][0]
-        latency = stats.latency({fast: standard, standard: fast}.get(endpoint, endpoint))
+        latency = stats.latency(_counterpart(step, endpoint))
     return latency.growth.factor(step.ask_tokens) * latency.length("step").mean
 
 

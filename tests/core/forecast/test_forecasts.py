@@ -290,3 +290,18 @@ async def test_words_learned_from_ascii_asks_count_in_other_asks():
     hard, easy = [await forecast(agent, "fast", f"{kind}? \u00e9") for kind in ("snake_case", "plain_words")]
 
     assert hard.p_wrong > easy.p_wrong + 0.2
+
+
+@pytest.mark.parametrize(("tries", "stronger"), [(4, "standard"), (100, "fast")])
+async def test_it_takes_more_than_bad_luck_to_make_the_standard_model_look_the_weaker(tries, stronger):
+    def wrong_once_in(count):
+        answers = itertools.cycle(["wrong", *["right"] * (count - 1)])
+        return lambda task: next(answers)
+
+    agent = agent_with(model("f", wrong_once_in(6)), model("s", wrong_once_in(2)))
+    for tier, runs in (("fast", 30), ("standard", tries)):
+        for _ in range(runs):
+            await agent.run(TASK, route=tier, check=is_right)
+    errors = {tier: (await forecast(agent, tier, check=is_right)).p_wrong for tier in ("fast", "standard")}
+
+    assert min(errors, key=errors.get) == stronger

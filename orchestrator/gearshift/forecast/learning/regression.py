@@ -15,6 +15,9 @@ from gearshift.forecast.learning.stored import stored_as
 
 _DRIFT = 0.00002
 """Added to the doubt about a model's overall rate with each answer, so that answers fade over about 500."""
+_LEVEL_VARIANCE = 1.5
+_GAP_VARIANCE = 0.5
+"""The doubt about how far apart two models are, in log odds. It is small, since a hard job is hard for both."""
 _DIFFICULTY_LOG_ODDS = 1.5
 _RECENT_ASKS = 4_096
 _REMEMBERED_ASKS = 2_048
@@ -68,7 +71,7 @@ class ModelWeights:
     """One model's log odds of being wrong on a usual ask, and what makes an ask hard for it alone."""
 
     level: float
-    variance: float = 1.5
+    variance: float = _LEVEL_VARIANCE
     weights: Coefficients = field(default_factory=Coefficients)
 
 
@@ -101,6 +104,23 @@ class Regression:
 
     def usual(self, name: str, prior: float) -> float:
         return _chance(self.models[name].level) if name in self.models else prior
+
+    def beside(self, chance: float, own: tuple[str, float], other: tuple[str, float]) -> float:
+        """A model's chance, given another's record too. Each is a name and a prior.
+
+        A few unlucky answers can make the stronger of two look the weaker. It would then be passed over, and never
+        put right. So records that are closer than their priors are moved apart, each as far as it is in doubt.
+        """
+        (level, doubt), (other_level, other_doubt) = self._level(*own), self._level(*other)
+        believed = log_odds(other[1]) - log_odds(own[1])
+        surprise = other_level - level - believed
+        if surprise * believed >= 0:
+            return chance
+        return _chance(log_odds(chance) + surprise * doubt / (doubt + other_doubt + _GAP_VARIANCE))
+
+    def _level(self, name: str, prior: float) -> tuple[float, float]:
+        record = self.models.get(name)
+        return (record.level, record.variance) if record else (log_odds(prior), _LEVEL_VARIANCE)
 
     def learn(
         self, name: str, prior: float, features: Features, surprise: float, forecast: Prediction, *, fresh: bool
