@@ -37,7 +37,7 @@ _compiled: dict[object, CompiledRoute] = {}
 
 
 def compile_route(route: Route | str) -> CompiledRoute:
-    key: object = route if type(route) is str else id(route)
+    key: object = route if isinstance(route, str) else id(route)
     if type(route) is Single:
         key = route.tier, route.lane, route.index, route.lookahead
     if (compiled := _compiled.get(key)) is None:

@@ -305,3 +305,17 @@ async def test_it_takes_more_than_bad_luck_to_make_the_standard_model_look_the_w
     errors = {tier: (await forecast(agent, tier, check=is_right)).p_wrong for tier in ("fast", "standard")}
 
     assert min(errors, key=errors.get) == stronger
+
+
+async def test_names_of_a_str_subclass_are_not_mistaken_for_one_another():
+    """A policy that draws its routes with numpy has such names, and each is freed before the next is made."""
+
+    class Name(str):
+        pass
+
+    def policy(context):
+        for name in ["ensemble", "fast"] * 20:
+            assert context.forecast(Name(name)) == context.forecast(name)
+        return "standard"
+
+    assert (await agent_with(policy=policy).run(TASK)).status == "ok"
