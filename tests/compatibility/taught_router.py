@@ -12,7 +12,7 @@ from pathlib import Path
 
 import looptime
 
-from gearshift import Budget, Cascade, Ensemble, ModelError, Orchestrator, Race, tool
+from gearshift import Budget, Cascade, Ensemble, ModelError, Orchestrator, Race, Relay, tool
 from gearshift.backend import Usage
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -80,6 +80,7 @@ async def teach(state):
                 result = await agent.run(task, **options)
                 result.feedback(correct="wrong" not in (result.output or "wrong"))
             await agent.run(TASKS[0], route=Cascade("fast", "standard"), check=is_right, run_id="open", journal=None)
+            await agent.run(TASKS[1], route=Relay("fast", "standard"), check=is_right, run_id="relay", journal=None)
     return await forecasts(state)
 
 
@@ -89,6 +90,7 @@ if __name__ == "__main__":
         found = runner.run(teach(folder))
         with closing(sqlite3.connect(Path(folder, "learning.sqlite"), isolation_level=None)) as connection:
             connection.execute("DELETE FROM runs WHERE steps = ?", [b"[]"])
-            connection.execute("VACUUM INTO ?", [str(Path(sys.argv[1], "learning-v1.sqlite"))])
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            connection.execute("VACUUM INTO ?", [str(Path(sys.argv[1], f"learning-v{version}.sqlite"))])
     lines = (f" {json.dumps(name)}: {json.dumps(figures)}" for name, figures in found.items())
-    Path(sys.argv[1], "forecasts-v1.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    Path(sys.argv[1], f"forecasts-v{version}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,4 +1,4 @@
-"""What the first release learned is read whole."""
+"""What was learned is read whole, in every version of its format."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from tests.compatibility.taught_router import agent_in, forecasts
 
-from gearshift import Cascade, Orchestrator
+from gearshift import Cascade, Orchestrator, Relay
 from gearshift.testing import ScriptedBackend
 
 pytestmark = pytest.mark.looptime
@@ -19,8 +19,13 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def state(tmp_path):
-    shutil.copy(HERE / "learning-v1.sqlite", tmp_path / "learning.sqlite")
+def version():
+    return 1
+
+
+@pytest.fixture
+def state(tmp_path, version):
+    shutil.copy(HERE / f"learning-v{version}.sqlite", tmp_path / "learning.sqlite")
     return tmp_path
 
 
@@ -57,6 +62,23 @@ async def test_it_gives_the_same_forecasts_but_for_their_doubt(state):
             assert found[name][2:] == pytest.approx(chances, abs=0.015), name
 
 
+@pytest.mark.parametrize("version", [2])
+async def test_it_gives_the_same_forecasts(state):
+    expected, found = json.loads((HERE / "forecasts-v2.json").read_text()), await forecasts(state)
+
+    assert found == {name: pytest.approx(figures, rel=0.02, abs=1e-5) for name, figures in expected.items()}
+
+
+async def test_the_version_is_raised_by_writing_and_not_by_reading(state):
+    async with agent_in(state) as agent:
+        await agent.explain("Hello.")
+    assert execute(state, "PRAGMA user_version") == [(1,)]
+    async with agent:
+        await agent.run("Hello.")
+    assert execute(state, "PRAGMA user_version") == [(2,)]
+
+
+@pytest.mark.parametrize("version", [1, 2])
 async def test_every_field_survives_being_read_and_written_again(state):
     before, padding = snapshot(state), json.dumps({"type": "effort", "key": "padding", "value": 1})
     execute(state, "DELETE FROM observations")
@@ -69,7 +91,10 @@ async def test_every_field_survives_being_read_and_written_again(state):
     assert_holds(after, before)
 
 
-async def test_a_run_that_awaited_feedback_still_takes_it(state):
+@pytest.mark.parametrize(
+    ("version", "run_id", "route"), [(1, "open", Cascade("fast", "standard")), (2, "relay", Relay("fast", "standard"))]
+)
+async def test_a_run_that_awaited_feedback_still_takes_it(state, run_id, route):
     class Listening:
         def route(self, context):
             return "fast"
@@ -78,6 +103,6 @@ async def test_a_run_that_awaited_feedback_still_takes_it(state):
             heard.append((outcome.decision.route, outcome.correct))
 
     heard = []
-    agent_in(state, policy=Listening()).feedback("open", correct=False)
+    agent_in(state, policy=Listening()).feedback(run_id, correct=False)
 
-    assert heard == [(Cascade("fast", "standard"), False)]
+    assert heard == [(route, False)]

@@ -100,7 +100,7 @@ class Database:
             connection.execute(f"PRAGMA user_version = {self.version}")
         elif owner != _APPLICATION_ID:
             raise self.unusable("it was not written by gearshift")
-        elif version != self.version:
+        elif not 1 <= version <= self.version:
             raise StorageError(
                 f"{self.path} has format {version}, and this gearshift reads format {self.version}. It is unchanged. "
                 "Upgrade gearshift, or give another state folder."

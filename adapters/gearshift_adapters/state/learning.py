@@ -27,7 +27,8 @@ from gearshift import Decision, StorageError
 from gearshift.internal import LearnedState, Observation, StepRecord, after_fork
 from gearshift_adapters.state.database import Database, run_key
 
-_FORMAT = 1
+_FORMAT = 2
+"""It only adds to format 1, so an older file is read as it is, and is raised by the first write."""
 _SCHEMA = (
     "CREATE TABLE snapshot (id INTEGER PRIMARY KEY CHECK (id = 1), knowledge BLOB NOT NULL)",
     "CREATE TABLE observations (id INTEGER PRIMARY KEY, observation BLOB NOT NULL)",
@@ -103,6 +104,7 @@ class LearningStore:
             if writes := [self._pending.popleft() for _ in range(len(self._pending))]:
                 try:
                     with self._transaction() as connection:
+                        connection.execute(f"PRAGMA user_version = {_FORMAT}")
                         for write in writes:
                             write(connection)
                         _tidy(connection)

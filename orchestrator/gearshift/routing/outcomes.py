@@ -15,7 +15,7 @@ from gearshift.forecast.learning.error_model import (
     wrong_given_comparison,
 )
 from gearshift.forecast.learning.loops import LoopSample
-from gearshift.forecast.learning.state import EffortObservation, StepRecord
+from gearshift.forecast.learning.state import ComparisonObservation, EffortObservation, LoopObservation, StepRecord
 from gearshift.forecast.lookahead import lookahead_lessons
 from gearshift.forecast.stats import ask_tokens
 from gearshift.forecast.step_profile import StepProfile
@@ -101,7 +101,7 @@ class OutcomeRecorder:
         cut = attempt.status not in ("ok", "check_failed")
         loop = LoopSample(turns, growth, attempt.output_tokens / own, attempt.tool_seconds / own, cut)
         for key in loop_keys(step.toolset, attempt.endpoint)[bool(attempt.earlier_turns) :]:
-            self._stats.observe(EffortObservation(key=key, value=turns, loop=loop))
+            self._stats.observe(LoopObservation(key=key, loop=loop))
         if not (cut or attempt.earlier_turns):
             guesser = step.endpoint(Single(next(lookaheads(route), "fast")))
             times = attempt.guessable_seconds, attempt.saved_seconds
@@ -124,7 +124,7 @@ class OutcomeRecorder:
                 wrong = wrong_given_comparison(weak, strong, agree=agree)
                 if not (attempt.valid and by_model[strongest].valid):  # a good start says little of the rest
                     wrong = max(wrong, prior(endpoint))
-                self._stats.observe(EffortObservation(key=f"compared {endpoint.name}", value=wrong, compared=answer))
+                self._stats.observe(ComparisonObservation(answer=answer, wrong=wrong))
 
     def _draft(self, attempt: Attempt) -> JudgedDraft:
         assert attempt.endpoint

@@ -93,7 +93,7 @@ async def test_no_prompt_answer_or_key_is_stored(tmp_path):
     ("damage", "message"),
     [
         (None, "not a database"),
-        ("PRAGMA user_version = 2", "Upgrade gearshift"),
+        ("PRAGMA user_version = 3", "Upgrade gearshift"),
         ("PRAGMA application_id = 7", "not written by gearshift"),
         ("UPDATE observations SET observation = '{}'", "damaged"),
         ("REPLACE INTO snapshot VALUES (1, x'00')", "damaged"),

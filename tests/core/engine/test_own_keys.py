@@ -11,7 +11,7 @@ from tests.support import about, notices, tool_results, watch
 
 from gearshift import Budget, ConfigError, Model, ModelError, Orchestrator, Task, tool
 from gearshift.forecast.learning.loops import LoopSample
-from gearshift.forecast.learning.state import EffortObservation, LearnedState
+from gearshift.forecast.learning.state import EffortObservation, LearnedState, LoopObservation
 from gearshift.models.health import CoolDown
 from gearshift.testing import Call, ScriptedBackend, Turn
 
@@ -201,7 +201,7 @@ def test_what_is_learned_of_tools_is_bounded_and_keeps_those_in_use():
     learned, loop = LearnedState(), LoopSample(2, 100, 20, 0.1, False)
     for user in range(3_000):
         for key in ("common", f"tools of {user}"):
-            learned.observe(EffortObservation(key=key, value=2, loop=loop))
+            learned.observe(LoopObservation(key=key, loop=loop))
             learned.observe(EffortObservation(key=key, value=user))
     assert len(learned.loops) == len(learned.efforts) == 1_000
     assert learned.effort("common", 0) < 2_999

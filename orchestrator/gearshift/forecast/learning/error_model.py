@@ -182,7 +182,7 @@ class ErrorModel:
             self.judged[answer.merger] = self.judged.get(answer.merger, 0) + 1
         elif draft.passed:
             self._review(answer, wrong)
-        else:
+        elif not draft.relayed:
             self._learn(
                 draft,
                 answer.features,

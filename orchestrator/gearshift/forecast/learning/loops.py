@@ -42,6 +42,7 @@ class LoopModel:
 
 
 @stored_as("turns growth reply tool_seconds cut")
+@stored_as("turns growth reply tool_seconds cut")
 @dataclass(frozen=True, slots=True)
 class LoopSample:
     """One attempt with tools. All but `turns` are means over its turns."""

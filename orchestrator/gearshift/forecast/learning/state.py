@@ -19,20 +19,44 @@ _MOST_KEPT = 1_000
 """Of loops and of efforts. They are learned for each set of tools, and every run may bring a set of its own."""
 
 
-@stored_as("type key value loop compared")
+@stored_as("type key value")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffortObservation:
-    """What an attempt took beyond one model call: a tool loop, its check's seconds, or a refusal."""
+    """What an attempt took beyond its model calls, such as its check's seconds or a refusal."""
 
     type: Literal["effort"] = "effort"
     key: str
     value: float
-    loop: LoopSample | None = None
-    compared: AnswerRecord | None = None
-    """An answer whose chance of being wrong is `value`. These two are fields so that every release can read the row."""
 
 
-Observation = CallObservation | EffortObservation | DraftsObservation | FeedbackObservation
+@stored_as("type key loop")
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LoopObservation:
+    """One tool loop, under the key of its tools or of those and its model."""
+
+    type: Literal["loop"] = "loop"
+    key: str
+    loop: LoopSample
+
+
+@stored_as("type answer wrong")
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ComparisonObservation:
+    """An answer that was set beside a stronger model's, and its chance of being wrong in that light."""
+
+    type: Literal["comparison"] = "comparison"
+    answer: AnswerRecord
+    wrong: float
+
+
+Observation = (
+    CallObservation
+    | EffortObservation
+    | LoopObservation
+    | DraftsObservation
+    | ComparisonObservation
+    | FeedbackObservation
+)
 
 
 @stored_as("speeds efforts mistakes loops")
@@ -51,11 +75,11 @@ class LearnedState:
                 if seen.key not in self.speeds:
                     self.speeds[seen.key] = LatencyModel.believed(*seen.prior)
                 self.speeds[seen.key].observe(seen)
-            case EffortObservation(loop=LoopSample() as loop):
+            case LoopObservation(loop=loop):
                 if seen.key in self.loops or not loop.cut:
                     _latest(self.loops, seen.key, LoopModel.like(loop)).observe(loop)
-            case EffortObservation(compared=AnswerRecord() as answer):
-                self.errors.observe_comparison(answer, seen.value)
+            case ComparisonObservation():
+                self.errors.observe_comparison(seen.answer, seen.wrong)
             case EffortObservation():
                 _latest(self.efforts, seen.key, Average(seen.value)).observe(seen.value)
             case DraftsObservation():
