@@ -1,5 +1,6 @@
 """The default policy as a new user meets it: no history, no feedback, and seldom a check."""
 
+import asyncio
 import gc
 import random
 
@@ -281,6 +282,20 @@ async def test_agreement_on_easy_questions_earns_no_trust_on_another_kind():
 
 async def test_a_standard_model_that_starts_sooner_than_its_prior_is_found():
     assert by_standard(await play(pair(standard=1.6), 50, budget=Budget(first_token=1))) >= 45
+
+
+@pytest.mark.parametrize(("seconds", "at_last"), [(1.6, 10), (6, 0)])
+async def test_a_burst_risks_one_late_first_token_on_an_untimed_standard_model(seconds, at_last):
+    agent = pair(standard=seconds)
+
+    async def burst():
+        runs = (agent.run(TASK, plan=False, budget=Budget(first_token=1)) for _ in range(10))
+        return by_standard(await asyncio.gather(*runs))
+
+    async with agent:
+        counts = [await burst() for _ in range(8)]
+
+    assert (counts[0], counts[-1]) == (1, at_last)
 
 
 async def test_a_model_that_sits_idle_while_runs_come_thick_and_fast_is_tried_again():
