@@ -1,11 +1,11 @@
-"""Runs the contenders by turns, and gives each one's median as a ratio to the baseline's."""
+"""Runs the contenders by turns, and gives the median of each one's ratios to the baseline in the same round."""
 
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import median
 
@@ -14,6 +14,8 @@ from benchmarks.speed.processes import Process
 
 PEERS = {"agno": "agno", "openai_agents": "openai-agents", "langgraph": "LangGraph", "pydantic_ai": "pydantic-ai"}
 _UNITS = {"s": 1, "ms": 1e3, "µs": 1e6}
+_SETS = 5
+"""How often a row with a target is measured, each time in new processes. A shared machine's speed drifts."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ ROWS = {
         *("coding", "s", 1, None),
     ),
     "litellm": Row(
-        "CPU per turn, over bare litellm", "turn", "ms", 9, 1.15, ("bare_litellm", "gearshift_litellm"), False
+        "CPU per turn, over bare litellm", "turn", "ms", 5, 1.15, ("bare_litellm", "gearshift_litellm"), False
     ),
 }
 _PROTOCOL_ROWS = replace(ROWS["turn"], target=2.5), replace(ROWS["start"], target=3)
@@ -54,10 +56,7 @@ def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | Non
         pythons = dict.fromkeys(row.contenders, sys.executable)
         if peers and row.peers:
             pythons |= dict.fromkeys(PEERS, peers)
-        measure = _starts if row.case == "start" else _warm
-        samples = measure(row.case, pythons, url, rounds or row.rounds)
-        bare, *others = (median(column) for column in zip(*samples, strict=True))
-        ours, *theirs = (each / bare for each in others)
+        bare, ours, *theirs = _measure(row, pythons, url, rounds or row.rounds)
         missed = row.target is not None and ours > row.target
         met &= not missed
         target = f"{row.target:g}x{', **missed**' * missed}" if row.target else ""
@@ -67,20 +66,29 @@ def compare(rows: Sequence[Row], url: str, peers: Path | None, rounds: int | Non
     return met
 
 
-def compare_protocols(url: str, rounds: int = 7) -> bool:
+def compare_protocols(url: str) -> bool:
     """Prints the turn and start rows for Messages and Responses, beside each one's official SDK."""
     print("| | Bare | gearshift | Target | Official SDK |\n|---|--:|--:|--:|--:|", flush=True)
     met = True
     for protocol, row in product(("messages", "responses"), _PROTOCOL_ROWS):
         pythons = {f"{name}_{protocol}": sys.executable for name in ("bare", "gearshift", "sdk")}
-        samples = (_starts if row.case == "start" else _warm)(row.case, pythons, url, rounds)
-        bare, ours, sdk = (median(column) for column in zip(*samples, strict=True))
-        missed = ours / bare > row.target
+        bare, ours, sdk = _measure(row, pythons, url, row.rounds)
+        missed = ours > row.target
         met &= not missed
         cells = [f"{protocol.title()}: {row.title}", f"{bare * _UNITS[row.unit]:.3g} {row.unit}"]
-        cells += [f"**{ours / bare:.2f}x**", f"{row.target:g}x{', **missed**' * missed}", f"{sdk / bare:.1f}x"]
+        cells += [f"**{ours:.2f}x**", f"{row.target:g}x{', **missed**' * missed}", f"{sdk:.1f}x"]
         print(f"| {' | '.join(cells)} |", flush=True)
     return met
+
+
+def _measure(row: Row, pythons: dict[str, Path | str], url: str, rounds: int) -> list[float]:
+    """The baseline's median, then each other contender's ratio. Only the first two take part in every set."""
+    one_set = _starts if row.case == "start" else _warm
+    samples = one_set(row.case, pythons, url, rounds)
+    for _ in range(_SETS - 1 if row.target else 0):
+        samples += one_set(row.case, dict(islice(pythons.items(), 2)), url, rounds)
+    ratios = (median(each[n] / each[0] for each in samples if n < len(each)) for n in range(1, len(pythons)))
+    return [median(each[0] for each in samples), *ratios]
 
 
 def _warm(case: str, pythons: dict[str, Path | str], url: str, rounds: int) -> list[list[float]]:

@@ -132,7 +132,8 @@ async def measure(url: str, name: str) -> None:
     async with orchestrator(url, [tools.add, tools.search], limits=Limits(steps=2_000)) as agent:
         small, large = partial(job, agent, size), partial(job, agent, 10 * size)
         await small()
-        costs = [await _cpu(small, 10), await _cpu(large, 1)]
+        pairs = [[await _cpu(small, 10), await _cpu(large, 1)] for _ in range(3)]
+        costs = sorted(pairs, key=lambda pair: pair[1]["seconds"] / pair[0]["seconds"])[1]  # the median growth
         for cost, work in zip(costs, (small, large), strict=True):
             tracemalloc.start()
             await work()
