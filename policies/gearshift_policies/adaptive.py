@@ -179,10 +179,10 @@ def _no_worse_than_standard(context: RouteContext, ranked: list[_Option]) -> _Op
     def hoped(forecast: Forecast) -> float:
         """A late first token stops nothing, so a standard model that may well start in time is given its chance.
 
-        That is one step's chance, and comes again when its call has ended, so that a burst is not all late at once.
+        One step has it at a time, so that a burst is not all late at once.
         """
         untried = context.budget.first_token and "time" in forecast.assumed and forecast.p_late < _LIKELY
-        return forecast.p_wrong if untried and context.parallel and not context.idle("standard") else forecast.risk
+        return forecast.p_wrong if untried and context.parallel and not context.in_flight("standard") else forecast.risk
 
     if not (unproven := [each for each in ranked if "error" in each.forecast.assumed]):
         return ranked[0]

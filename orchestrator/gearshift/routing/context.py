@@ -106,6 +106,7 @@ def build_route_context(
         forecast=forecaster.forecast,
         evidence=forecaster.evidence,
         idle=lambda tier: models.stats.idle_steps(serving[tier][0]),
+        in_flight=lambda tier: models.limiters.of(serving[tier][0]).busy,
     )
     return context, forecaster
 

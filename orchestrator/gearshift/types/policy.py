@@ -119,6 +119,8 @@ class RouteContext:
     """How many answers stand behind a route's forecast of error: judged, or compared with another tier's."""
     idle: Callable[[str], int] = field(default=lambda tier: 0, repr=False)
     """How many steps have been routed since a tier was last called."""
+    in_flight: Callable[[str], int] = field(default=lambda tier: 0, repr=False)
+    """How many requests a tier's first model is serving now."""
 
     @property
     def attempt(self) -> int:

@@ -280,8 +280,11 @@ async def test_agreement_on_easy_questions_earns_no_trust_on_another_kind():
     assert by_standard(await play(agent, 1, task="Prove that every planar graph has a four colouring.")) == 1
 
 
-async def test_a_standard_model_that_starts_sooner_than_its_prior_is_found():
-    assert by_standard(await play(pair(standard=1.6), 50, budget=Budget(first_token=1))) >= 45
+@pytest.mark.parametrize("earlier", [0, 1])
+async def test_a_standard_model_that_starts_sooner_than_its_prior_is_found(earlier):
+    await play(agent := pair(standard=1.6), earlier, route="fast")
+
+    assert by_standard(await play(agent, 50, budget=Budget(first_token=1))) >= 45
 
 
 @pytest.mark.parametrize(("seconds", "at_last"), [(1.6, 10), (6, 0)])

@@ -42,7 +42,6 @@ class LoopModel:
 
 
 @stored_as("turns growth reply tool_seconds cut")
-@stored_as("turns growth reply tool_seconds cut")
 @dataclass(frozen=True, slots=True)
 class LoopSample:
     """One attempt with tools. All but `turns` are means over its turns."""
