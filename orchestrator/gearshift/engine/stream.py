@@ -15,6 +15,7 @@ from gearshift.runtime.request import Resumption, RunRequest
 from gearshift.types.result import Result
 
 T = TypeVar("T")
+_NOT_ENTERED = "Enter the stream first: `async with agent.stream(task) as run:`."
 
 
 class RunStream(Generic[T]):
@@ -52,11 +53,13 @@ class RunStream(Generic[T]):
 
     def __aiter__(self) -> Self:
         if not self._entered:
-            raise GearshiftError("Enter the stream first: `async with agent.stream(task) as run:`.")
+            raise GearshiftError(_NOT_ENTERED)
         return self
 
     def __anext__(self) -> Coroutine[Any, Any, Event]:
-        return (self if self._entered else aiter(self))._events.__anext__()
+        if not self._entered:
+            raise GearshiftError(_NOT_ENTERED)
+        return self._events.__anext__()
 
     async def _work(self) -> None:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from gearshift.forecast.compiled_route import CompiledRoute
@@ -38,24 +38,23 @@ class RouteScorer:
             due=min(deadline, _round(step.first_token_left, 0.02)),
         )
         self._known = _scores(self._scenario)
-        self._simulation: Simulation | None = None
 
     def score(self, compiled: CompiledRoute) -> RouteScore:
         node = self._lineup.program(compiled)
         if (score := self._known.get(node)) is None:
-            score = (self._simulation or self._simulate()).score(node)
+            score = self._simulation.score(node)
             if len(self._known) < _REMEMBERED_SCORES:
                 self._known[node] = score
         return score
 
     def false_accept_rate(self, compiled: CompiledRoute) -> float:
-        return (self._simulation or self._simulate()).false_accept_rate(self._lineup.program(compiled))
+        return self._simulation.false_accept_rate(self._lineup.program(compiled))
 
-    def _simulate(self) -> Simulation:
+    @cached_property
+    def _simulation(self) -> Simulation:
         from gearshift.forecast.simulation import Simulation
 
-        self._simulation = Simulation(self._scenario)
-        return self._simulation
+        return Simulation(self._scenario)
 
 
 @lru_cache(maxsize=128)

@@ -61,7 +61,6 @@ def build_route_context(
         most = max(left, most - _MARGIN * quick)
     last, standard = ctx.resumable(), serving["standard"][0].profile
     parallel = _side_by_side(serving["fast"][0].profile, standard)
-    places = standard.concurrency if standard.host else None
     first_token_left = math.inf if budget.first_token is None else budget.first_token - run.recorder.elapsed()
     profile = StepProfile(
         features=features_of(
@@ -102,7 +101,7 @@ def build_route_context(
         resumable=last is not None,
         parallel=parallel,
         budget=budget,
-        limits=run.limits if parallel and not places else _narrow(run.limits, parallel, places),
+        limits=_narrow(run.limits, parallel, standard.concurrency if standard.host else None),
         forecast=forecaster.forecast,
         evidence=forecaster.evidence,
         idle=lambda tier: models.stats.idle_steps(serving[tier][0]),
@@ -132,6 +131,8 @@ def _narrow(limits: Limits, side_by_side: bool, places: int | None) -> Limits:
 
     Drafts that would only queue for one processor do better in a cascade, which passes on what was wrong.
     """
+    if side_by_side and not places:
+        return limits
     ruled_out = {"backstop": not side_by_side, "race": places == 1 and "cascade" in limits.routes}
     routes = tuple(kind for kind in limits.routes if not ruled_out.get(kind)) or ("single",)
     drafts = limits.drafts if ruled_out["race"] else min(limits.drafts, places or limits.drafts)
